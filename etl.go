@@ -1,0 +1,324 @@
+// Package etl follows a database's changes, shapes each document with
+// JavaScript or a Go function, and delivers the rows to Parquet tables, queues
+// or live aggregates, from inside your own service.
+//
+// It rests on one idea. For every changed document, a [Task] runs its
+// transforms and hands the [Sink] all rows that the document now produces,
+// possibly none. The sink's work and the [Source]'s position commit together.
+//
+// Sources are under source/, transformers under transform/, sinks under sink/.
+// Package etltest tests transforms, and sources and sinks of your own.
+package etl
+
+import (
+	"context"
+	"log/slog"
+	"time"
+)
+
+// Document is one record of a source.
+type Document struct {
+	// ID is unique in the whole source, and case-sensitive.
+	ID string
+	// Collection names the document's kind. It is matched ignoring case.
+	Collection string
+	// Revision tells this version from the document's others. It is opaque, and
+	// the same whenever the same change is read again.
+	Revision string
+	Modified time.Time
+	// JSON is the body, an object. Nobody may change these bytes, ever: strings
+	// read from the document point into them.
+	JSON []byte
+	// Root is JSON, parsed. The task sets it, so a source leaves it zero.
+	Root Node
+
+	memo *any
+}
+
+// Get returns a top-level field of the body.
+func (d *Document) Get(name string) Node { return d.Root.Get(name) }
+
+// Memo returns a slot in which a transformer may keep its decoded form of a
+// document that came from [Output.Load], and nil for any other document. The
+// slot belongs to one [TransformFunc] and is dropped when the document changes.
+func (d *Document) Memo() *any { return d.memo }
+
+// Op says what a [Change] does.
+type Op uint8
+
+const (
+	// OpPut inserts or replaces a document.
+	OpPut Op = iota
+	// OpDelete removes a document. It needs ID, and Collection if that is known.
+	OpDelete
+	// OpMark announces that every document of Collection (of the source, if that
+	// is empty) will be put again. An OpSweep ends the listing.
+	OpMark
+	// OpSweep deletes the documents that were not put since the OpMark with the
+	// same Collection, which may lie before a restart. The two in a row truncate.
+	OpSweep
+)
+
+// Change is one entry of a feed.
+type Change struct {
+	Op Op
+	Document
+	// Place and Line say where the change was read, for dead letters. Both are optional.
+	Place string
+	Line  int
+	// Err marks a record that cannot be read. It becomes a dead letter, under
+	// its ID if that is known and else under its place.
+	Err error
+}
+
+// Position is a point in a feed, in the source's own encoding. It holds no
+// secret. Sources with a Head method make theirs sort bytewise in feed order.
+type Position []byte
+
+// Batch is a run of changes. A few hundred, or a few hundred kilobytes, suit
+// the task best: a batch is one worker's piece of work, not a commit.
+type Batch struct {
+	Changes []Change
+	// Position resumes the feed after these changes. Nil means that the feed
+	// cannot resume here, as inside a transaction, and the task will not commit
+	// here. A batch may carry a position and no changes.
+	Position Position
+	// CaughtUp is set on the batch that completes what the source held when the
+	// feed was opened, even if writers have added more, and after that whenever
+	// the feed has nothing further at hand. Such a batch ends where the task may
+	// commit; a nil Position on it leaves the last one standing.
+	CaughtUp bool
+	// Done, if set, is called at most once, when the task has finished with
+	// Changes. The source may then reuse the slice, but not the documents' bytes.
+	Done func()
+}
+
+// Request says what a task wants from a [Source].
+type Request struct {
+	Env
+	// From is where to resume. Nil asks for every existing document, then changes.
+	From Position
+	// FromNow, with a nil From, leaves out the documents that exist already.
+	FromNow bool
+	// Collections are those that transforms read; nil means all. A feed may carry
+	// others, and must carry the changes of whatever its Lookup was asked for.
+	// When the list has grown since From, the feed carries the new collections'
+	// changes from now on, and the task asks for their documents with Rescan.
+	Collections []string
+	// Rescan asks for a second, temporary feed that lists the existing documents
+	// and ends at its first CaughtUp. It is never acknowledged, must not disturb
+	// the main feed, and resumes from its own positions. Until is the main feed's
+	// position: a source that can, lists the documents as they were there.
+	Rescan bool
+	Until  Position
+	// MaxDocumentBytes and MaxDepth are enforced by the task. A source may use
+	// them to refuse a record without reading it whole.
+	MaxDocumentBytes, MaxDepth int
+}
+
+// Source is a store of documents whose changes can be followed. It may also be a [Pinger].
+type Source interface {
+	// Open starts a feed. ctx lasts until the feed is closed. After any error, of
+	// Open or of the feed, the task opens a new one at the committed position,
+	// unless the error is [Permanent].
+	Open(ctx context.Context, req Request) (Feed, error)
+}
+
+// Feed is an open [Source]. It may also be a [Lookuper], [Deleter] or [Lagger].
+// Next is called from one goroutine; Ack and the extras run concurrently with it.
+type Feed interface {
+	// Next returns the next changes, in order. After a CaughtUp batch it blocks
+	// until there is something new or ctx ends; it never waits for new changes
+	// without having said CaughtUp. Any time may pass between calls.
+	Next(ctx context.Context) (Batch, error)
+	// Ack says that everything up to pos is committed and may be forgotten. It
+	// may repeat a position, and may be skipped by a crash.
+	Ack(ctx context.Context, pos Position) error
+	// Close is called once, when no other call is in progress.
+	Close() error
+}
+
+// Lookuper is a [Feed] that serves load(). The task caches the answers and
+// drops them as the feed reports changes.
+type Lookuper interface {
+	// Lookup returns one entry per id, nil where there is no such document. Each
+	// is at least as new as every change that Next has returned, and any later
+	// change to it will appear in the feed. One version of a document should have
+	// the same JSON bytes here as in the feed, or dependants re-run needlessly.
+	// It is safe for concurrent use.
+	Lookup(ctx context.Context, ids []string) ([]*Document, error)
+}
+
+// Deleter is a [Feed] that can serve as an outbox.
+type Deleter interface {
+	// Delete removes each document if it is still at the given Revision, and
+	// otherwise leaves it, without error. Only ID, Collection and Revision are
+	// set. The call may be repeated after a crash.
+	Delete(ctx context.Context, docs []Document) error
+}
+
+// Lag is how far a feed is behind its source. A source fills in what it knows.
+type Lag struct {
+	Bytes int64
+	Time  time.Duration
+}
+
+// Lagger is a [Feed] that knows its lag.
+type Lagger interface {
+	// Lag answers at once, from what the feed has last seen.
+	Lag() Lag
+}
+
+// Pinger is a [Source] or [Sink] whose connection can be tested.
+type Pinger interface {
+	// Ping leaves nothing behind. Its error matches [ErrUnreachable], [ErrDenied]
+	// or [ErrNotFound] where one of them is the cause.
+	Ping(ctx context.Context) error
+}
+
+// TransformFunc writes to out all rows that doc produces. An error or a panic
+// makes doc a dead letter and discards its rows. It may be called again for the
+// same document. doc, its nodes and out are valid only during the call; strings
+// taken from them may be kept.
+type TransformFunc func(ctx context.Context, doc *Document, out *Output) error
+
+// Transformer shapes documents into rows. If it has a method Fingerprint()
+// string, [Task.Status] reports when rows stem from an earlier fingerprint.
+type Transformer interface {
+	// Start returns the function for one worker, which calls it from one goroutine.
+	Start(env Env) (TransformFunc, error)
+}
+
+// Result is all that one transform now makes of one document. It replaces the
+// previous result with the same Transform and Doc.ID.
+type Result struct {
+	Transform string
+	// Doc always has its ID. A deleted or unreadable document has no body.
+	Doc *Document
+	// Version rises with every result of the task. After a crash, the versions
+	// that were not committed may be given out differently.
+	Version uint64
+	// Round is 0 for a change from the feed. When the task runs an unchanged
+	// revision again (lookup refresh, retry, reset), it numbers that occasion.
+	Round   uint64
+	Deleted bool
+	Rows    []Row
+	// Log holds what the transform printed, if the sink's [Traits] ask for it.
+	Log []string
+	// Err marks a dead letter, which has no rows. A sink sets it in Write to
+	// refuse a result, and then treats it like one that arrived with Err set.
+	Err error
+	// Consume is set by a sink in Write to have the document deleted from the
+	// source after the commit.
+	Consume bool
+}
+
+// Sink is where rows go. It may also be a [Pinger], and may have a method
+// Traits() [Traits]. One sink serves one task.
+type Sink interface {
+	// Open recovers: it finishes the commit whose intent it finds in env.State,
+	// and removes whatever was prepared but not recorded. ctx lasts until the
+	// writer is closed. After any error the task closes the writer, drops its
+	// unsaved state and opens a new one, unless the error is [Permanent]. So a
+	// failure and a crash take the same path.
+	Open(ctx context.Context, env Env) (Writer, error)
+}
+
+// Writer is an open [Sink], called from one goroutine. A commit is any number
+// of Writes, Prepare, one atomic write of the state with the feed's position,
+// and Commit.
+type Writer interface {
+	// Write takes results in feed order; one document may appear many times in a
+	// commit. The results and their slices are reused after the call. Strings stay
+	// valid, but keeping one pins the buffer that it was read from.
+	Write(ctx context.Context, results []Result) error
+	// Prepare makes the writes durable and puts what Commit must do in env.State.
+	// A sink that is exactly-once shows readers nothing yet. There may have been no writes.
+	Prepare(ctx context.Context, at Checkpoint) error
+	// Commit makes the prepared writes visible. What it puts in env.State, such
+	// as the removal of the intent, is saved straight afterwards.
+	Commit(ctx context.Context) error
+	// Close ends the writer at any point. It must leave prepared work in place,
+	// since a state write that reported failure may still have happened.
+	Close() error
+}
+
+// Checkpoint describes the commit that a [Writer] is preparing.
+type Checkpoint struct {
+	Position Position
+	// Settled means that all consequences of the changes up to Position, lookup
+	// refresh included, are in this commit or an earlier one.
+	Settled bool
+	// CaughtUp means that the feed has no backlog, so upkeep delays nothing.
+	CaughtUp bool
+}
+
+// Traits is what a [Sink] asks of the task.
+type Traits struct {
+	// Mirror means that the sink holds the source's present state, not a log of it.
+	// Lookup refresh is then on by default, and a transform that is taken out of
+	// the task has its rows deleted.
+	Mirror bool
+	// Consume means that the sink sets [Result.Consume], so the feed must be a [Deleter].
+	Consume bool
+	// Log asks for [Result.Log].
+	Log bool
+}
+
+// Env is what a task lends to its source, transformers and sink for one attempt at running.
+type Env struct {
+	Task string
+	// StateID is random and lasts as long as the task's state. Output marked with
+	// another one was written by a different task, or before the state was lost.
+	StateID string
+	// Epoch is higher in each attempt than in all earlier ones, on any node. A
+	// stalled node may still be running, so clean up only after lower epochs.
+	Epoch                uint64
+	Shard                Shard
+	CustomPartitionValue string
+	// State is the borrower's own key space; transformers have none. A source's
+	// writes are saved at once. A sink's are seen by its own reads at once, and
+	// saved together with the next commit.
+	State Store
+	// Saved reads a sink's State without the unsaved writes. It is safe for
+	// concurrent use and lasts until the task is closed.
+	Saved Store
+	// Memory is the number of bytes that the borrower may keep alive.
+	Memory  int64
+	Workers int
+	Logger  *slog.Logger
+	Clock   Clock
+	// Count adds to an entry of [Stats.Counters]. It is safe for concurrent use.
+	Count func(name string, n int64)
+}
+
+// Store is an ordered key-value store with atomic batches, safe for concurrent
+// use. Keys are 1 to 1,024 arbitrary bytes; values are not empty. A store that
+// several nodes share is also a [Lease].
+type Store interface {
+	// Get returns nil for a missing key. The caller must not change the value.
+	Get(ctx context.Context, key string) ([]byte, error)
+	// Scan visits from <= key < to in order, as of one instant, until visit returns
+	// false. An empty to means no end. visit must neither use the store nor keep value.
+	Scan(ctx context.Context, from, to string, visit func(key string, value []byte) bool) error
+	// Apply makes all the writes durable, or none; after an error it may be
+	// either. An empty value deletes. The store may keep the values, but not the map.
+	Apply(ctx context.Context, writes map[string][]byte) error
+}
+
+// Lease is a [Store] that lets one node at a time run the task. Its Apply fails
+// unless this node holds the lease at the moment of the write.
+type Lease interface {
+	// Acquire blocks until this node is responsible, or ctx ends. lost is closed
+	// when the node has lost the lease or should hand it over; the task then stops
+	// gracefully and calls release.
+	Acquire(ctx context.Context) (lost <-chan struct{}, release func(), err error)
+	// Holder names the responsible node, or is empty if there is none.
+	Holder(ctx context.Context) (string, error)
+}
+
+// Clock is the task's source of time.
+type Clock interface {
+	Now() time.Time
+	After(d time.Duration) <-chan time.Time
+}

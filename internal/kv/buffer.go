@@ -1,0 +1,106 @@
+package kv
+
+import (
+	"context"
+	"sync"
+
+	"github.com/tidwall/btree"
+)
+
+// Buffer is a Store that keeps its writes in memory, on top of another, until
+// Flush. Reads see them at once. The zero Buffer has nothing beneath it, which
+// makes it an in-memory store.
+type Buffer struct {
+	base    Store
+	mu      sync.RWMutex
+	pending btree.Map[string, []byte] // a nil value hides the key beneath
+	size    int
+}
+
+// NewBuffer returns an empty buffer on top of base.
+func NewBuffer(base Store) *Buffer { return &Buffer{base: base} }
+
+// Get implements Store.
+func (b *Buffer) Get(ctx context.Context, key string) ([]byte, error) {
+	b.mu.RLock()
+	defer b.mu.RUnlock()
+	if value, ok := b.pending.Get(key); ok || b.base == nil {
+		return value, nil
+	}
+	return b.base.Get(ctx, key)
+}
+
+// Scan implements Store.
+func (b *Buffer) Scan(ctx context.Context, from, to string, visit func(string, []byte) bool) error {
+	b.mu.RLock()
+	defer b.mu.RUnlock()
+	it := b.pending.Iter()
+	more, going := it.Seek(from), true
+	// emit visits the pending keys before end.
+	emit := func(end string) {
+		for ; going && more && (end == "" || it.Key() < end); more = it.Next() {
+			going = it.Value() == nil || visit(it.Key(), it.Value())
+		}
+	}
+	if b.base != nil {
+		err := b.base.Scan(ctx, from, to, func(key string, value []byte) bool {
+			if emit(key); going && (!more || it.Key() != key) {
+				going = visit(key, value)
+			}
+			return going
+		})
+		if err != nil {
+			return err
+		}
+	}
+	emit(to)
+	return nil
+}
+
+// Apply implements Store, but is durable only after Flush.
+func (b *Buffer) Apply(_ context.Context, writes map[string][]byte) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for key, value := range writes {
+		if len(value) == 0 {
+			value = nil
+		}
+		if value == nil && b.base == nil {
+			b.pending.Delete(key)
+			continue
+		}
+		old, replaced := b.pending.Set(key, value)
+		if b.size += len(value) - len(old); !replaced {
+			b.size += len(key) + entryOverhead
+		}
+	}
+	return nil
+}
+
+const entryOverhead = 64
+
+// Size returns the memory that the unflushed writes take. It is 0 only if there are none.
+func (b *Buffer) Size() int {
+	b.mu.RLock()
+	defer b.mu.RUnlock()
+	return b.size
+}
+
+// Flush applies the writes to the store beneath, as one batch.
+func (b *Buffer) Flush(ctx context.Context) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.pending.Len() == 0 {
+		return nil
+	}
+	writes := make(map[string][]byte, b.pending.Len())
+	b.pending.Scan(func(key string, value []byte) bool {
+		writes[key] = value
+		return true
+	})
+	if err := b.base.Apply(ctx, writes); err != nil {
+		return err
+	}
+	b.pending, b.size = btree.Map[string, []byte]{}, 0
+	return nil
+}

@@ -1,0 +1,78 @@
+package multimap
+
+import (
+	"bytes"
+	"encoding/binary"
+
+	"github.com/etl/etl/internal/kv"
+)
+
+// A page is stored under its run and its last pair. Each item is a varint of
+// value<<2 | dead<<1 | newKey, then the key's eight bytes if it is new. Under a
+// repeated key the value is the step from the one before, so a posting list
+// costs a byte or two per entry.
+const pageBytes = 3900
+
+func pageKey(run uint64, last Pair) string { return kv.Key("p", run, last.Key, last.Value) }
+
+// item is a pair, or the record of its removal.
+type item struct {
+	Pair
+	dead bool
+}
+
+type pageWriter struct {
+	run    uint64
+	writes map[string][]byte
+	page   []byte
+	last   Pair
+	pairs  int
+}
+
+// add takes items in order, and ignores repeats of the last pair.
+func (w *pageWriter) add(it item) {
+	if w.pairs > 0 && it.Pair == w.last {
+		return
+	}
+	var dead uint64
+	if it.dead {
+		dead = 2
+	}
+	if len(w.page) > 0 && it.Key == w.last.Key {
+		w.page = binary.AppendUvarint(w.page, (it.Value-w.last.Value)<<2|dead)
+	} else {
+		w.page = binary.LittleEndian.AppendUint64(binary.AppendUvarint(w.page, it.Value<<2|dead|1), it.Key)
+	}
+	w.last = it.Pair
+	if w.pairs++; len(w.page) >= pageBytes {
+		w.flush()
+	}
+}
+
+func (w *pageWriter) flush() {
+	if len(w.page) > 0 {
+		w.writes[pageKey(w.run, w.last)] = bytes.Clone(w.page)
+		w.page = w.page[:0]
+	}
+}
+
+type decoder struct {
+	item
+	page []byte
+}
+
+func (d *decoder) next() bool {
+	head, n := binary.Uvarint(d.page)
+	if n <= 0 {
+		return false
+	}
+	d.dead = head&2 != 0
+	if head&1 == 0 {
+		d.Value += head >> 2
+	} else {
+		d.Pair = Pair{binary.LittleEndian.Uint64(d.page[n:]), head >> 2}
+		n += 8
+	}
+	d.page = d.page[n:]
+	return true
+}
