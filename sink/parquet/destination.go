@@ -1,0 +1,84 @@
+package parquet
+
+import (
+	"context"
+	"iter"
+	"time"
+)
+
+// Destination is a folder that holds tables, on a disk ([Dir]) or in an object
+// store. It may also be an etl.Pinger, and may have a method Validate() error.
+//
+// Paths are relative to the folder, slash-separated and valid UTF-8, with no
+// empty, "." or ".." part. They are taken literally: a percent sign is a percent
+// sign. Folders exist by virtue of their files. The top-level folder _etl is for
+// bookkeeping; a destination may keep what it likes below _etl/staged.
+//
+// Every method is safe for concurrent use, from several processes too, and what
+// it has done is durable and visible to Read and List when it returns nil. After
+// an error it may have done all, part or none of its work. The sink calls Stage,
+// Create and Read from many goroutines to hide latency, and leaves it to Publish
+// to spread out its own requests. No method keeps the data that it was given.
+type Destination interface {
+	// String names the folder in errors. It holds no secret.
+	String() string
+
+	// Stage stores data for a later Publish, which may come from another process
+	// on another machine. Until then nothing changes at path, and nothing new
+	// appears outside _etl/staged or under a name that ends in ".parquet". The
+	// path may be that of an existing file.
+	Stage(ctx context.Context, owner Owner, path string, data []byte) (Staged, error)
+
+	// Publish puts each staged file at its path, atomically replacing what is
+	// there, and when all are in place removes the files in remove, which need
+	// not exist. Readers can see the steps in between, so it should be quick.
+	//
+	// Publishing uses a staged file up. A call may be repeated at any later time,
+	// by a process that has slept through newer commits, and must then never
+	// bring old content back. So if a staged file is gone, Publish only checks
+	// that a file of its Size is at its Path, and fails if there is none.
+	Publish(ctx context.Context, files []Staged, remove []string) error
+
+	// Discard drops all that was staged and not published under owner.ID with an
+	// epoch below owner.Epoch. It must leave alone other IDs and other epochs.
+	Discard(ctx context.Context, owner Owner) error
+
+	// Create writes a file that appears whole, unless the path is taken: then its
+	// error matches fs.ErrExist. Of concurrent calls, at most one writes. A call
+	// that collides with its own repeated request may report fs.ErrExist too.
+	Create(ctx context.Context, owner Owner, path string, data []byte) error
+
+	// Read returns a file's content. If there is no such file, and in no other
+	// case, its error matches fs.ErrNotExist.
+	Read(ctx context.Context, path string) ([]byte, error)
+
+	// List yields the files in a folder and in all folders below it, in any
+	// order. A folder that does not exist is empty. An error ends the listing.
+	List(ctx context.Context, folder string) iter.Seq2[File, error]
+}
+
+// Owner says on whose behalf a [Destination] holds unfinished work.
+type Owner struct {
+	// ID stands for one task's state. It consists of lower-case letters and
+	// digits, and is part of the base name of every table file that the task stages.
+	ID string
+	// Epoch is the attempt at running, as in etl.Env.
+	Epoch uint64
+}
+
+// Staged is a file that is stored but not yet visible. The sink keeps it in the task's state.
+type Staged struct {
+	Path string
+	Size int64
+	// Token is whatever the destination needs to find the data again: short,
+	// valid UTF-8, and no secret.
+	Token string
+}
+
+// File is an entry of [Destination.List].
+type File struct {
+	// Path is relative to the destination, not to the listed folder.
+	Path     string
+	Size     int64
+	Modified time.Time
+}

@@ -1,0 +1,268 @@
+package parquet
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"iter"
+	"os"
+	"path"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/etl/etl"
+	"github.com/etl/etl/internal/fsync"
+)
+
+// Dir returns a local folder as a [Destination]. The folder is made when there
+// is something to write. It must lie on one file system that has hard links.
+func Dir(path string) Destination { return dir(path) }
+
+// A dir stages a file as _etl/staged/<owner>-<epoch>-<random>.tmp, and publishes it by renaming.
+type dir string
+
+const stagedFolder = metaFolder + "/staged"
+
+func (d dir) String() string { return string(d) }
+
+func (d dir) Validate() error {
+	if d == "" {
+		return errors.New("the folder's path is empty")
+	}
+	return nil
+}
+
+// local returns the system's paths, or an error for one that leads out of the folder.
+func (d dir) local(p string) (string, error) {
+	rel, err := filepath.Localize(p)
+	if err != nil {
+		return "", fmt.Errorf("%q is not a path inside %s: %w", p, d, err)
+	}
+	return filepath.Join(string(d), rel), nil
+}
+
+func (d dir) Stage(ctx context.Context, owner Owner, p string, data []byte) (Staged, error) {
+	if _, err := d.local(p); err != nil {
+		return Staged{}, err
+	}
+	temp, err := d.writeTemp(ctx, owner, data)
+	if err != nil {
+		return Staged{}, err
+	}
+	return Staged{Path: p, Size: int64(len(data)), Token: filepath.Base(temp)}, fsync.Dir(filepath.Dir(temp))
+}
+
+func (d dir) writeTemp(ctx context.Context, owner Owner, data []byte) (string, error) {
+	name, err := d.local(fmt.Sprintf("%s/%s-%d-%s.tmp", stagedFolder, owner.ID, owner.Epoch, rand.Text()))
+	if err = errors.Join(err, ctx.Err()); err != nil {
+		return "", err
+	}
+	if err := makeDurable(filepath.Dir(name)); err != nil {
+		return "", err
+	}
+	f, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	if err != nil {
+		return "", err
+	}
+	if _, err = f.Write(data); err == nil {
+		err = f.Sync()
+	}
+	if err = errors.Join(err, f.Close()); err != nil {
+		// On a full disk, the space is needed back.
+		return "", errors.Join(err, os.Remove(name))
+	}
+	return name, nil
+}
+
+// folders is a set of folders whose entries have changed.
+type folders map[string]bool
+
+func (s folders) make(folder string) error {
+	if _, err := os.Stat(folder); !errors.Is(err, fs.ErrNotExist) || filepath.Dir(folder) == folder {
+		return err
+	}
+	if err := s.make(filepath.Dir(folder)); err != nil {
+		return err
+	}
+	s[filepath.Dir(folder)] = true
+	if err := os.Mkdir(folder, 0o777); !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return nil
+}
+
+// touch adds the folders between root and a file. An earlier attempt may have made them and not synced them.
+func (s folders) touch(root, file string) {
+	for root = filepath.Clean(root); file != root; s[file] = true {
+		file = filepath.Dir(file)
+	}
+}
+
+func (s folders) sync() error {
+	var g errgroup.Group
+	g.SetLimit(16)
+	for folder := range s {
+		g.Go(func() error { return unlessMissing(fsync.Dir(folder)) })
+	}
+	return g.Wait()
+}
+
+func makeDurable(folder string) error {
+	changed := folders{}
+	if err := changed.make(folder); err != nil {
+		return err
+	}
+	return changed.sync()
+}
+
+func unlessMissing(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}
+
+func (d dir) Publish(ctx context.Context, files []Staged, remove []string) error {
+	// All that can be done beforehand is, so that nothing slow lies between the first visible step and the last.
+	changed := folders{}
+	from, to, gone := make([]string, len(files)), make([]string, len(files)), make([]string, len(remove))
+	var err error
+	for i, f := range files {
+		if from[i], err = d.local(path.Join(stagedFolder, f.Token)); err != nil {
+			return err
+		}
+		if to[i], err = d.local(f.Path); err != nil {
+			return err
+		}
+		if err = changed.make(filepath.Dir(to[i])); err != nil {
+			return err
+		}
+		changed[filepath.Dir(from[i])] = true
+		changed.touch(string(d), to[i])
+	}
+	for i, p := range remove {
+		if gone[i], err = d.local(p); err != nil {
+			return err
+		}
+		changed.touch(string(d), gone[i])
+	}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	for i, f := range files {
+		if err := move(from[i], to[i], f.Size); err != nil {
+			return err
+		}
+	}
+	for _, name := range gone {
+		if err := unlessMissing(os.Remove(name)); err != nil {
+			return err
+		}
+	}
+	for _, name := range gone {
+		// Removing a folder fails unless it is empty.
+		for name = filepath.Dir(name); name != filepath.Clean(string(d)) && os.Remove(name) == nil; {
+			name = filepath.Dir(name)
+		}
+	}
+	return changed.sync()
+}
+
+func move(from, to string, size int64) error {
+	err := os.Rename(from, to)
+	if !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if _, staged := os.Stat(from); !errors.Is(staged, fs.ErrNotExist) {
+		return err
+	}
+	if info, err := os.Stat(to); err != nil || info.Size() != size {
+		return fmt.Errorf("the staged content of %s is gone, and was not published", to)
+	}
+	return nil
+}
+
+func (d dir) Discard(_ context.Context, owner Owner) error {
+	folder := filepath.Join(string(d), filepath.FromSlash(stagedFolder))
+	entries, err := os.ReadDir(folder)
+	if err != nil {
+		return unlessMissing(err)
+	}
+	for _, e := range entries {
+		rest, mine := strings.CutPrefix(e.Name(), owner.ID+"-")
+		digits, _, _ := strings.Cut(rest, "-")
+		if epoch, err := strconv.ParseUint(digits, 10, 64); mine && err == nil && epoch < owner.Epoch {
+			if err := unlessMissing(os.Remove(filepath.Join(folder, e.Name()))); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (d dir) Create(ctx context.Context, owner Owner, p string, data []byte) error {
+	name, err := d.local(p)
+	if err != nil {
+		return err
+	}
+	temp, err := d.writeTemp(ctx, owner, data)
+	if err != nil {
+		return err
+	}
+	defer os.Remove(temp)
+	changed := folders{filepath.Dir(name): true}
+	if err := changed.make(filepath.Dir(name)); err != nil {
+		return err
+	}
+	// Unlike a rename, a link refuses to replace.
+	return errors.Join(os.Link(temp, name), changed.sync())
+}
+
+func (d dir) Read(ctx context.Context, p string) ([]byte, error) {
+	name, err := d.local(p)
+	if err = errors.Join(err, ctx.Err()); err != nil {
+		return nil, err
+	}
+	return os.ReadFile(name)
+}
+
+func (d dir) List(ctx context.Context, folder string) iter.Seq2[File, error] {
+	return func(yield func(File, error) bool) {
+		err := fs.WalkDir(os.DirFS(string(d)), folder, func(p string, e fs.DirEntry, err error) error {
+			if err != nil || e.IsDir() {
+				return errors.Join(unlessMissing(err), ctx.Err())
+			}
+			info, err := e.Info()
+			if err == nil && !yield(File{Path: p, Size: info.Size(), Modified: info.ModTime()}, nil) {
+				return fs.SkipAll
+			}
+			return unlessMissing(err)
+		})
+		if err != nil {
+			yield(File{}, err)
+		}
+	}
+}
+
+// Ping writes a file to the folder, or to the nearest one above it that exists, and removes it.
+func (d dir) Ping(context.Context) error {
+	folder := filepath.Clean(string(d))
+	f, err := os.CreateTemp(folder, ".etl-ping-*")
+	for errors.Is(err, fs.ErrNotExist) && filepath.Dir(folder) != folder {
+		folder = filepath.Dir(folder)
+		f, err = os.CreateTemp(folder, ".etl-ping-*")
+	}
+	switch {
+	case err == nil:
+		return errors.Join(f.Close(), os.Remove(f.Name()))
+	case errors.Is(err, fs.ErrPermission):
+		return fmt.Errorf("%w: %w", etl.ErrDenied, err)
+	default:
+		return fmt.Errorf("%w: %w", etl.ErrNotFound, err)
+	}
+}
