@@ -1,0 +1,334 @@
+package codec
+
+import (
+	"encoding"
+	"encoding/json"
+	"fmt"
+	"math/bits"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+	"unsafe"
+
+	"github.com/etl/etl"
+	"github.com/etl/etl/internal/tape"
+)
+
+// Encoder writes the struct T as a row. It is safe for concurrent use.
+type Encoder[T any] struct {
+	// Shape declares a kind for each column whose Go type has one.
+	Shape *etl.Shape
+
+	keys, columns []cell
+	reflective    bool // some cell needs reflection
+}
+
+// cell is how one field becomes a value.
+type cell struct {
+	op op
+	// plain means that the field is at offset and is its value, with nothing to follow, test or convert.
+	plain    bool
+	nullZero bool
+	kind     etl.Kind
+	// hops are the offsets of the pointers on the way to the value; offset counts from the last.
+	hops   []uintptr
+	offset uintptr
+	valid  uintptr // if not 0, where the flag of a database/sql null type is, from offset
+	size   uintptr
+	typ    reflect.Type
+	name   string
+}
+
+// NewEncoder compiles T for rows of a table, or for events of a queue.
+func NewEncoder[T any](table string, event bool) (*Encoder[T], error) {
+	t := reflect.TypeFor[T]()
+	if t.Kind() != reflect.Struct {
+		return nil, fmt.Errorf("%s is not a struct", t)
+	}
+	fields, err := fieldsOf(t, true)
+	if err != nil {
+		return nil, err
+	}
+	e := &Encoder[T]{Shape: &etl.Shape{Table: table, Event: event}}
+	for i, f := range fields {
+		c, err := newCell(f)
+		twin := slices.IndexFunc(fields[:i], func(g field) bool { return strings.EqualFold(f.name, g.name) })
+		switch {
+		case err != nil:
+			return nil, fmt.Errorf("%s.%s: %w", t, f.goName, err)
+		case twin >= 0 && !event:
+			return nil, fmt.Errorf("%s: the names %q and %q differ only in case", t, fields[twin].name, f.name)
+		case f.role == "partition" && event:
+			return nil, fmt.Errorf("%s.%s: an event has no partition", t, f.goName)
+		case f.role == "attribute" && !event:
+			return nil, fmt.Errorf("%s.%s: only an event has attributes", t, f.goName)
+		case f.role != "":
+			e.keys, e.Shape.Keys = append(e.keys, c), append(e.Shape.Keys, f.name)
+		default:
+			e.columns = append(e.columns, c)
+			e.Shape.Columns = append(e.Shape.Columns, etl.Column{Name: f.name, Kind: c.kind, Precision: f.precision, Scale: f.scale})
+		}
+		e.reflective = e.reflective || c.op > opBytes
+	}
+	if len(fields) == 0 && t.NumField() > 0 {
+		return nil, fmt.Errorf("%s has no exported field to write", t)
+	}
+	return e, nil
+}
+
+func newCell(f field) (cell, error) {
+	c := cell{name: f.name, typ: f.typ, offset: f.offset, nullZero: f.nullZero}
+	for _, h := range f.via {
+		c.hops = append(c.hops, h.offset)
+	}
+	if c.typ.Kind() == reflect.Pointer {
+		c.hops, c.offset, c.typ = append(c.hops, c.offset), 0, c.typ.Elem()
+	}
+	if t := c.typ; t.PkgPath() == "database/sql" && strings.HasPrefix(t.Name(), "Null") {
+		c.valid, c.typ = t.Field(1).Offset, t.Field(0).Type
+	}
+	// A type with both methods, such as a decimal or an enum, is better as text than as JSON.
+	text := reflect.TypeFor[encoding.TextMarshaler]()
+	if c.op = opOf(c.typ, reflect.TypeFor[json.Marshaler](), text); c.op == opJSON && reflect.PointerTo(c.typ).Implements(text) {
+		c.op = opText
+	}
+	c.size = c.typ.Size()
+	width := etl.Kind(bits.TrailingZeros(uint(c.size)))
+	switch c.op {
+	case opString, opText:
+		c.kind = etl.KindString
+	case opBool:
+		c.kind = etl.KindBool
+	case opInt:
+		c.kind = etl.KindInt8 + width
+	case opUint:
+		c.kind = etl.KindUint8 + width
+	case opFloat32:
+		c.kind = etl.KindFloat32
+	case opFloat64:
+		c.kind = etl.KindFloat64
+	case opTime:
+		c.kind = etl.KindTimestamp
+	case opBytes:
+		c.kind = etl.KindBinary
+	case opSlice, opArray, opMap, opStruct:
+		c.kind = etl.KindJSON
+	case opPointer, opUnsupported:
+		return c, fmt.Errorf("%s cannot be a column", f.typ)
+	default:
+	}
+	// A table's type must not depend on the machine that writes it.
+	if c.op == opInt && c.typ.Kind() == reflect.Int {
+		c.kind = etl.KindInt64
+	} else if c.op == opUint && c.typ.Kind() == reflect.Uint {
+		c.kind = etl.KindUint64
+	}
+	if c.kind == etl.KindJSON {
+		if err := marshalable(c.typ, nil); err != nil {
+			return c, err
+		}
+	}
+	textual := c.kind == etl.KindNull || c.kind == etl.KindString
+	switch {
+	case f.date && (f.precision > 0 || !textual && c.op != opTime):
+		return c, fmt.Errorf("%s cannot be a date", f.typ)
+	case f.date:
+		c.kind = etl.KindDate
+	case f.precision > 0 && !textual && (c.op < opInt || c.op > opFloat64):
+		return c, fmt.Errorf("%s cannot be a decimal", f.typ)
+	case f.precision > 0:
+		c.kind = etl.KindDecimal
+	}
+	c.plain = c.hops == nil && c.valid == 0 && (c.kind == etl.KindString && c.op == opString ||
+		!c.nullZero && c.size == 8 && (c.kind == etl.KindInt64 || c.kind == etl.KindFloat64))
+	return c, nil
+}
+
+// marshalable finds what encoding/json would refuse, or write as an empty object, inside a nested value.
+func marshalable(t reflect.Type, within []reflect.Type) error {
+	if slices.Contains(within, t) || t.Kind() == reflect.Interface {
+		return nil
+	}
+	within = append(slices.Clip(within), t)
+	switch opOf(t, reflect.TypeFor[json.Marshaler](), reflect.TypeFor[encoding.TextMarshaler]()) {
+	case opMap:
+		if _, err := json.Marshal(reflect.MakeMap(t).Interface()); err != nil {
+			return err
+		}
+		fallthrough
+	case opPointer, opSlice, opArray:
+		return marshalable(t.Elem(), within)
+	case opStruct:
+		fields, err := fieldsOf(t, false)
+		for i := 0; err == nil && i < len(fields); i++ {
+			err = marshalable(fields[i].typ, within)
+		}
+		return err
+	case opNode:
+		if !t.Implements(reflect.TypeFor[json.Marshaler]()) {
+			return fmt.Errorf("%s cannot be written inside a nested value; use etl.Value", t)
+		}
+	case opUnsupported:
+		return fmt.Errorf("%s cannot be written as JSON", t)
+	default:
+	}
+	return nil
+}
+
+// Encode fills row, which has the encoder's Shape and holds nulls. v itself does not escape.
+func (e *Encoder[T]) Encode(row etl.Row, v *T) error {
+	var onHeap unsafe.Pointer
+	if e.reflective {
+		// Reflection makes its argument escape, so it gets a copy.
+		clone := *v
+		onHeap = unsafe.Pointer(&clone)
+	}
+	if err := encode(e.keys, row.Keys, unsafe.Pointer(v), onHeap); err != nil {
+		return err
+	}
+	return encode(e.columns, row.Values, unsafe.Pointer(v), onHeap)
+}
+
+func encode(cells []cell, values []etl.Value, from, onHeap unsafe.Pointer) (err error) {
+	values = values[:len(cells)]
+	for i := range cells {
+		switch c := &cells[i]; {
+		case !c.plain:
+			if values[i], err = c.value(from, onHeap); err != nil {
+				return fmt.Errorf("%s: %w", c.name, err)
+			}
+		case c.op == opString:
+			if s := *(*string)(unsafe.Add(from, c.offset)); s != "" || !c.nullZero {
+				values[i] = etl.String(s)
+			}
+		case c.op == opInt:
+			values[i] = etl.Int(*(*int64)(unsafe.Add(from, c.offset)))
+		default:
+			values[i] = etl.Float(*(*float64)(unsafe.Add(from, c.offset)))
+		}
+	}
+	return nil
+}
+
+// locate returns the address of the cell's value in the struct at p, or nil for a null.
+func (c *cell) locate(p unsafe.Pointer) unsafe.Pointer {
+	for _, offset := range c.hops {
+		if p = *(*unsafe.Pointer)(unsafe.Add(p, offset)); p == nil {
+			return nil
+		}
+	}
+	if p = unsafe.Add(p, c.offset); c.valid != 0 && !*(*bool)(unsafe.Add(p, c.valid)) {
+		return nil
+	}
+	return p
+}
+
+func (c *cell) value(from, onHeap unsafe.Pointer) (v etl.Value, err error) {
+	p := c.locate(from)
+	if p == nil {
+		return v, nil
+	}
+	var zero bool
+	switch c.op {
+	case opString:
+		v, zero = etl.String(*(*string)(p)), *(*string)(p) == ""
+	case opBool:
+		v, zero = etl.Bool(*(*bool)(p)), !*(*bool)(p)
+	case opInt:
+		unused := 64 - 8*c.size
+		v = etl.Int(int64(loadBits(p, c.size)) << unused >> unused)
+		zero = v.Int() == 0
+	case opUint:
+		v = etl.Uint(loadBits(p, c.size))
+		zero = v.Int() == 0
+	case opFloat64:
+		v, zero = etl.Float(*(*float64)(p)), *(*float64)(p) == 0
+	case opFloat32:
+		// By way of its own kind, so that a decimal gets a float32's shortest digits.
+		v, err = etl.Float(float64(*(*float32)(p))).As(etl.KindFloat32)
+		zero = v.Float() == 0
+	case opTime:
+		t := *(*time.Time)(p)
+		if zero = t.IsZero(); c.kind == etl.KindDate {
+			year, month, day := t.Date()
+			t = time.Date(year, month, day, 0, 0, 0, 0, time.UTC)
+		}
+		v = etl.Time(t)
+	case opNode:
+		v = (*etl.Node)(p).Value()
+	case opValue:
+		v = *(*etl.Value)(p)
+	case opNumber:
+		if digits := *(*string)(p); digits != "" {
+			if v, err = etl.String(digits).As(etl.KindDecimal); err == nil && c.kind == etl.KindNull {
+				v, err = parseValue([]byte(digits))
+			}
+		}
+	case opBytes:
+		if b := *(*[]byte)(p); b != nil {
+			v = etl.Bytes(b)
+		}
+	default:
+		v, err = c.marshal(reflect.NewAt(c.typ, c.locate(onHeap)))
+	}
+	if err != nil || zero && c.nullZero {
+		return etl.Value{}, err
+	}
+	if c.kind == etl.KindNull || c.kind == v.Kind() {
+		return v, nil
+	}
+	return v.As(c.kind)
+}
+
+func (c *cell) marshal(pointer reflect.Value) (etl.Value, error) {
+	if v := pointer.Elem(); v.IsZero() && (c.nullZero || v.Kind() == reflect.Slice || v.Kind() == reflect.Map) {
+		return etl.Value{}, nil
+	}
+	if c.op == opText {
+		text, err := pointer.Interface().(encoding.TextMarshaler).MarshalText()
+		return etl.String(string(text)), err
+	}
+	if dynamic, ok := pointer.Interface().(*any); ok {
+		switch v := (*dynamic).(type) {
+		case string:
+			return etl.String(v), nil
+		case float64:
+			return etl.Float(v), nil
+		case []byte:
+			return etl.Bytes(v), nil
+		case etl.Value:
+			return v, nil
+		case etl.Node:
+			return v.Value(), nil
+		}
+	}
+	var text strings.Builder
+	enc := json.NewEncoder(&text)
+	enc.SetEscapeHTML(false)
+	if err := enc.Encode(pointer.Interface()); err != nil {
+		return etl.Value{}, err
+	}
+	if c.kind == etl.KindJSON {
+		return etl.JSON(strings.TrimSuffix(text.String(), "\n")), nil
+	}
+	return parseValue([]byte(text.String()))
+}
+
+func parseValue(text []byte) (etl.Value, error) {
+	n, err := new(tape.Parser).Parse(text)
+	return etl.Node(n).Value(), err
+}
+
+func loadBits(from unsafe.Pointer, size uintptr) uint64 {
+	switch size {
+	case 8:
+		return *(*uint64)(from)
+	case 4:
+		return uint64(*(*uint32)(from))
+	case 2:
+		return uint64(*(*uint16)(from))
+	default:
+		return uint64(*(*uint8)(from))
+	}
+}

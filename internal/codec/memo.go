@@ -1,0 +1,132 @@
+package codec
+
+import (
+	"reflect"
+	"slices"
+	"unsafe"
+
+	"github.com/etl/etl"
+)
+
+// memo is a loaded document as one decoder read it. A transform may load one
+// document as several types, so the memos form a list.
+type memo struct {
+	typ   reflect.Type
+	value unsafe.Pointer
+	next  *memo
+}
+
+// Loaded returns a document from [etl.Output.Load] as a T, which it decodes
+// only once. The caller must copy the T and not change the original. Nothing
+// that can be changed through the copy is shared with another call's result.
+func (d *Decoder[T]) Loaded(doc *etl.Document) (*T, error) {
+	slot := doc.Memo()
+	if slot == nil || d.copier.opaque {
+		v := new(T)
+		return v, d.Document(nil, doc, v)
+	}
+	first, _ := (*slot).(*memo)
+	m := first
+	for m != nil && m.typ != d.root.typ {
+		m = m.next
+	}
+	if m == nil {
+		v := new(T)
+		if err := d.Document(nil, doc, v); err != nil {
+			return nil, err
+		}
+		m = &memo{d.root.typ, unsafe.Pointer(v), first}
+		*slot = m
+	}
+	if len(d.copier.shared) == 0 {
+		return (*T)(m.value), nil
+	}
+	v := *(*T)(m.value)
+	d.copier.unshare(unsafe.Pointer(&v))
+	return &v, nil
+}
+
+// copier turns a shallow copy of a decoded value into a deep one.
+type copier struct {
+	shared []reference
+	// opaque means that the value may hold maps, or memory that a method of its
+	// own allocated. It is then decoded afresh, which costs about as much as a copy would.
+	opaque bool
+}
+
+// reference is a pointer or slice within a value.
+type reference struct {
+	offset uintptr
+	plan   *plan
+	elem   copier
+}
+
+func newCopier(p *plan, within []*plan) (c copier) {
+	if slices.Contains(within, p) {
+		return copier{opaque: true}
+	}
+	within = append(slices.Clip(within), p)
+	switch p.op {
+	case opPointer, opSlice, opBytes:
+		elem := newCopier(p.elem, within)
+		return copier{[]reference{{0, p, elem}}, elem.opaque}
+	case opQuoted:
+		return newCopier(p.elem, within)
+	case opStruct:
+		c.opaque = slices.ContainsFunc(p.envelope, func(f field) bool { return f.via != nil })
+		for _, m := range p.members {
+			inner := newCopier(m.plan, within)
+			c.opaque = c.opaque || inner.opaque || m.via != nil
+			for _, r := range inner.shared {
+				r.offset += m.offset
+				c.shared = append(c.shared, r)
+			}
+		}
+	case opJSON, opText, opArray, opMap, opAny:
+		c.opaque = !selfContained(p.typ)
+	default:
+	}
+	return c
+}
+
+// selfContained reports whether assigning a t copies all that can be changed in it.
+func selfContained(t reflect.Type) bool {
+	switch t.Kind() {
+	case reflect.Array:
+		return selfContained(t.Elem())
+	case reflect.Struct:
+		for f := range t.Fields() {
+			if !selfContained(f.Type) {
+				return false
+			}
+		}
+		return true
+	default:
+		return t.Kind() <= reflect.Complex128 || t.Kind() == reflect.String
+	}
+}
+
+func (c *copier) unshare(value unsafe.Pointer) {
+	for i := range c.shared {
+		r := &c.shared[i]
+		at := unsafe.Add(value, r.offset)
+		data, elem, count := (*unsafe.Pointer)(at), r.plan.elem, 1
+		if *data == nil {
+			continue
+		}
+		if r.plan.op != opPointer {
+			s := (*sliceHeader)(at)
+			count, s.cap = s.len, s.len
+		}
+		fresh := allocate(elem.typ, count)
+		if count == 1 {
+			reflect.NewAt(elem.typ, fresh).Elem().Set(reflect.NewAt(elem.typ, *data).Elem())
+		} else {
+			reflect.Copy(reflect.SliceAt(elem.typ, fresh, count), reflect.SliceAt(elem.typ, *data, count))
+		}
+		*data = fresh
+		for j := 0; j < count && len(r.elem.shared) > 0; j++ {
+			r.elem.unshare(unsafe.Add(fresh, uintptr(j)*elem.size))
+		}
+	}
+}

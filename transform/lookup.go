@@ -1,0 +1,45 @@
+package transform
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/etl/etl"
+	"github.com/etl/etl/internal/codec"
+)
+
+// Lookup reads other documents of the source as a T. Make it once; it is safe for concurrent use.
+type Lookup[T any] struct{ decoder *codec.Decoder[T] }
+
+// NewLookup returns a Lookup. It panics if T cannot be read from JSON, which is
+// a fault in the program and not in the data.
+func NewLookup[T any]() *Lookup[T] {
+	decoder, err := codec.NewDecoder[T]()
+	if err != nil {
+		panic(fmt.Errorf("transform: %w", err))
+	}
+	return &Lookup[T]{decoder}
+}
+
+// Load is [etl.Output.Load] for a T. It returns nil if id is empty or names no
+// document. Each call returns its own copy, which the caller may change.
+func (l *Lookup[T]) Load(ctx context.Context, out *etl.Output, id string) (*T, error) {
+	// This is short enough to be inlined, so the copy can live on the caller's stack.
+	return l.load(ctx, out, id, new(T))
+}
+
+func (l *Lookup[T]) load(ctx context.Context, out *etl.Output, id string, into *T) (*T, error) {
+	if id == "" {
+		return nil, nil
+	}
+	doc, err := out.Load(ctx, id)
+	if doc == nil || err != nil {
+		return nil, err
+	}
+	v, err := l.decoder.Loaded(doc)
+	if err != nil {
+		return nil, fmt.Errorf("loaded document %s: %w", id, err)
+	}
+	*into = *v
+	return into, nil
+}
