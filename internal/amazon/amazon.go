@@ -1,0 +1,87 @@
+// Package amazon holds what the S3 and SQS sinks share: how a client is set
+// up, which errors are worth another try, and how they are reported.
+package amazon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
+	"github.com/aws/aws-sdk-go-v2/config"
+	"github.com/aws/aws-sdk-go-v2/credentials"
+	"github.com/aws/smithy-go/logging"
+
+	"github.com/etl/etl"
+)
+
+// Settings are the connection fields of a sink's Config.
+type Settings struct {
+	Region, Endpoint string
+	Credentials      aws.CredentialsProviderFunc
+}
+
+// StaticKeys keeps keys in a closure, where no formatting verb or encoder can reach them.
+func StaticKeys(accessKey, secretKey, sessionToken string) aws.CredentialsProviderFunc {
+	return credentials.NewStaticCredentialsProvider(accessKey, secretKey, sessionToken).Retrieve
+}
+
+// Validate checks the settings. ownClient says that the caller also gave a client.
+func (s Settings) Validate(ownClient bool) error {
+	if ownClient && (s.Region != "" || s.Endpoint != "" || s.Credentials != nil) {
+		return errors.New("Config.Client excludes Region, Endpoint and Credentials: set them on the client")
+	}
+	return CheckURL("Config.Endpoint", s.Endpoint)
+}
+
+// CheckURL accepts "" and plain HTTP addresses. It never quotes the text, which may hold a password.
+func CheckURL(field, text string) error {
+	if text == "" {
+		return nil
+	}
+	u, err := url.Parse(text)
+	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" || u.User != nil || u.RawQuery != "" {
+		return fmt.Errorf("%s must be an http:// or https:// URL without a user, password or query", field)
+	}
+	return nil
+}
+
+// Load fills in the settings from the SDK's default chain. The result has a
+// pool of its own for that many connections, which release empties.
+func (s Settings) Load(ctx context.Context, connections int) (cfg aws.Config, release func(), err error) {
+	options := []func(*config.LoadOptions) error{
+		config.WithRegion(s.Region), config.WithBaseEndpoint(s.Endpoint),
+		config.WithHTTPClient(awshttp.NewBuildableClient()), config.WithLogger(logging.Nop{}),
+	}
+	if s.Credentials != nil {
+		options = append(options, config.WithCredentialsProvider(s.Credentials))
+	}
+	if cfg, err = config.LoadDefaultConfig(ctx, options...); err != nil {
+		return cfg, nil, etl.Permanent(fmt.Errorf("AWS settings: %w", err))
+	}
+	// The SDK's client has taken up AWS_CA_BUNDLE by now, but it keeps only ten
+	// idle connections and cannot close them.
+	transport := cfg.HTTPClient.(*awshttp.BuildableClient).GetTransport()
+	transport.MaxIdleConns, transport.MaxIdleConnsPerHost = connections, connections
+	transport.ResponseHeaderTimeout = 2 * time.Minute
+	cfg.HTTPClient = &http.Client{
+		Transport:     transport,
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
+	return cfg, transport.CloseIdleConnections, nil
+}
+
+// Region returns the region to sign for. Hosts other than Amazon's rarely care which it is.
+func Region(region string, endpoint *string) (string, error) {
+	switch {
+	case region != "":
+		return region, nil
+	case endpoint != nil:
+		return "us-east-1", nil
+	}
+	return "", etl.Permanent(errors.New("no AWS region: set Config.Region or AWS_REGION"))
+}

@@ -1,0 +1,173 @@
+package s3
+
+import (
+	"bytes"
+	"context"
+	"crypto/md5"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io/fs"
+	"iter"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	awss3 "github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/aws-sdk-go-v2/service/s3/types"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/etl/etl/internal/amazon"
+)
+
+// How long one try may take. A transfer shares what may be a thin line with dozens of others.
+const (
+	requestTimeout  = time.Minute
+	transferTimeout = 15 * time.Minute
+)
+
+// bucket makes single requests, with retries, and returns errors that are fit for the task.
+type bucket struct {
+	*Config
+	client *awss3.Client
+	tries  uint
+}
+
+// call makes a request that has no body to rewind or read.
+func call[In, Out any](ctx context.Context, b *bucket, op func(context.Context, In, ...func(*awss3.Options)) (Out, error), in In) (Out, error) {
+	out, err := amazon.Retry(ctx, b.tries, requestTimeout, func(ctx context.Context) (Out, error) { return op(ctx, in) })
+	return out, explain(err)
+}
+
+func transfer[Out any](ctx context.Context, b *bucket, try func(context.Context) (Out, error)) (Out, error) {
+	out, err := amazon.Retry(ctx, b.tries, transferTimeout, try)
+	return out, explain(err)
+}
+
+func explain(err error) error {
+	switch code := amazon.Code(err); {
+	case code == "NoSuchKey":
+		return fs.ErrNotExist
+	case amazon.Status(err) == http.StatusPreconditionFailed:
+		return fs.ErrExist
+	case code == "NoSuchUpload":
+		return errNoUpload
+	}
+	return amazon.Explain(err)
+}
+
+// each calls do for all items, several at once, and stops at the first error.
+func each[T any](ctx context.Context, limit int, items []T, do func(ctx context.Context, i int, item T) error) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(limit)
+	for i, item := range items {
+		group.Go(func() error {
+			if err := ctx.Err(); err != nil {
+				return err
+			}
+			return do(ctx, i, item)
+		})
+	}
+	return group.Wait()
+}
+
+// optional returns nil for a zero value, which keeps its header out of the request.
+func optional[T comparable](v T) *T {
+	if v == *new(T) {
+		return nil
+	}
+	return &v
+}
+
+func contentMD5(data []byte) *string {
+	sum := md5.Sum(data)
+	return new(base64.StdEncoding.EncodeToString(sum[:]))
+}
+
+func (b *bucket) putInput(key string) *awss3.PutObjectInput {
+	return &awss3.PutObjectInput{
+		Bucket: &b.Bucket, Key: &key, ServerSideEncryption: types.ServerSideEncryption(b.Encryption),
+		SSEKMSKeyId: optional(b.KMSKeyID), BucketKeyEnabled: optional(b.BucketKey),
+	}
+}
+
+func (b *bucket) put(ctx context.Context, in *awss3.PutObjectInput, data []byte) error {
+	in.ContentMD5 = contentMD5(data)
+	_, err := transfer(ctx, b, func(ctx context.Context) (*awss3.PutObjectOutput, error) {
+		in.Body = bytes.NewReader(data)
+		return b.client.PutObject(ctx, in)
+	})
+	return err
+}
+
+func (b *bucket) get(ctx context.Context, key string) ([]byte, error) {
+	return transfer(ctx, b, func(ctx context.Context) ([]byte, error) {
+		out, err := b.client.GetObject(ctx, &awss3.GetObjectInput{Bucket: &b.Bucket, Key: &key})
+		if err != nil {
+			return nil, err
+		}
+		defer out.Body.Close()
+		data := bytes.NewBuffer(make([]byte, 0, min(aws.ToInt64(out.ContentLength), 1<<30)+bytes.MinRead))
+		_, err = data.ReadFrom(out.Body)
+		return data.Bytes(), err
+	})
+}
+
+func (b *bucket) head(ctx context.Context, key string) (*awss3.HeadObjectOutput, error) {
+	out, err := call(ctx, b, b.client.HeadObject, &awss3.HeadObjectInput{Bucket: &b.Bucket, Key: &key})
+	if amazon.Status(err) == http.StatusNotFound { // The reply has no body, and so no code.
+		return nil, fs.ErrNotExist
+	}
+	return out, err
+}
+
+// copy keeps the object's metadata. Class and encryption are not inherited.
+func (b *bucket) copy(ctx context.Context, from, to, class string) error {
+	source := strings.NewReplacer("+", "%20", "%2F", "/").Replace(url.QueryEscape(b.Bucket + "/" + from))
+	_, err := transfer(ctx, b, func(ctx context.Context) (*awss3.CopyObjectOutput, error) {
+		return b.client.CopyObject(ctx, &awss3.CopyObjectInput{
+			Bucket: &b.Bucket, Key: &to, CopySource: &source, StorageClass: types.StorageClass(class),
+			ServerSideEncryption: types.ServerSideEncryption(b.Encryption),
+			SSEKMSKeyId:          optional(b.KMSKeyID), BucketKeyEnabled: optional(b.BucketKey),
+		})
+	})
+	return err
+}
+
+// remove deletes objects one by one: hosts disagree about the checksum that DeleteObjects needs.
+func (b *bucket) remove(ctx context.Context, keys ...string) error {
+	return each(ctx, concurrency, keys, func(ctx context.Context, _ int, key string) error {
+		_, err := call(ctx, b, b.client.DeleteObject, &awss3.DeleteObjectInput{Bucket: &b.Bucket, Key: &key})
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return fmt.Errorf("deleting %s: %w", key, err)
+		}
+		return nil
+	})
+}
+
+func (b *bucket) page(ctx context.Context, prefix string, token *string) (*awss3.ListObjectsV2Output, error) {
+	return call(ctx, b, b.client.ListObjectsV2, &awss3.ListObjectsV2Input{Bucket: &b.Bucket, Prefix: &prefix, ContinuationToken: token})
+}
+
+func (b *bucket) list(ctx context.Context, prefix string) iter.Seq2[types.Object, error] {
+	return func(yield func(types.Object, error) bool) {
+		for token := (*string)(nil); ; {
+			page, err := b.page(ctx, prefix, token)
+			if err != nil {
+				yield(types.Object{}, err)
+				return
+			}
+			for _, object := range page.Contents {
+				// Consoles stand in for folders with empty objects.
+				if !strings.HasSuffix(aws.ToString(object.Key), "/") && !yield(object, nil) {
+					return
+				}
+			}
+			if token = page.NextContinuationToken; aws.ToString(token) == "" {
+				return
+			}
+		}
+	}
+}

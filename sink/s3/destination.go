@@ -1,0 +1,159 @@
+package s3
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"iter"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+
+	"github.com/etl/etl"
+	"github.com/etl/etl/sink/parquet"
+)
+
+// A staged file is the object stagedFolder + token. The token is
+// <owner>/<epoch>/<time>-<random>, with both numbers in 16 hexadecimal digits so
+// that an owner's tokens sort by age. It is also the object's tokenMetadata,
+// which the published copy keeps.
+//
+// An uncompleted multipart upload would save the copy, but hosts expire those:
+// MinIO after a day, S3 by a usual lifecycle rule. A task that was down for
+// longer would lose a commit that it had recorded.
+const (
+	stagedFolder  = "_etl/staged/"
+	tokenMetadata = "etl-staged"
+)
+
+var _ parquet.Destination = (*Destination)(nil)
+
+// Stage implements [parquet.Destination].
+func (d *Destination) Stage(ctx context.Context, owner parquet.Owner, path string, data []byte) (parquet.Staged, error) {
+	token := fmt.Sprintf("%s/%016x/%016x-%s", owner.ID, owner.Epoch, time.Now().UnixNano(), rand.Text()[:10])
+	return parquet.Staged{Path: path, Size: int64(len(data)), Token: token}, d.with(ctx, path, func(b *bucket, _ string) error {
+		if int64(len(data)) > maxCopySize {
+			return etl.Permanent(fmt.Errorf("the file has %d bytes, and S3 copies 5 GiB at most", len(data)))
+		}
+		in := b.putInput(d.key(stagedFolder + token))
+		in.Metadata = map[string]string{tokenMetadata: token}
+		return b.upload(ctx, in, data)
+	})
+}
+
+// Publish implements [parquet.Destination].
+func (d *Destination) Publish(ctx context.Context, files []parquet.Staged, remove []string) error {
+	err := each(ctx, concurrency, files, func(ctx context.Context, _ int, f parquet.Staged) error {
+		return d.with(ctx, f.Path, func(b *bucket, key string) error {
+			err := b.copy(ctx, d.key(stagedFolder+f.Token), key, d.classOf(f.Path))
+			if errors.Is(err, fs.ErrNotExist) {
+				return b.checkPublished(ctx, key, f)
+			}
+			return err
+		})
+	})
+	if err != nil {
+		return err
+	}
+	// Readers are waiting for the old files to go, so those come first.
+	names := append([]string(nil), remove...)
+	for _, f := range files {
+		names = append(names, stagedFolder+f.Token)
+	}
+	return each(ctx, 2*concurrency, names, func(ctx context.Context, _ int, name string) error {
+		return d.with(ctx, name, func(b *bucket, key string) error { return b.remove(ctx, key) })
+	})
+}
+
+func (d *Destination) classOf(path string) string {
+	if strings.HasSuffix(path, ".parquet") && !strings.HasPrefix(path, "_etl/") && !strings.Contains(path, "/_delta_log/") {
+		return d.cfg.StorageClass
+	}
+	return ""
+}
+
+// checkPublished tells a staged file that was used up from one that somebody deleted.
+func (b *bucket) checkPublished(ctx context.Context, key string, f parquet.Staged) error {
+	object, err := b.head(ctx, key)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err == nil && aws.ToInt64(object.ContentLength) == f.Size {
+		// The file that this one replaces may have the same size, but it has an older token.
+		if found := object.Metadata[tokenMetadata]; found == "" || found >= f.Token {
+			return nil
+		}
+	}
+	return etl.Permanent(fmt.Errorf("the staged file %s%s has vanished, and was not published", stagedFolder, f.Token))
+}
+
+// Discard implements [parquet.Destination].
+func (d *Destination) Discard(ctx context.Context, owner parquet.Owner) error {
+	return d.with(ctx, stagedFolder+owner.ID, func(b *bucket, folder string) error {
+		var stale []string
+		for object, err := range b.list(ctx, folder+"/") {
+			if err != nil {
+				return err
+			}
+			digits, _, _ := strings.Cut(strings.TrimPrefix(*object.Key, folder+"/"), "/")
+			if epoch, err := strconv.ParseUint(digits, 16, 64); err == nil && epoch < owner.Epoch {
+				stale = append(stale, *object.Key)
+			}
+		}
+		return each(ctx, concurrency, stale, func(ctx context.Context, _ int, key string) error {
+			if uploading, ok := strings.CutSuffix(key, uploadNote); ok {
+				if err := b.abort(ctx, uploading); err != nil {
+					return err
+				}
+			}
+			return b.remove(ctx, key)
+		})
+	})
+}
+
+// Create implements [parquet.Destination].
+func (d *Destination) Create(ctx context.Context, _ parquet.Owner, path string, data []byte) error {
+	return d.with(ctx, path, func(b *bucket, key string) error {
+		in := b.putInput(key)
+		in.IfNoneMatch = new("*")
+		return b.put(ctx, in, data)
+	})
+}
+
+// Read implements [parquet.Destination].
+func (d *Destination) Read(ctx context.Context, path string) (data []byte, err error) {
+	err = d.with(ctx, path, func(b *bucket, key string) error {
+		data, err = b.get(ctx, key)
+		return err
+	})
+	return data, err
+}
+
+// List implements [parquet.Destination].
+func (d *Destination) List(ctx context.Context, folder string) iter.Seq2[parquet.File, error] {
+	if folder == "." {
+		folder = ""
+	}
+	return func(yield func(parquet.File, error) bool) {
+		err := d.with(ctx, folder, func(b *bucket, prefix string) error {
+			if folder != "" {
+				prefix += "/"
+			}
+			for object, err := range b.list(ctx, prefix) {
+				if err != nil || !yield(parquet.File{
+					Path: strings.TrimPrefix(*object.Key, d.key("")), Size: aws.ToInt64(object.Size), Modified: aws.ToTime(object.LastModified),
+				}, nil) {
+					return err
+				}
+			}
+			return nil
+		})
+		if err != nil {
+			yield(parquet.File{}, err)
+		}
+	}
+}

@@ -1,0 +1,94 @@
+package s3
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	awss3 "github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/aws-sdk-go-v2/service/s3/types"
+)
+
+// uploadNote ends the key of an empty object that stands for as long as the key
+// before it may have unfinished uploads. MinIO lists those only by exact key.
+const uploadNote = ".upload"
+
+var errNoUpload = errors.New("the multipart upload has vanished")
+
+// upload stores an object, in parts if it is large.
+func (b *bucket) upload(ctx context.Context, in *awss3.PutObjectInput, data []byte) error {
+	if len(data) <= b.PartSize {
+		return b.put(ctx, in, data)
+	}
+	if err := b.put(ctx, b.putInput(*in.Key+uploadNote), nil); err != nil {
+		return err
+	}
+	if err := b.uploadParts(ctx, in, data); err != nil {
+		return err
+	}
+	// A request to start that lost its reply has left an upload of its own.
+	if err := b.abort(ctx, *in.Key); err != nil {
+		return err
+	}
+	return b.remove(ctx, *in.Key+uploadNote)
+}
+
+func (b *bucket) uploadParts(ctx context.Context, in *awss3.PutObjectInput, data []byte) error {
+	started, err := call(ctx, b, b.client.CreateMultipartUpload, &awss3.CreateMultipartUploadInput{
+		Bucket: in.Bucket, Key: in.Key, Metadata: in.Metadata, ContentType: in.ContentType,
+		ServerSideEncryption: in.ServerSideEncryption, SSEKMSKeyId: in.SSEKMSKeyId, BucketKeyEnabled: in.BucketKeyEnabled,
+	})
+	if err != nil {
+		return err
+	}
+	chunks := slices.Collect(slices.Chunk(data, b.PartSize))
+	parts := make([]types.CompletedPart, len(chunks))
+	err = each(ctx, 4, chunks, func(ctx context.Context, i int, chunk []byte) error {
+		number, sum := int32(i+1), contentMD5(chunk)
+		out, err := transfer(ctx, b, func(ctx context.Context) (*awss3.UploadPartOutput, error) {
+			return b.client.UploadPart(ctx, &awss3.UploadPartInput{
+				Bucket: in.Bucket, Key: in.Key, UploadId: started.UploadId, PartNumber: &number,
+				ContentMD5: sum, Body: bytes.NewReader(chunk),
+			})
+		})
+		if err == nil {
+			parts[i] = types.CompletedPart{PartNumber: &number, ETag: out.ETag}
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	_, err = call(ctx, b, b.client.CompleteMultipartUpload, &awss3.CompleteMultipartUploadInput{
+		Bucket: in.Bucket, Key: in.Key, UploadId: started.UploadId, MultipartUpload: &types.CompletedMultipartUpload{Parts: parts},
+	})
+	if errors.Is(err, errNoUpload) {
+		// An earlier try may have completed it and lost its reply. The key is this call's alone.
+		if object, err := b.head(ctx, *in.Key); err == nil && aws.ToInt64(object.ContentLength) == int64(len(data)) {
+			return nil
+		}
+	}
+	return err
+}
+
+// abort drops a key's unfinished uploads. There is one for each try at most, which one page holds.
+func (b *bucket) abort(ctx context.Context, key string) error {
+	listed, err := call(ctx, b, b.client.ListMultipartUploads, &awss3.ListMultipartUploadsInput{Bucket: &b.Bucket, Prefix: &key})
+	if errors.Is(err, errNoUpload) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	for _, upload := range listed.Uploads {
+		if aws.ToString(upload.Key) != key {
+			continue
+		}
+		_, err := call(ctx, b, b.client.AbortMultipartUpload, &awss3.AbortMultipartUploadInput{Bucket: &b.Bucket, Key: &key, UploadId: upload.UploadId})
+		if err != nil && !errors.Is(err, errNoUpload) {
+			return err
+		}
+	}
+	return nil
+}

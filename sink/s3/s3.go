@@ -1,0 +1,223 @@
+// Package s3 is a destination for package parquet on Amazon S3, or on a host
+// that is compatible with it and has conditional writes.
+//
+// A commit's files are uploaded below _etl/staged and copied into place by the
+// server once the commit is recorded, so every table mode stays exactly once.
+package s3
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	awss3 "github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/aws-sdk-go-v2/service/s3/types"
+
+	"github.com/etl/etl"
+	"github.com/etl/etl/internal/amazon"
+)
+
+// Config sets up a [Destination]. Only Bucket is required: the region, endpoint
+// and credentials default to the AWS SDK's chain. Printing it shows no secret.
+type Config struct {
+	// Bucket must exist.
+	Bucket string
+	// Prefix is the folder that holds the tables, such as "lake/sales".
+	Prefix string
+
+	Region string
+	// Endpoint is the URL of a host other than Amazon's.
+	Endpoint string
+	// Credentials is [StaticKeys], or the Retrieve method of any provider.
+	Credentials aws.CredentialsProviderFunc
+	// Client, if set, replaces the three fields above. The destination does its
+	// own retries and checksums.
+	Client *awss3.Client
+	// PathStyle puts the bucket in the URL's path instead of its host name.
+	PathStyle bool
+
+	// StorageClass is that of the Parquet files, such as "STANDARD_IA". Staged
+	// files and bookkeeping keep the bucket's default.
+	StorageClass string
+	// Encryption is "AES256", "aws:kms" or "aws:kms:dsse". The default is
+	// "aws:kms" if KMSKeyID or BucketKey is set, and else the bucket's own.
+	Encryption string
+	KMSKeyID   string
+	// BucketKey asks for an S3 Bucket Key, which saves calls to KMS.
+	BucketKey bool
+
+	// PartSize is the size above which a file is uploaded in parts, several at
+	// once. The default is 16 MiB, and the least is 5 MiB.
+	PartSize int
+}
+
+// The limits of S3.
+const (
+	maxKeyLen   = 1024
+	minPartSize = 5 << 20
+	maxCopySize = 5 << 30
+)
+
+// concurrency is the number of requests that one call has in flight.
+const concurrency = 32
+
+// StaticKeys returns fixed credentials. sessionToken may be empty.
+func StaticKeys(accessKey, secretKey, sessionToken string) aws.CredentialsProviderFunc {
+	return amazon.StaticKeys(accessKey, secretKey, sessionToken)
+}
+
+// Destination is a parquet.Destination in a bucket.
+type Destination struct {
+	cfg Config
+
+	mu      sync.Mutex
+	client  *awss3.Client
+	release func()
+}
+
+// New returns a destination. It connects on first use.
+func New(cfg Config) *Destination {
+	cfg.Prefix = strings.Trim(cfg.Prefix, "/")
+	if cfg.PartSize == 0 {
+		cfg.PartSize = 16 << 20
+	}
+	if cfg.Encryption == "" && (cfg.KMSKeyID != "" || cfg.BucketKey) {
+		cfg.Encryption = string(types.ServerSideEncryptionAwsKms)
+	}
+	return &Destination{cfg: cfg}
+}
+
+// String returns the destination as s3://bucket/prefix.
+func (d *Destination) String() string { return "s3://" + path.Join(d.cfg.Bucket, d.cfg.Prefix) }
+
+// MaxPath returns the length in bytes of the longest path that fits a key after the prefix.
+func (d *Destination) MaxPath() int { return maxKeyLen - len(d.key("")) }
+
+func (d *Destination) key(name string) string {
+	if d.cfg.Prefix == "" {
+		return name
+	}
+	return d.cfg.Prefix + "/" + name
+}
+
+func (c *Config) settings() amazon.Settings {
+	return amazon.Settings{Region: c.Region, Endpoint: c.Endpoint, Credentials: c.Credentials}
+}
+
+// Validate checks the configuration without connecting.
+func (d *Destination) Validate() error {
+	if err := d.cfg.validate(); err != nil {
+		return fmt.Errorf("s3: %w", err)
+	}
+	return nil
+}
+
+func (c *Config) validate() error {
+	switch {
+	case c.Bucket == "" || strings.ContainsAny(c.Bucket, "/:@?# "):
+		return errors.New("Config.Bucket must be the name of a bucket, with any folder in Config.Prefix")
+	case c.Prefix != "" && !validPath(c.Prefix):
+		return fmt.Errorf(`Config.Prefix %q must be UTF-8 with no empty, "." or ".." part`, c.Prefix)
+	case len(c.Prefix) > maxKeyLen/2:
+		return fmt.Errorf("Config.Prefix is longer than %d bytes", maxKeyLen/2)
+	case c.PartSize < minPartSize:
+		return errors.New("Config.PartSize is below 5 MiB")
+	case c.StorageClass == string(types.StorageClassGlacier) || c.StorageClass == string(types.StorageClassDeepArchive):
+		return fmt.Errorf("Config.StorageClass %s cannot be read back, and tables must be: use GLACIER_IR", c.StorageClass)
+	case c.StorageClass != strings.ToUpper(c.StorageClass):
+		return fmt.Errorf("Config.StorageClass %q must be in upper case", c.StorageClass)
+	case !slices.Contains([]string{"", "AES256", "aws:kms", "aws:kms:dsse"}, c.Encryption):
+		return fmt.Errorf("Config.Encryption %q is not AES256, aws:kms or aws:kms:dsse", c.Encryption)
+	case c.Encryption == "AES256" && (c.KMSKeyID != "" || c.BucketKey):
+		return errors.New("Config.KMSKeyID and Config.BucketKey do not go with Encryption AES256")
+	}
+	return c.settings().Validate(c.Client != nil)
+}
+
+func validPath(name string) bool { return fs.ValidPath(name) && name != "." }
+
+func (d *Destination) connect(ctx context.Context) (*bucket, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.client == nil {
+		if err := d.cfg.validate(); err != nil {
+			return nil, etl.Permanent(err)
+		}
+		client := d.cfg.Client
+		if client == nil {
+			cfg, release, err := d.cfg.settings().Load(ctx, 2*concurrency)
+			if err != nil {
+				return nil, err
+			}
+			client, d.release = awss3.NewFromConfig(cfg), release
+		}
+		o := client.Options()
+		region, err := amazon.Region(o.Region, o.BaseEndpoint)
+		if err != nil {
+			return nil, err
+		}
+		o.Region, o.Retryer, o.Credentials = region, aws.NopRetryer{}, amazon.Guard(o.Credentials)
+		o.UsePathStyle = o.UsePathStyle || d.cfg.PathStyle
+		// Over TLS the SDK's default checksum travels in a trailer, which some hosts
+		// store as part of the object. Content-MD5 protects uploads on all of them.
+		o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
+		o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
+		o.ContinueHeaderThresholdBytes = -1 // saves a round trip per large file
+		d.client = awss3.New(o)
+	}
+	return &bucket{Config: &d.cfg, client: d.client, tries: amazon.Tries}, nil
+}
+
+// with runs an operation on one of the destination's paths, and names it in the error.
+func (d *Destination) with(ctx context.Context, name string, do func(b *bucket, key string) error) error {
+	b, err := d.connect(ctx)
+	switch {
+	case err != nil:
+	case name != "" && !validPath(name):
+		err = etl.Permanent(errors.New(`a path must be UTF-8 with no empty, "." or ".." part`))
+	case len(name) > d.MaxPath():
+		err = etl.Permanent(fmt.Errorf("the key has %d bytes, and S3's limit is %d", len(d.key(name)), maxKeyLen))
+	default:
+		err = do(b, d.key(name))
+	}
+	if err != nil {
+		return fmt.Errorf("%s/%s: %w", d, name, err)
+	}
+	return nil
+}
+
+// Ping lists the folder, then writes and deletes an empty object with the
+// configured storage class and encryption.
+func (d *Destination) Ping(ctx context.Context) error {
+	return d.with(ctx, "", func(b *bucket, folder string) error {
+		b.tries = amazon.PingTries
+		probe := folder + stagedFolder + "ping-" + rand.Text()
+		// Unlike HeadBucket, a listing has an error body that says what is wrong.
+		if _, err := b.page(ctx, probe, nil); err != nil {
+			return err
+		}
+		in := b.putInput(probe)
+		in.StorageClass = types.StorageClass(b.StorageClass)
+		if err := b.put(ctx, in, nil); err != nil {
+			return err
+		}
+		return b.remove(ctx, probe)
+	})
+}
+
+// CloseIdleConnections frees the connections that the destination keeps for
+// reuse, which otherwise end after 90 seconds. It leaves [Config.Client] alone.
+func (d *Destination) CloseIdleConnections() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.release != nil {
+		d.release()
+	}
+}

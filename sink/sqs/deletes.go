@@ -1,0 +1,118 @@
+package sqs
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"github.com/etl/etl"
+)
+
+// routes remembers where each document's events went. No transform runs for a
+// deleted document, yet its delete event must follow them into the same queues
+// and, on a FIFO queue, into the same group.
+//
+// The state's format: "route/" and the digest of transform and document id, to a history as JSON.
+type routes struct {
+	cfg     *Config
+	state   etl.Store
+	unsaved map[string][]byte
+}
+
+// history is what a document has sent to queues with DeleteEvents.
+type history struct {
+	// Revision is the last one seen. It tells one life of a document from the
+	// next, for a source whose deletes carry no revision.
+	Revision []byte  `json:"r,omitempty"`
+	Routes   []route `json:"to,omitempty"`
+}
+
+type route struct {
+	Queue        string `json:"q"`
+	PartitionKey string `json:"k"`
+	Source       string `json:"s"`
+}
+
+func routeKey(r *etl.Result) string {
+	return "route/" + digest(appendParts(nil, r.Transform, r.Doc.ID))
+}
+
+// get returns a document's history. One that is deleted unseen is older than the
+// task or the option, so any queue's consumers may know it.
+func (rs *routes) get(ctx context.Context, r *etl.Result) (h history, err error) {
+	key := routeKey(r)
+	value, ok := rs.unsaved[key]
+	if !ok {
+		if value, err = rs.state.Get(ctx, key); err != nil {
+			return h, err
+		}
+	}
+	if len(value) > 0 {
+		if err := json.Unmarshal(value, &h); err != nil {
+			return h, etl.Permanent(fmt.Errorf("sqs: the state's record of %q is damaged: %w", r.Doc.ID, err))
+		}
+	} else if r.Deleted {
+		for _, q := range rs.cfg.Queues {
+			if !q.DeleteProcessed {
+				h.Routes = append(h.Routes, route{Queue: q.Name})
+			}
+		}
+	}
+	h.Routes = slices.DeleteFunc(h.Routes, func(to route) bool { return !rs.cfg.options(to.Queue).DeleteEvents })
+	return h, nil
+}
+
+// put adds a result's messages to the document's history.
+func (rs *routes) put(r *etl.Result, h history, sent []message) (err error) {
+	if r.Deleted {
+		rs.unsaved[routeKey(r)] = nil
+		return nil
+	}
+	h.Revision = []byte(r.Doc.Revision)
+	// Only the latest keys of a queue are kept, so a history does not grow with the number of versions.
+	h.Routes = slices.DeleteFunc(h.Routes, func(to route) bool {
+		return slices.ContainsFunc(sent, func(m message) bool { return m.queue == to.Queue })
+	})
+	added := map[route]bool{}
+	for _, m := range sent {
+		if to := (route{m.queue, m.partitionKey, m.source.String()}); !added[to] && rs.cfg.options(m.queue).DeleteEvents {
+			added[to], h.Routes = true, append(h.Routes, to)
+		}
+	}
+	if r.Consume {
+		h.Routes = nil // The delete that follows is the outbox's own, and no news.
+	}
+	rs.unsaved[routeKey(r)], err = json.Marshal(h)
+	return err
+}
+
+func (rs *routes) save(ctx context.Context) error {
+	defer clear(rs.unsaved)
+	return rs.state.Apply(ctx, rs.unsaved)
+}
+
+// addDeletes encodes a delete event for each of a document's routes.
+func (w *writer) addDeletes(r *etl.Result, h history) error {
+	for _, to := range h.Routes {
+		row := etl.Row{
+			Shape: &etl.Shape{
+				Table: to.Queue, Event: true,
+				Keys: []string{"type", "subject", "partitionkey", "source"}, Columns: []etl.Column{{Name: "id"}, {Name: "collection"}},
+			},
+			Keys:   []etl.Value{etl.String(TypeDelete), etl.String(asAttribute(r.Doc.ID)), orNull(to.PartitionKey), orNull(to.Source)},
+			Values: []etl.Value{etl.String(r.Doc.ID), orNull(r.Doc.Collection)},
+		}
+		if err := w.add(r, row, string(appendParts(nil, "delete", string(h.Revision), to.PartitionKey, to.Source))); err != nil {
+			return fmt.Errorf("delete event for queue %s: %w", to.Queue, err)
+		}
+	}
+	return nil
+}
+
+func orNull(s string) etl.Value {
+	if s == "" {
+		return etl.Value{}
+	}
+	return etl.String(s)
+}

@@ -1,0 +1,221 @@
+package sqs
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/hex"
+	"fmt"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/etl/etl"
+)
+
+// message is an event on its way.
+type message struct {
+	queue string
+	body  string
+	// identity is the deduplication id, and the event's id unless the transform set one.
+	identity string
+
+	partitionKey string
+	source       url.URL
+}
+
+// writer turns results into messages, and hands them to its sender.
+type writer struct {
+	sink     *Sink
+	svc      *service
+	env      etl.Env
+	defaults envelope
+	queues   map[string]*queue
+	sender   *sender
+	routes   *routes // nil unless a queue has DeleteEvents
+
+	encoder
+	hashed   []byte
+	messages []message // of the result at hand
+}
+
+func newWriter(ctx context.Context, s *Sink, svc *service, env etl.Env) (etl.Writer, error) {
+	defaults, err := s.cfg.defaults()
+	if err != nil {
+		return nil, err
+	}
+	w := &writer{
+		sink: s, svc: svc, env: env, defaults: defaults, queues: map[string]*queue{},
+		sender: newSender(ctx, s, svc, env),
+	}
+	if slices.ContainsFunc(s.cfg.Queues, func(q Queue) bool { return q.DeleteEvents }) {
+		w.routes = &routes{cfg: &s.cfg, state: env.State, unsaved: map[string][]byte{}}
+	}
+	return w, nil
+}
+
+func (w *writer) Write(ctx context.Context, results []etl.Result) error {
+	for i := range results {
+		if err := w.write(ctx, &results[i]); err != nil {
+			return err
+		}
+	}
+	if w.routes != nil {
+		return w.routes.save(ctx)
+	}
+	return nil
+}
+
+// write queues all of a result's events, or refuses the result and queues none.
+func (w *writer) write(ctx context.Context, r *etl.Result) (err error) {
+	if r.Err != nil || r.Deleted && w.routes == nil {
+		return nil
+	}
+	var past history
+	if w.routes != nil {
+		if past, err = w.routes.get(ctx, r); err != nil {
+			return err
+		}
+	}
+	w.messages = w.messages[:0]
+	if r.Deleted {
+		r.Err = w.addDeletes(r, past)
+	} else {
+		r.Err = w.addRows(r)
+	}
+	if r.Err != nil {
+		return nil //nolint:nilerr // A dead letter is no failure of the sink.
+	}
+	consume := false
+	for _, m := range w.messages {
+		q, err := w.queue(ctx, m.queue)
+		if err != nil {
+			return err
+		}
+		if r.Err = w.check(q, m); r.Err != nil {
+			return nil //nolint:nilerr // As above.
+		}
+		consume = consume || q.DeleteProcessed
+	}
+	r.Consume = consume && !r.Deleted
+	for _, m := range w.messages {
+		if err := w.sender.add(ctx, w.queues[m.queue], entry{body: m.body, identity: m.identity, group: groupID(m.partitionKey)}); err != nil {
+			return err
+		}
+	}
+	if w.routes != nil {
+		return w.routes.put(r, past, w.messages)
+	}
+	return nil
+}
+
+func (w *writer) addRows(r *etl.Result) error {
+	for i, row := range r.Rows {
+		if err := checkQueueName(row.Shape.Table); err != nil {
+			return err
+		}
+		if err := w.add(r, row, strconv.Itoa(i)); err != nil {
+			return fmt.Errorf("event for queue %s: %w", row.Shape.Table, err)
+		}
+	}
+	return nil
+}
+
+// add encodes one event. place tells it from the result's others.
+func (w *writer) add(r *etl.Result, row etl.Row, place string) error {
+	e := w.defaults.clone()
+	if w.sink.cfg.Source == "" {
+		e.Source.Path = "/etl/" + w.env.Task + "/" + r.Transform
+	}
+	if err := e.apply(row); err != nil {
+		return err
+	}
+	if err := w.load(row); err != nil {
+		return err
+	}
+	identity := w.identity(r, row, place)
+	if e.ID == "" {
+		e.ID = identity
+	}
+	if e.partitionKey == "" {
+		e.partitionKey = asAttribute(r.Doc.ID)
+	}
+	body, err := w.encode(e)
+	w.messages = append(w.messages, message{
+		queue: row.Shape.Table, body: body, identity: identity, partitionKey: e.partitionKey, source: e.Source.URL,
+	})
+	return err
+}
+
+// identity names an event by where it comes from, which a replay repeats.
+//
+// Where the document's revision does not settle what the event says, that is
+// hashed too: otherwise a lookup that changed during a crash would give a new
+// event an old name, and a FIFO queue would drop it. Elsewhere it is left out,
+// so that an event that carries the time of day keeps its id.
+func (w *writer) identity(r *etl.Result, row etl.Row, place string) string {
+	b := binary.AppendUvarint(w.hashed[:0], r.Round)
+	b = appendParts(b, w.env.StateID, w.env.Task, r.Transform, r.Doc.ID, r.Doc.Revision, row.Shape.Table, place)
+	if len(r.Rows) > 0 || r.Round > 0 || r.Doc.Revision == "" {
+		for i, name := range row.Shape.Keys {
+			b = appendParts(b, name, row.Keys[i].String())
+		}
+		b = append(b, w.data...)
+	}
+	w.hashed = b
+	return digest(b)
+}
+
+func appendParts(dst []byte, parts ...string) []byte {
+	for _, part := range parts {
+		dst = append(binary.AppendUvarint(dst, uint64(len(part))), part...)
+	}
+	return dst
+}
+
+func digest(b []byte) string {
+	sum := sha256.Sum256(b)
+	return hex.EncodeToString(sum[:16])
+}
+
+// groupID returns the partition key if SQS takes it as a message group, and else its hash.
+func groupID(key string) string {
+	if len(key) > maxGroupLen || strings.ContainsFunc(key, func(r rune) bool { return r <= ' ' || r > '~' }) {
+		return digest([]byte(key))
+	}
+	return strings.Clone(key)
+}
+
+// check says why a queue would not take a message.
+func (w *writer) check(q *queue, m message) error {
+	if len(m.body) > q.maxBytes {
+		return fmt.Errorf("event for queue %s: the message has %d bytes, and the queue's limit is %d", q.Name, len(m.body), q.maxBytes)
+	}
+	if cause, ok := w.sink.rejected.Load(m.identity); ok {
+		return fmt.Errorf("event for queue %s: SQS refused the message of %d bytes: %v", q.Name, len(m.body), cause)
+	}
+	return nil
+}
+
+func (w *writer) queue(ctx context.Context, name string) (*queue, error) {
+	if q := w.queues[name]; q != nil {
+		return q, nil
+	}
+	q, err := w.svc.find(ctx, w.sink.cfg.options(name), !w.sink.cfg.NoCreate)
+	if err == nil {
+		w.queues[name] = q
+	}
+	return q, err
+}
+
+// Prepare returns once SQS has accepted every event, so the position never passes one that it has not.
+func (w *writer) Prepare(ctx context.Context, _ etl.Checkpoint) error { return w.sender.flush(ctx) }
+
+func (w *writer) Commit(context.Context) error { return nil }
+
+func (w *writer) Close() error {
+	w.sender.close()
+	w.svc.release()
+	return nil
+}
