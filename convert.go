@@ -97,7 +97,8 @@ func (v Value) asFloat(kind Kind) (Value, bool) {
 		f := float64(v.Int())
 		return Float(f), f < 1<<63 && int64(f) == v.Int()
 	}
-	if f := v.Float(); v.kind.isFloat() && (math.IsNaN(f) || math.IsInf(f, 0)) {
+	// A float32 widens by its shortest digits, so only narrowing can keep the bits.
+	if f := v.Float(); v.kind.isFloat() && (math.IsNaN(f) || math.IsInf(f, 0) || kind == KindFloat32 && float64(float32(f)) == f) {
 		return Value{kind: kind, bits: v.bits}, true
 	}
 	want, ok := v.exact()

@@ -15,6 +15,10 @@ var (
 	ErrHistoryLost = errors.New("the source no longer has the changes since the last commit")
 	// ErrNoLookup is what load() gives on a source without lookups.
 	ErrNoLookup = errors.New("load() needs a source with lookups, and this one has none")
+	// ErrDisabled is what RunOnce returns for a disabled task.
+	ErrDisabled = errors.New("the task is disabled")
+	// ErrStandby means that another node is responsible for the task, and must be asked instead.
+	ErrStandby = errors.New("another node is responsible for the task")
 
 	// ErrUnreachable means that a host did not answer.
 	ErrUnreachable = errors.New("host unreachable")

@@ -50,6 +50,7 @@ const (
 	// OpPut inserts or replaces a document.
 	OpPut Op = iota
 	// OpDelete removes a document. It needs ID, and Collection if that is known.
+	// Without an ID it clears the dead letters that have its Place and no ID.
 	OpDelete
 	// OpMark announces that every document of Collection (of the source, if that
 	// is empty) will be put again. An OpSweep ends the listing.
@@ -109,6 +110,7 @@ type Request struct {
 	// and ends at its first CaughtUp. It is never acknowledged, must not disturb
 	// the main feed, and resumes from its own positions. Until is the main feed's
 	// position: a source that can, lists the documents as they were there.
+	// [Task.Try] opens such a feed only for its Lookup, with an empty State.
 	Rescan bool
 	Until  Position
 	// MaxDocumentBytes and MaxDepth are enforced by the task. A source may use
@@ -198,11 +200,13 @@ type Result struct {
 	// Version rises with every result of the task. After a crash, the versions
 	// that were not committed may be given out differently.
 	Version uint64
-	// Round is 0 for a change from the feed. When the task runs an unchanged
-	// revision again (lookup refresh, retry, reset), it numbers that occasion.
+	// Round tells apart the occasions on which one revision is transformed: each
+	// lookup refresh, retry and reset has its own. A replay after a crash has the same.
 	Round   uint64
 	Deleted bool
-	Rows    []Row
+	// Loaded means that the transform called Load, so the same revision may give other rows another time.
+	Loaded bool
+	Rows   []Row
 	// Log holds what the transform printed, if the sink's [Traits] ask for it.
 	Log []string
 	// Err marks a dead letter, which has no rows. A sink sets it in Write to
@@ -214,7 +218,8 @@ type Result struct {
 }
 
 // Sink is where rows go. It may also be a [Pinger], and may have a method
-// Traits() [Traits]. One sink serves one task.
+// Traits() [Traits]. If it has a method Fingerprint() string, a new fingerprint
+// resets the task. One sink serves one task.
 type Sink interface {
 	// Open recovers: it finishes the commit whose intent it finds in env.State,
 	// and removes whatever was prepared but not recorded. ctx lasts until the

@@ -1,6 +1,7 @@
 package etl
 
 import (
+	"cmp"
 	"iter"
 	"time"
 
@@ -70,6 +71,9 @@ func (n Node) Time() (t time.Time, ok bool) { return isotime.Parse(n.Text()) }
 
 // Raw returns the value's JSON text as it was written, and "" if it is absent.
 func (n Node) Raw() string { return tape.Node(n).Raw() }
+
+// MarshalJSON implements json.Marshaler. An absent value is null.
+func (n Node) MarshalJSON() ([]byte, error) { return []byte(cmp.Or(n.Raw(), "null")), nil }
 
 // Value returns the node as a cell, losing nothing: a whole number is an int64,
 // a number too long for both int64 and float64 is a decimal, and an object or

@@ -1,0 +1,142 @@
+package etl
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"github.com/etl/etl/internal/kv"
+)
+
+// commit adds to the batch what follows from it, as far as one batch goes, and commits that.
+func (s *session) commit(ctx context.Context, caughtUp bool) error {
+	if err := s.findJobs(ctx); err != nil {
+		return err
+	}
+	if err := s.runJobs(ctx); err != nil {
+		return err
+	}
+	if err := s.commitBatch(ctx, caughtUp); err != nil {
+		return err
+	}
+	if err := s.acknowledge(ctx); err != nil {
+		return err
+	}
+	return s.consume(ctx)
+}
+
+// commitEarly ends a session for a reason, first keeping the batch if keep is
+// set. It leaves alone the source, which may be the reason.
+func (s *session) commitEarly(ctx context.Context, keep bool, reason error) error {
+	if !keep {
+		return reason
+	}
+	if err := s.findJobs(ctx); err != nil {
+		return err
+	}
+	if err := s.commitBatch(ctx, false); err != nil {
+		return err
+	}
+	if s.stopping() {
+		// The next run repeats both.
+		if err := s.acknowledge(ctx); err == nil {
+			_ = s.consume(ctx)
+		}
+	}
+	return reason
+}
+
+// commitBatch is the two-phase commit. The save in its middle decides: before
+// it, the sink's next Open removes what was prepared, and after it, finishes it.
+func (s *session) commitBatch(ctx context.Context, caughtUp bool) error {
+	if limit := s.cfg.MaxFailures; limit > 0 && s.failures >= limit && s.failures > s.successes {
+		return Permanent(fmt.Errorf("%w: %d failed and %d succeeded; the last was %s", ErrTooManyFailures, s.failures, s.successes, s.lastFailure))
+	}
+	if s.successes >= s.failures {
+		s.failures, s.successes = 0, 0
+	}
+	start := s.cfg.Clock.Now()
+	for docs := range slices.Chunk(s.consumed, 4*chunkSize) {
+		if err := kv.PutJSON(ctx, s.pending, kv.Key(consumePrefix, s.state.nextRound()), docs); err != nil {
+			return err
+		}
+	}
+	settled := !s.hasJobs() && !slices.ContainsFunc(s.routes, func(r *route) bool { return r.Rebuild != nil && !r.Disabled })
+	if err := s.writer.Prepare(ctx, Checkpoint{Position: s.state.Position, Settled: settled, CaughtUp: caughtUp}); err != nil {
+		return fmt.Errorf("prepare the commit: %w", err)
+	}
+	s.state.Loaded = s.cache.mergeCollections(s.state.Loaded)
+	if s.changes > 0 {
+		s.state.LastCommit, s.stats.Commits = start.UTC(), 1
+	}
+	if err := s.save(ctx); err != nil {
+		return err
+	}
+	s.progressed = s.progressed || s.changes > 0
+	stats := s.stats
+	s.batch = batch{touched: s.touched[:0]}
+
+	err := s.writer.Commit(ctx)
+	if stats.Commits > 0 {
+		stats.CommitTime = s.cfg.Clock.Now().Sub(start)
+	}
+	s.task.observe(func(o *observed) { o.committed(stats, s.dead, err == nil) })
+	if err != nil {
+		return fmt.Errorf("commit: %w", err)
+	}
+	return s.save(ctx)
+}
+
+// save writes all pending state at once.
+func (s *session) save(ctx context.Context) error {
+	s.state.DeadLetters = len(s.dead.versions)
+	state, err := json.Marshal(s.state)
+	if err != nil {
+		return err
+	}
+	if !bytes.Equal(state, s.saved) {
+		if err := kv.Put(ctx, s.pending, taskKey, state); err != nil {
+			return err
+		}
+	}
+	if err := s.pending.Flush(ctx); err != nil {
+		return fmt.Errorf("save the state: %w", err)
+	}
+	s.saved = state
+	return nil
+}
+
+func (s *session) acknowledge(ctx context.Context) error {
+	if s.state.Position == nil {
+		return nil
+	}
+	if err := s.feed.Ack(ctx, s.state.Position); err != nil {
+		return fmt.Errorf("acknowledge to the source: %w", err)
+	}
+	return nil
+}
+
+// consume deletes from the source the documents that committed batches marked for that.
+func (s *session) consume(ctx context.Context) error {
+	deleter, ok := s.feed.(Deleter)
+	for ok && s.traits.Consume {
+		var stored []storedChange
+		key, err := firstRecord(ctx, s.store, consumePrefix, "", &stored)
+		if err != nil || key == "" {
+			return err
+		}
+		docs := make([]Document, len(stored))
+		for i, c := range stored {
+			docs[i] = c.change().Document
+		}
+		if err := deleter.Delete(ctx, docs); err != nil {
+			return fmt.Errorf("delete processed documents: %w", err)
+		}
+		if err := kv.Put(ctx, s.store, key, nil); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,210 @@
+package etl
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"runtime"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/etl/etl/internal/tape"
+)
+
+// Config describes a task. Source, Transforms, Sink and one of StateDir and
+// State are required; the zero value of every other field is a sound default.
+type Config struct {
+	// Name appears in logs, status and events. The default is "etl".
+	Name       string
+	Source     Source
+	Transforms []Transform
+	Sink       Sink
+
+	// StateDir is the folder for the task's state. One task at a time may use it.
+	StateDir string
+	// State keeps the state somewhere else.
+	State Store
+
+	// Schedule makes Run work at its start and then on ticks, instead of following the feed.
+	Schedule Schedule
+	// FromNow makes a new task, or a new transform, skip the documents that exist already.
+	FromNow bool
+	// CustomPartitionValue is the scripts' $customPartitionValue. Tasks with
+	// different values can write to the same tables.
+	CustomPartitionValue string
+	// Shard makes this one of several tasks that split the documents between them.
+	Shard Shard
+
+	// Workers is the number of goroutines that transform. The default is GOMAXPROCS.
+	Workers int
+	// Memory is the budget in bytes for buffers and caches, with room for their
+	// garbage at the default GOGC. The default is 256 MiB.
+	Memory int64
+	// BatchSize is the number of changes after which the task commits at the feed's
+	// next position. The default is one for each 512 bytes of Memory.
+	BatchSize int
+	// BatchTime is how long a change waits for its commit when the task follows a
+	// feed. In a backlog, and in RunOnce, it is 30 times that. The default is 1 s.
+	BatchTime time.Duration
+	// StopTimeout is how long a cancelled run may take to commit what it has. The default is 10 s.
+	StopTimeout time.Duration
+
+	// MaxDocumentBytes and MaxDepth make larger or deeper documents dead letters.
+	// The defaults are 16 MiB and 100.
+	MaxDocumentBytes, MaxDepth int
+	// MaxFailures stops the task, without committing, when that many documents
+	// fail and they outnumber the successes. The default is 100; negative is never.
+	MaxFailures int
+	Retry       Retry
+
+	// Logger gets retries and dead letters. The default discards them.
+	Logger *slog.Logger
+	// Clock times batches, retries and schedules. The default is the system's.
+	Clock Clock
+}
+
+// Transform applies a transformer to some of the source's documents.
+type Transform struct {
+	// Name identifies the transform's rows and state from one run to the next. The
+	// default is "transform-1" and so on by position, so set it if the list may be reordered.
+	Name string
+	// Collections are the ones to transform, in any case. None means all.
+	Collections []string
+	Transformer Transformer
+	Refresh     Refresh
+	// Disabled holds the transform back until [Task.SetEnabled] or a change of this field.
+	Disabled bool
+}
+
+// Refresh says whether a document is transformed again when one that it loaded changes.
+type Refresh uint8
+
+const (
+	// RefreshDefault is on for current tables and aggregates, off for history tables and queues.
+	RefreshDefault Refresh = iota
+	// RefreshOn turns lookup refresh on, whatever the sink.
+	RefreshOn
+	// RefreshOff turns it off.
+	RefreshOff
+)
+
+// Retry is the jittered, exponential backoff after a failure of the source, sink or store.
+type Retry struct {
+	// Initial and Max bound the wait. The defaults are 250 ms and 1 minute.
+	Initial, Max time.Duration
+	// Attempts is the number of failures in a row, with no commit between, that end
+	// a run. The default is 6 for RunOnce and unlimited for Run.
+	Attempts int
+}
+
+const (
+	defaultMemory = 256 << 20
+	minMemory     = 1 << 20
+)
+
+func (c Config) withDefaults() Config {
+	c.Name = cmp.Or(c.Name, "etl")
+	c.Workers = cmp.Or(c.Workers, runtime.GOMAXPROCS(0))
+	c.Memory = cmp.Or(c.Memory, defaultMemory)
+	c.BatchSize = cmp.Or(c.BatchSize, int(c.Memory/512))
+	c.BatchTime = cmp.Or(c.BatchTime, time.Second)
+	c.StopTimeout = cmp.Or(c.StopTimeout, 10*time.Second)
+	c.MaxDocumentBytes = cmp.Or(c.MaxDocumentBytes, 16<<20)
+	c.MaxDepth = cmp.Or(c.MaxDepth, tape.DefaultMaxDepth)
+	c.MaxFailures = cmp.Or(c.MaxFailures, 100)
+	c.Retry.Initial = cmp.Or(c.Retry.Initial, 250*time.Millisecond)
+	c.Retry.Max = cmp.Or(c.Retry.Max, max(time.Minute, c.Retry.Initial))
+	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
+	if c.Clock == nil {
+		c.Clock = systemClock{}
+	}
+	c.Transforms = slices.Clone(c.Transforms)
+	for i := range c.Transforms {
+		t := &c.Transforms[i]
+		t.Name = cmp.Or(t.Name, "transform-"+strconv.Itoa(i+1))
+		t.Collections = slices.Clone(t.Collections)
+	}
+	return c
+}
+
+func (c Config) validate() error {
+	var errs []error
+	check := func(ok bool, format string, args ...any) {
+		if !ok {
+			errs = append(errs, fmt.Errorf("Config."+format, args...))
+		}
+	}
+	part := func(field string, v any) {
+		if v, ok := v.(interface{ Validate() error }); ok {
+			err := v.Validate()
+			check(err == nil, "%s: %w", field, err)
+		}
+	}
+	check(c.Source != nil, "Source is required")
+	check(c.Sink != nil, "Sink is required")
+	check(len(c.Transforms) > 0, "Transforms needs at least one transform")
+	check((c.StateDir == "") != (c.State == nil), "StateDir or Config.State is required, but not both")
+	check(c.Memory >= minMemory, "Memory is in bytes, and must be at least 1 MiB")
+	check(c.Shard.Index >= 0 && c.Shard.Count >= 0 && c.Shard.Index < max(c.Shard.Count, 1), "Shard.Index must be at least 0 and below Count")
+	for _, n := range []struct {
+		field string
+		value int64
+	}{
+		{"Workers", int64(c.Workers)}, {"BatchSize", int64(c.BatchSize)}, {"BatchTime", int64(c.BatchTime)},
+		{"StopTimeout", int64(c.StopTimeout)}, {"MaxDocumentBytes", int64(c.MaxDocumentBytes)}, {"MaxDepth", int64(c.MaxDepth)},
+		{"Retry.Initial", int64(c.Retry.Initial)}, {"Retry.Max", int64(c.Retry.Max)}, {"Retry.Attempts", int64(c.Retry.Attempts)},
+	} {
+		check(n.value >= 0, "%s must not be negative", n.field)
+	}
+	part("Source", c.Source)
+	part("Sink", c.Sink)
+	part("State", c.State)
+	part("Schedule", c.Schedule)
+	names := map[string]bool{}
+	for i, t := range c.Transforms {
+		check(t.Transformer != nil, "Transforms[%d].Transformer is required", i)
+		check(!names[t.Name], "Transforms[%d].Name %q is used twice", i, t.Name)
+		check(!slices.Contains(t.Collections, ""), "Transforms[%d].Collections has an empty name", i)
+		check(t.Refresh <= RefreshOff, "Transforms[%d].Refresh is not one of the Refresh constants", i)
+		part(fmt.Sprintf("Transforms[%d].Transformer", i), t.Transformer)
+		names[t.Name] = true
+	}
+	return errors.Join(errs...)
+}
+
+// collections returns all that the transforms read, or nil if one reads everything.
+func (c Config) collections() []string {
+	var all []string
+	for _, t := range c.Transforms {
+		if len(t.Collections) == 0 {
+			return nil
+		}
+		for _, name := range t.Collections {
+			if !containsFold(all, name) {
+				all = append(all, name)
+			}
+		}
+	}
+	return all
+}
+
+func (c Config) traits() Traits {
+	if sink, ok := c.Sink.(interface{ Traits() Traits }); ok {
+		return sink.Traits()
+	}
+	return Traits{}
+}
+
+func fingerprint(v any) string {
+	if v, ok := v.(interface{ Fingerprint() string }); ok {
+		return v.Fingerprint()
+	}
+	return ""
+}
+
+type systemClock struct{}
+
+func (systemClock) Now() time.Time                         { return time.Now() }
+func (systemClock) After(d time.Duration) <-chan time.Time { return time.After(d) }

@@ -1,0 +1,287 @@
+package etl
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/etl/etl/internal/kv"
+	"github.com/etl/etl/internal/ledger"
+)
+
+// session is one attempt at running: from opening the sink and the feed at the
+// saved state, to the first error. Nothing in it survives a failure, so recovery
+// from an error is the same as from a crash.
+//
+// A reader goroutine cuts a feed into chunks, workers transform them, and the
+// session's own goroutine applies them in order and commits.
+type session struct {
+	task   *Task
+	cfg    *Config
+	traits Traits
+	stop   <-chan struct{} // closed to ask for a graceful stop
+
+	store   Store
+	pending *kv.Buffer // what the next commit will save
+	state   *taskState
+	saved   []byte // state as last saved
+	routes  []*route
+	dead    *deadLetters
+
+	writer Writer
+	feed   Feed
+	cache  *lookupCache
+	work   chan *chunk
+	spare  []*chunk // for jobs
+	// trackAll is set when earlier sessions loaded ids that the cache knows nothing of.
+	trackAll bool
+
+	batch
+	// failures and successes are counted for as long as the former are ahead.
+	failures, successes int
+	lastFailure         DeadLetter
+	progressed          bool
+}
+
+// batch is what has happened since the last commit.
+type batch struct {
+	changes  int
+	stats    Stats
+	touched  []touch
+	consumed []storedChange
+}
+
+// route is a transform in a session.
+type route struct {
+	*transformState
+	name        string
+	transformer Transformer // nil if Removed
+	refresh     bool
+	ledger      *ledger.Ledger
+	hasJobs     bool
+}
+
+// wants treats an unknown collection, which a delete may have, as any.
+func (r *route) wants(collection string) bool {
+	return !r.Removed && (len(r.Collections) == 0 || collection == "" || containsFold(r.Collections, collection))
+}
+
+// errStopped ends a session that was asked to stop.
+var errStopped = errors.New("stopped")
+
+// runSession works until the feed has caught up or, if follow is set, until stop ends.
+func (t *Task) runSession(stop context.Context, store Store, follow bool) (progressed bool, err error) {
+	// Once everything is open, the work outlives stop for long enough to commit.
+	ctx, cancel := context.WithCancel(context.WithoutCancel(stop))
+	defer cancel()
+	s := &session{task: t, cfg: &t.cfg, traits: t.cfg.traits(), stop: stop.Done(), store: store, pending: kv.NewBuffer(store)}
+	opening := context.AfterFunc(stop, cancel)
+	err = s.open(ctx)
+	opening()
+
+	var workers sync.WaitGroup
+	if err == nil {
+		workCtx, endWork := context.WithCancel(ctx)
+		workers.Go(func() {
+			select {
+			case <-s.stop:
+				select {
+				case <-time.After(s.cfg.StopTimeout):
+					cancel()
+				case <-workCtx.Done():
+				}
+			case <-workCtx.Done():
+			}
+		})
+		s.startWorkers(workCtx, &workers)
+		t.observe(func(o *observed) { o.lagger, _ = s.feed.(Lagger) })
+		err = s.run(ctx, follow)
+		t.observe(func(o *observed) { o.keepLag() })
+		endWork()
+		close(s.work)
+		workers.Wait()
+	}
+	if closeErr := s.close(); closeErr != nil {
+		// All that counts is committed or will be redone, so this is no reason to fail.
+		s.cfg.Logger.Warn("closing failed", "task", s.cfg.Name, "error", closeErr)
+	}
+	return s.progressed, err
+}
+
+func (s *session) open(ctx context.Context) (err error) {
+	if s.state, err = loadConfigured(ctx, s.store, s.cfg); err != nil {
+		return err
+	}
+	if s.state.Disabled {
+		return ErrDisabled
+	}
+	if was, is := s.state.Shard, s.cfg.Shard; was.Index != is.Index || max(was.Count, 1) != max(is.Count, 1) {
+		return Permanent(fmt.Errorf("the state belongs to shard %d of %d, and Config.Shard is %d of %d: changing that needs a reset",
+			was.Index, max(was.Count, 1), is.Index, max(is.Count, 1)))
+	}
+	if s.dead, err = loadDeadLetters(ctx, s.pending); err != nil {
+		return err
+	}
+	if err := s.openRoutes(ctx); err != nil {
+		return err
+	}
+	s.state.Epoch++
+	if err := s.save(ctx); err != nil {
+		return err
+	}
+	s.task.observe(func(o *observed) { o.opened(s.state.Version, s.dead) })
+
+	env := s.env(s.cfg.Memory / 4)
+	env.State, env.Saved = kv.Prefix(s.pending, sinkPrefix), kv.Prefix(s.store, sinkPrefix)
+	writer, err := s.cfg.Sink.Open(ctx, env)
+	if err != nil {
+		return fmt.Errorf("open the sink: %w", err)
+	}
+	s.writer = writer
+	feed, err := s.cfg.Source.Open(ctx, s.request())
+	if err != nil {
+		return fmt.Errorf("open the source: %w", err)
+	}
+	s.feed, s.cache = feed, newLookupCache(feed, s.cfg)
+	if _, ok := feed.(Deleter); s.traits.Consume && !ok {
+		return Permanent(errors.New("the sink deletes documents after processing, and this source cannot delete"))
+	}
+	return nil
+}
+
+func (s *session) openRoutes(ctx context.Context) error {
+	for _, t := range s.cfg.Transforms {
+		refresh := t.Refresh == RefreshOn || t.Refresh == RefreshDefault && s.traits.Mirror
+		s.routes = append(s.routes, &route{transformState: s.state.Transforms[t.Name], name: t.Name, transformer: t.Transformer, refresh: refresh})
+	}
+	for _, name := range slices.Sorted(maps.Keys(s.state.Transforms)) {
+		if ts := s.state.Transforms[name]; ts.Removed {
+			s.routes = append(s.routes, &route{transformState: ts, name: name})
+		}
+	}
+	for _, r := range s.routes {
+		var err error
+		if r.ledger, err = ledger.Open(ctx, kv.Prefix(s.pending, kv.Key(ledgerPrefix, r.Number))); err != nil {
+			return err
+		}
+		s.trackAll = s.trackAll || r.refresh && r.ledger.HasLoads()
+		r.hasJobs = true // until runJobs has looked
+		if r.Removed {
+			r.Rebuild = nil
+			if err := s.addJob(ctx, r, job{Kind: jobSweep, Below: r.ledger.Next()}); err != nil {
+				return err
+			}
+		} else if b := r.Rebuild; b != nil && b.Main && r.Disabled {
+			r.Rebuild = &rebuild{}
+		} else if b != nil && b.Main && !b.Started {
+			b.Started, b.Below = true, r.ledger.Next()
+		}
+	}
+	return nil
+}
+
+func (t *Task) env(st *taskState, memory int64) Env {
+	return Env{
+		Task: t.cfg.Name, StateID: st.ID, Epoch: st.Epoch, Shard: t.cfg.Shard, CustomPartitionValue: t.cfg.CustomPartitionValue,
+		Memory: memory, Workers: t.cfg.Workers, Logger: t.cfg.Logger.With("task", t.cfg.Name), Clock: t.cfg.Clock, Count: t.count,
+	}
+}
+
+func (s *session) env(memory int64) Env { return s.task.env(s.state, memory) }
+
+func (t *Task) request(st *taskState, state Store) Request {
+	env := t.env(st, t.cfg.Memory/8)
+	env.State = state
+	return Request{Env: env, Collections: t.cfg.collections(), MaxDocumentBytes: t.cfg.MaxDocumentBytes, MaxDepth: t.cfg.MaxDepth}
+}
+
+func (s *session) request() Request {
+	req := s.task.request(s.state, kv.Prefix(s.store, sourcePrefix))
+	req.From, req.FromNow = s.state.Position, s.state.FromNow && s.state.Position == nil
+	return req
+}
+
+func (s *session) startWorkers(ctx context.Context, wg *sync.WaitGroup) {
+	s.work = make(chan *chunk, 2*s.window())
+	env := s.env(s.cfg.Memory / 16 / int64(s.cfg.Workers))
+	for range s.cfg.Workers {
+		w := &worker{s: s}
+		for _, r := range s.routes {
+			w.runners = append(w.runners, newRunner(r.transformer, env, s.cache, s.traits.Log))
+		}
+		wg.Go(func() {
+			for c := range s.work {
+				if c.err = ctx.Err(); c.err == nil {
+					c.err = w.run(ctx, c)
+				}
+				c.done <- struct{}{}
+			}
+		})
+	}
+}
+
+// window is the number of chunks that may be under way.
+func (s *session) window() int { return 2*s.cfg.Workers + 2 }
+
+// run does the transforms' catching up first, in an order that keeps each
+// document's versions in sequence, and then reads the main feed.
+func (s *session) run(ctx context.Context, follow bool) error {
+	if err := s.consume(ctx); err != nil {
+		return err
+	}
+	var waiting []*route
+	for _, r := range s.routes {
+		if r.Disabled || r.Removed {
+			continue
+		}
+		if err := s.unpark(ctx, r); err != nil {
+			return err
+		}
+		if b := r.Rebuild; b != nil && !b.Main && !b.Started {
+			waiting = append(waiting, r)
+		} else if b != nil && !b.Main {
+			if err := s.rescan(ctx, r); err != nil {
+				return err
+			}
+		}
+	}
+	if !follow || len(waiting) > 0 {
+		// The nearer the main feed is to the present, the less it repeats of a rescan.
+		if err := s.pump(ctx, s.mainStream(false)); err != nil {
+			return err
+		}
+	}
+	for _, r := range waiting {
+		if err := s.rescan(ctx, r); err != nil {
+			return err
+		}
+	}
+	if follow {
+		return s.pump(ctx, s.mainStream(true))
+	}
+	return nil
+}
+
+func (s *session) stopping() bool {
+	select {
+	case <-s.stop:
+		return true
+	default:
+		return false
+	}
+}
+
+func (s *session) close() error {
+	var errs []error
+	if s.feed != nil {
+		errs = append(errs, s.feed.Close())
+	}
+	if s.writer != nil {
+		errs = append(errs, s.writer.Close())
+	}
+	return errors.Join(errs...)
+}
