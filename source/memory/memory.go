@@ -13,8 +13,6 @@ import (
 	"crypto/rand"
 	"encoding/binary"
 	"encoding/hex"
-	"encoding/json"
-	"fmt"
 	"math"
 	"strconv"
 	"strings"
@@ -22,6 +20,7 @@ import (
 	"time"
 
 	"github.com/etl/etl"
+	"github.com/etl/etl/internal/jsonbody"
 )
 
 // Source is an in-memory [etl.Source] whose feeds serve lookups and deletes.
@@ -67,17 +66,7 @@ func New() *Source {
 // A body that does not give a JSON object becomes a dead letter of each task that reads it.
 func (s *Source) Put(collection, id string, body any) etl.Position {
 	c := etl.Change{Document: etl.Document{ID: id, Collection: collection}}
-	switch body := body.(type) {
-	case string:
-		c.JSON = []byte(body)
-	case []byte:
-		c.JSON = body
-	default:
-		var err error
-		if c.JSON, err = json.Marshal(body); err != nil {
-			c.Err = fmt.Errorf("memory: encode the body: %w", err)
-		}
-	}
+	c.JSON, c.Err = jsonbody.Encode(body)
 	return s.Apply(c)
 }
 

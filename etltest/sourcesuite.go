@@ -1,0 +1,362 @@
+package etltest
+
+import (
+	"bytes"
+	"context"
+	"maps"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/etl/etl"
+)
+
+// SourceHarness is an empty source, and the means to write to what it reads.
+type SourceHarness struct {
+	// Source is opened many times, as by one task that keeps restarting.
+	Source etl.Source
+	// Collection is where Put writes.
+	Collection string
+	// Put inserts or replaces the document with a key, giving it a top-level string
+	// field "value", and returns the ID that the source has for it. Keys start at
+	// 1. The write must be committed when Put returns.
+	Put func(key int, value string) (id string)
+	// Delete removes a document that Put wrote. It is nil if the store never deletes.
+	Delete func(key int)
+	// Documents is the size of the snapshots, by default 20. It should span a few
+	// of the source's batches, or resuming inside a snapshot goes untested.
+	Documents int
+	// Patience limits each subtest. The default is two minutes.
+	Patience time.Duration
+}
+
+func (h SourceHarness) patience() time.Duration { return h.Patience }
+
+// TestSource checks that a source keeps the contracts of [etl.Source] and
+// [etl.Feed], and those of [etl.Lookuper], [etl.Deleter] and a Head method where
+// it has them. It calls setup once for each subtest. A source may leave out
+// versions that a later one has replaced.
+func TestSource(t *testing.T, setup func(t *testing.T) SourceHarness) {
+	t.Helper()
+	runSuite(t, sourceRules(), setup)
+}
+
+func sourceRules() []rule[SourceHarness] {
+	r := func(name string, check func(*sourceTrial), contract string) rule[SourceHarness] {
+		return rule[SourceHarness]{name, contract, func(tr *trial, h SourceHarness) {
+			s := newSourceTrial(tr, h)
+			defer s.closeAll()
+			check(s)
+			s.checkBytes()
+		}}
+	}
+	return []rule[SourceHarness]{
+		r("Snapshot", (*sourceTrial).snapshot,
+			"a feed opened with a nil From gives every existing document before its first CaughtUp."),
+		r("Stream", (*sourceTrial).stream,
+			"after CaughtUp, Next blocks until there is a change, gives it, and says CaughtUp again before it next waits."),
+		r("WritesDuringSnapshot", (*sourceTrial).writesDuringSnapshot,
+			"no change falls between the snapshot and the stream, and CaughtUp comes even while writers go on."),
+		r("Resume", (*sourceTrial).resume,
+			"a feed opened at a Position gives what came after it, all of it by the first CaughtUp, and nothing that came before. "+
+				"Any position that was not followed by an acknowledged one may be the last that was committed."),
+		r("Replay", (*sourceTrial).replay,
+			"a change that is read again has the same Revision, since queues derive the ids of their events from it."),
+		r("Ack", (*sourceTrial).ack,
+			"Ack lets a source forget what lies up to the position, and no more. It may be repeated, and may run beside Next."),
+		r("Cancel", (*sourceTrial).cancel,
+			"a waiting Next returns an error when its context ends, and nothing is lost by that."),
+		r("FromNow", (*sourceTrial).fromNow,
+			"FromNow leaves out existing documents, and gives a Position by the first CaughtUp, so that a restart misses nothing."),
+		r("Rescan", (*sourceTrial).rescan,
+			"a Rescan feed lists the existing documents up to its first CaughtUp, resumes from its own positions, and does not disturb the main feed."),
+		r("Lookup", (*sourceTrial).lookup,
+			"Lookup gives one entry per id, nil for a missing document, and never a version older than the feed has given."),
+		r("Delete", (*sourceTrial).conditionalDelete,
+			"Delete removes a document only if it is still at the given Revision, and may be repeated."),
+		r("Head", (*sourceTrial).head,
+			"with a Head method, positions sort bytewise in feed order, and reach Head when, and not before, all earlier writes were given."),
+	}
+}
+
+func (s *sourceTrial) snapshot() {
+	s.fill()
+	for _, write := range s.changes() {
+		write()
+	}
+	s.open(etl.Request{}, newView()).catchUp("the snapshot")
+}
+
+func (s *sourceTrial) stream() {
+	f := s.open(etl.Request{}, newView())
+	f.catchUp("the snapshot of an empty source")
+	for key := 1; key <= 3; key++ {
+		s.put(key)
+		f.follow()
+	}
+	for _, write := range s.changes() {
+		write()
+		f.follow()
+	}
+	ctx, cancel := context.WithTimeout(s.ctx, 100*time.Millisecond)
+	defer cancel()
+	for batches := 0; ctx.Err() == nil; batches++ {
+		if _, err := f.Next(ctx); ctx.Err() == nil {
+			s.must("Next", err)
+		}
+		if batches > 50 {
+			s.failf("Next gave over 50 batches in 100 ms with nothing new, so a task would spin")
+		}
+	}
+}
+
+func (s *sourceTrial) writesDuringSnapshot() {
+	s.fill()
+	f := s.open(etl.Request{}, newView())
+	s.put(2)
+	for writes := s.changes(); !f.next("CaughtUp, while a writer keeps adding documents").CaughtUp || len(writes) > 0; {
+		for _, write := range writes {
+			write()
+		}
+		writes = nil
+		s.put(s.last + 1)
+	}
+	s.put(s.last + 1)
+	f.follow()
+}
+
+func (s *sourceTrial) resume() {
+	s.fill()
+	f := s.open(etl.Request{}, newView())
+	f.catchUp("the snapshot")
+	// One change at a time, so that there are positions between them.
+	for _, write := range s.changes() {
+		write()
+		f.follow()
+	}
+	f.close()
+	s.resumeEach(etl.Request{}, []checkpoint{f.checkpoint()})
+	s.put(2)
+	s.put(s.last + 1)
+	s.resumeEach(etl.Request{}, f.checkpoints)
+}
+
+func (s *sourceTrial) resumeEach(req etl.Request, checkpoints []checkpoint) {
+	for _, c := range checkpoints {
+		req.From = c.position
+		f := s.open(req, c.view.clone())
+		f.catchUp("the feed resumed at " + c.String())
+		for _, v := range f.versions {
+			// A listing between OpMark and OpSweep repeats documents on purpose.
+			if c.view.given[v.value] && !f.marked {
+				s.failf("resumed at %s, the feed gave %q of %s again, which would double its rows in a history table", c, v.value, v.id)
+			}
+		}
+		f.close()
+	}
+}
+
+func (s *sourceTrial) replay() {
+	read := func(from etl.Position, v *view) []version {
+		f := s.open(etl.Request{From: from}, v)
+		defer f.close()
+		f.catchUp("the feed")
+		return slices.SortedFunc(slices.Values(f.versions), version.compare)
+	}
+	same := func(what string, first, second []version) {
+		for _, v := range first {
+			if _, found := slices.BinarySearchFunc(second, v, version.compare); !found {
+				s.failf("%s had %s at Revision %q, and read again it has not", what, v.id, v.revision)
+			}
+		}
+	}
+	s.fill()
+	same("the snapshot", read(nil, newView()), read(nil, newView()))
+
+	f := s.open(etl.Request{}, newView())
+	f.catchUp("the snapshot")
+	start, skip := f.checkpoint(), len(f.versions)
+	// Each document changes once, since a source may give only the latest version on a replay.
+	s.put(1)
+	s.put(s.last + 1)
+	s.remove(2)
+	f.follow()
+	f.close()
+	same("the stream", f.versions[skip:], read(start.position, start.view.clone()))
+}
+
+func (s *sourceTrial) ack() {
+	s.fill()
+	f := s.open(etl.Request{}, newView())
+	f.catchUp("the snapshot")
+	s.put(1)
+	f.follow()
+	acked := f.checkpoint()
+	s.put(2)
+	f.follow()
+
+	done := make(chan error, 1)
+	go func() { done <- f.Ack(s.ctx, acked.position) }()
+	func() {
+		defer func() { s.must("Ack", <-done) }()
+		s.put(3)
+		f.follow()
+	}()
+	s.must("a repeated Ack", f.Ack(s.ctx, acked.position))
+	f.close()
+	s.resumeEach(etl.Request{}, []checkpoint{acked})
+}
+
+func (s *sourceTrial) cancel() {
+	s.fill()
+	f := s.open(etl.Request{}, newView())
+	f.catchUp("the snapshot")
+	ctx, cancel := context.WithCancel(s.ctx)
+	defer time.AfterFunc(20*time.Millisecond, cancel).Stop()
+	returned := make(chan struct{})
+	go func() {
+		defer close(returned)
+		for err := error(nil); err == nil && s.ctx.Err() == nil; {
+			_, err = f.Next(ctx)
+		}
+	}()
+	select {
+	case <-returned:
+	case <-s.ctx.Done():
+	}
+	if s.ctx.Err() != nil {
+		f.closed = true // Close must not overlap Next
+		s.failf("Next went on after its context was cancelled")
+	}
+	f.close()
+	s.put(1)
+	s.resumeEach(etl.Request{}, []checkpoint{f.checkpoint()})
+}
+
+func (s *sourceTrial) fromNow() {
+	s.fill()
+	existing := newView()
+	maps.Copy(existing.values, s.truth)
+	for _, value := range s.truth {
+		existing.given[value] = true
+	}
+	f := s.open(etl.Request{FromNow: true}, existing)
+	if f.catchUp("the feed"); len(f.versions) > 0 {
+		s.failf("the feed gave %s, which existed before", f.versions[0].id)
+	}
+	start := f.checkpoint()
+	s.put(1)
+	f.follow()
+	f.close()
+	s.put(s.last + 1)
+	s.resumeEach(etl.Request{FromNow: true}, []checkpoint{start})
+}
+
+func (s *sourceTrial) rescan() {
+	s.fill()
+	main := s.open(etl.Request{}, newView())
+	main.catchUp("the snapshot")
+	for _, write := range s.changes() {
+		write()
+	}
+	main.follow()
+	req := etl.Request{Rescan: true, Until: main.checkpoint().position}
+	f := s.open(req, newView())
+	f.catchUp("the rescan")
+	f.close()
+	// A rescan is over at its CaughtUp, and is not resumed from there.
+	s.resumeEach(req, slices.DeleteFunc(f.checkpoints, func(c checkpoint) bool { return c.caughtUp }))
+	s.put(1)
+	main.follow()
+	main.close()
+	s.put(2)
+	s.resumeEach(etl.Request{}, []checkpoint{main.checkpoint()})
+}
+
+func (s *sourceTrial) lookup() {
+	s.fill()
+	f := s.open(etl.Request{}, newView())
+	lookuper, ok := f.Feed.(etl.Lookuper)
+	if !ok {
+		s.skip("the feed is not an etl.Lookuper")
+	}
+	check := func() {
+		ids := append(slices.Sorted(maps.Values(s.ids)), "no such document", s.Collection+"/no such document", s.ids[1])
+		docs, err := lookuper.Lookup(s.ctx, ids)
+		if s.must("Lookup", err); len(docs) != len(ids) {
+			s.failf("Lookup gave %d entries for %d ids", len(docs), len(ids))
+		}
+		for i, doc := range docs {
+			got := ""
+			if doc != nil {
+				got = s.value(doc)
+			}
+			if want := s.truth[ids[i]]; got != want || doc != nil && doc.ID != ids[i] {
+				s.failf("Lookup of %q gave the value %q, want %q under that ID", ids[i], got, want)
+			}
+			if fed, ok := f.docs[ids[i]]; ok && doc != nil && !bytes.Equal(fed.JSON, doc.JSON) {
+				s.t.Logf("%s is %s in the feed and %s in Lookup, so documents that load it will run again needlessly", doc.ID, fed.JSON, doc.JSON)
+			}
+		}
+	}
+	check() // a transform may load a document that the snapshot has not reached
+	f.catchUp("the snapshot")
+	check()
+	for _, write := range s.changes() {
+		write()
+		f.follow()
+		check()
+	}
+}
+
+func (s *sourceTrial) conditionalDelete() {
+	s.fill()
+	f := s.open(etl.Request{}, newView())
+	deleter, ok := f.Feed.(etl.Deleter)
+	if !ok {
+		s.skip("the feed is not an etl.Deleter")
+	}
+	named := func(key int) etl.Document {
+		doc := f.docs[s.ids[key]]
+		return etl.Document{ID: doc.ID, Collection: doc.Collection, Revision: doc.Revision}
+	}
+	f.catchUp("the snapshot")
+	s.put(3)
+	s.put(4)
+	f.follow()
+	// 1 and 2 were read in the snapshot, 3 and 4 in the stream, and then 2 and 4 change.
+	docs := []etl.Document{named(1), named(2), named(3), named(4)}
+	s.put(2)
+	s.put(4)
+	s.must("Delete", deleter.Delete(s.ctx, docs))
+	s.must("a repeated Delete", deleter.Delete(s.ctx, docs))
+	delete(s.truth, s.ids[1])
+	delete(s.truth, s.ids[3])
+	s.put(s.last + 1)
+	f.follow()
+}
+
+func (s *sourceTrial) head() {
+	header, ok := s.Source.(interface {
+		Head(context.Context) (etl.Position, error)
+	})
+	if !ok {
+		s.skip("the source has no Head method")
+	}
+	s.fill()
+	f := s.open(etl.Request{}, newView())
+	for _, write := range append([]func(){func() {}}, s.changes()...) {
+		write()
+		head, err := header.Head(s.ctx)
+		s.must("Head", err)
+		for len(f.checkpoints) == 0 || bytes.Compare(f.checkpoint().position, head) < 0 {
+			f.next("a Position that is at least Head")
+		}
+		if diff := s.diff(f.view); diff != "" {
+			s.failf("the feed reached Head too early: %s", diff)
+		}
+	}
+	if !slices.IsSortedFunc(f.checkpoints, func(a, b checkpoint) int { return bytes.Compare(a.position, b.position) }) {
+		s.failf("a Position sorts before an earlier one")
+	}
+}
