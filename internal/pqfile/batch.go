@@ -1,0 +1,121 @@
+// Package pqfile turns columns of plain numbers into Parquet files and back,
+// with arrow-go's column writers and readers.
+package pqfile
+
+import (
+	"encoding/binary"
+	"unicode/utf8"
+	"unsafe"
+
+	"github.com/zeebo/xxh3"
+)
+
+// Vector is one column of a [Batch].
+type Vector struct {
+	// Levels has 1 for each row with a value and 0 for each null.
+	Levels []int16
+	// Cells has the values, without gaps: an integer, 0 or 1 for a bool, the bits
+	// of a float64 for both float kinds, and a reference to [Texts] for a string,
+	// binary, or decimal (16 bytes, big-endian).
+	Cells []uint64
+}
+
+// Batch is the rows of one row group. It holds no pointers per row, so it costs the collector nothing.
+type Batch struct {
+	Rows    int
+	Vectors []Vector
+	Texts   *Texts
+}
+
+// CellBytes is the memory that a Batch takes for each row and column, apart from text.
+const CellBytes = 10
+
+// Reset empties the batch, keeps its memory, and gives it a number of columns.
+func (b *Batch) Reset(columns int) {
+	b.Rows = 0
+	b.Vectors = append(b.Vectors[:cap(b.Vectors)], make([]Vector, max(0, columns-cap(b.Vectors)))...)[:columns]
+	for i, v := range b.Vectors {
+		b.Vectors[i] = Vector{v.Levels[:0], v.Cells[:0]}
+	}
+}
+
+// Texts stores strings under small numbers. A string that was added not long ago
+// gets the same number again, which saves memory and lets a dictionary be built
+// by comparing numbers. The zero value is empty.
+type Texts struct {
+	// A reference is a block's index and a 16-bit offset, where a 32-bit length and the bytes are.
+	blocks [][]byte
+	spare  [][]byte
+	size   int
+	// recent is a lossy table: it stays in the processor's cache however many strings are unique.
+	recent *[1 << 16]uint32
+}
+
+const textBlock = 1 << 16
+
+// MaxTexts bounds [Texts.Size], so that references fit 32 bits.
+const MaxTexts = 1 << 31
+
+// Add stores a string. It reports false, and stores nothing, if that is not valid UTF-8.
+func (t *Texts) Add(s string) (ref uint64, ok bool) {
+	if t.recent == nil {
+		t.recent = new([1 << 16]uint32)
+	}
+	slot := &t.recent[uint16(xxh3.HashString(s))]
+	if *slot != 0 && string(t.At(uint64(*slot-1))) == s {
+		return uint64(*slot - 1), true
+	}
+	if !utf8.ValidString(s) {
+		return 0, false
+	}
+	ref = t.AddBinary(s)
+	*slot = uint32(ref) + 1
+	return ref, true
+}
+
+// AddBinary stores any bytes.
+func (t *Texts) AddBinary(s string) (ref uint64) {
+	last := len(t.blocks) - 1
+	if last < 0 || len(t.blocks[last])+4+len(s) > textBlock {
+		var block []byte
+		if n := len(t.spare) - 1; n >= 0 && 4+len(s) <= textBlock {
+			block, t.spare = t.spare[n], t.spare[:n]
+		} else {
+			block = make([]byte, 0, max(textBlock, 4+len(s)))
+		}
+		t.blocks, t.size, last = append(t.blocks, block), t.size+cap(block), last+1
+	}
+	block := t.blocks[last]
+	t.blocks[last] = append(binary.LittleEndian.AppendUint32(block, uint32(len(s))), s...)
+	return uint64(last)<<16 | uint64(len(block))
+}
+
+// At returns the bytes under a reference. They are valid until Reset.
+func (t *Texts) At(ref uint64) []byte {
+	b := t.blocks[ref>>16][uint16(ref):]
+	return b[4 : 4+binary.LittleEndian.Uint32(b)]
+}
+
+// Text is At, as a string that is valid until Reset.
+func (t *Texts) Text(ref uint64) string { return view(t.At(ref)) }
+
+func view(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }
+
+// Size returns the memory in use.
+func (t *Texts) Size() int { return t.size }
+
+// Reset forgets all strings, and keeps the memory.
+func (t *Texts) Reset() {
+	if t.size == 0 {
+		return
+	}
+	for _, block := range t.blocks {
+		if cap(block) == textBlock {
+			t.spare = append(t.spare, block[:0])
+		}
+	}
+	clear(t.blocks)
+	if t.blocks, t.size = t.blocks[:0], 0; t.recent != nil {
+		clear(t.recent[:])
+	}
+}
