@@ -88,7 +88,7 @@ func (p *Parser) ParsePrefix(s []byte) (Node, int, error) {
 	var (
 		t           = p.tape
 		root        = len(t)
-		open        = -1 // the innermost open container
+		open        = root - 1 // the innermost open container
 		room        = p.MaxDepth
 		i, start    int
 		key, keyEnd int
@@ -261,7 +261,8 @@ func plainEnd(s []byte, i int) int {
 	for ; i+8 <= len(s); i += 8 {
 		w := binary.LittleEndian.Uint64(s[i:])
 		// Flipping bit 1 moves the quote below the space, next to the control characters.
-		if m := ((w ^ ones*2) - ones*0x21 | (w ^ ones*'\\') - ones | w) & highs; m != 0 {
+		low, backslash := (w^ones*2)-ones*0x21, (w^ones*'\\')-ones
+		if m := (low | backslash | w) & highs; m != 0 {
 			return i + bits.TrailingZeros64(m)>>3
 		}
 	}
