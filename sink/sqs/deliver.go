@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -17,117 +16,115 @@ import (
 	"github.com/etl/etl/internal/amazon"
 )
 
-// deliver returns nil once SQS has accepted every entry of a batch.
+type wireEntry = types.SendMessageBatchRequestEntry
+
+// deliver returns nil once SQS has accepted each entry of a batch, or refused it for good.
 func (s *sender) deliver(q *queue, batch []entry) error {
-	left := make([]types.SendMessageBatchRequestEntry, len(batch))
+	entries := make([]wireEntry, len(batch))
 	for i := range batch {
 		e := &batch[i]
-		left[i] = types.SendMessageBatchRequestEntry{Id: new(strconv.Itoa(i)), MessageBody: &e.body}
+		entries[i] = wireEntry{Id: &e.identity, MessageBody: &e.body}
 		if q.fifo {
-			left[i].MessageGroupId, left[i].MessageDeduplicationId = &e.group, &e.identity
+			entries[i].MessageGroupId, entries[i].MessageDeduplicationId = &e.group, &e.identity
 		}
 	}
+	// A source may repeat a change, and one request must not repeat an id.
+	for i := len(entries) - 1; i > 0; i-- {
+		if slices.ContainsFunc(entries[:i], func(e wireEntry) bool { return *e.Id == *entries[i].Id }) {
+			entries = slices.Delete(entries, i, i+1)
+		}
+	}
+	return s.send(q, entries)
+}
+
+func (s *sender) send(q *queue, left []wireEntry) error {
 	for {
 		before := s.accepted.Load()
 		_, err := amazon.Retry(s.ctx, s.svc.tries, requestTimeout, func(ctx context.Context) (_ struct{}, err error) {
 			left, err = s.request(ctx, q, left)
 			return struct{}{}, err
 		})
-		if err == nil {
+		switch {
+		case err == nil:
 			return nil
-		}
-		if refused, ok := errors.AsType[*refusal](err); ok {
-			return s.reject(q, batch, refused)
-		}
-		// While others get through, this is throttling. To give up would send the whole commit again.
-		if s.ctx.Err() == nil && amazon.Transient(err) && s.accepted.Load() > before {
-			continue
-		}
-		if amazon.NoQueue(err) {
+		case blamesMessage(err) && len(left) == 1:
+			s.reject(*left[0].Id, err)
+			return nil
+		case blamesMessage(err):
+			// Some hosts refuse the whole request, and do not say for which entry.
+			for i := range left {
+				if err := s.send(q, left[i:i+1]); err != nil {
+					return err
+				}
+			}
+			return nil
+		case s.ctx.Err() == nil && amazon.Transient(err) && s.accepted.Load() > before:
+			// While others get through, this is throttling. To give up would send the whole commit again.
+		case amazon.NoQueue(err):
 			return fmt.Errorf("%w: %w", etl.ErrNotFound, err) // The next writer creates it, or fails for good.
+		default:
+			return amazon.Explain(err)
 		}
-		return amazon.Explain(err)
 	}
 }
 
-// request sends entries once, and returns those that SQS has not said it accepted.
-func (s *sender) request(ctx context.Context, q *queue, entries []types.SendMessageBatchRequestEntry) ([]types.SendMessageBatchRequestEntry, error) {
+// request sends entries once, and returns those that need another try.
+func (s *sender) request(ctx context.Context, q *queue, entries []wireEntry) (left []wireEntry, err error) {
 	s.count("requests", 1)
 	out, err := s.svc.client.SendMessageBatch(ctx, &awssqs.SendMessageBatchInput{QueueUrl: &q.URL, Entries: entries})
-	switch {
-	case amazon.NoQueue(err):
-		return entries, amazon.Again(err) // It may be brand new.
-	case blamesMessage(amazon.Code(err)):
-		return entries, newRefusal("", err)
-	case err != nil:
+	if amazon.NoQueue(err) {
+		err = amazon.Again(err) // It may be brand new.
+	}
+	if err != nil {
 		return entries, err
 	}
-	var left []types.SendMessageBatchRequestEntry
-	var sent, taken int64
+	var sent, taken, accepted int64
 	for _, e := range entries {
-		sent += int64(len(*e.MessageBody))
-		if slices.ContainsFunc(out.Successful, func(ok types.SendMessageBatchResultEntry) bool { return aws.ToString(ok.Id) == *e.Id }) {
-			taken += int64(len(*e.MessageBody))
-		} else {
-			left = append(left, e)
+		size := int64(len(*e.MessageBody))
+		sent += size
+		switch cause := entryError(out, *e.Id); {
+		case cause == nil:
+			taken, accepted = taken+size, accepted+1
+		case blamesMessage(cause):
+			s.reject(*e.Id, cause)
+		case strings.Contains(amazon.Code(cause), "AccessDenied"):
+			return entries, etl.Permanent(fmt.Errorf("%w: %w", etl.ErrDenied, cause))
+		default:
+			left, err = append(left, e), amazon.Again(cause)
 		}
 	}
-	s.accepted.Add(int64(len(entries) - len(left)))
-	s.count("messages", int64(len(entries)-len(left)))
+	s.accepted.Add(accepted)
+	s.count("messages", accepted)
 	s.count("bytes", taken)
 	s.count("billable_units", (sent+billingUnit-1)/billingUnit)
-	if len(left) == 0 {
-		return nil, nil
-	}
-	return left, entryError(out.Failed)
+	return left, err
 }
 
-// entryError says why entries failed. Only a fault of the message itself is not tried again.
-func entryError(failed []types.BatchResultErrorEntry) error {
-	err := errors.New("the reply says nothing about an entry")
-	for _, f := range failed {
-		err = &smithy.GenericAPIError{Code: aws.ToString(f.Code), Message: aws.ToString(f.Message)}
-		if blamesMessage(amazon.Code(err)) {
-			return newRefusal(aws.ToString(f.Id), err)
-		}
-		if strings.Contains(amazon.Code(err), "AccessDenied") {
-			return etl.Permanent(fmt.Errorf("%w: %w", etl.ErrDenied, err))
+// entryError returns nil only for an entry that the reply lists as accepted.
+func entryError(out *awssqs.SendMessageBatchOutput, id string) error {
+	for _, f := range out.Failed {
+		if aws.ToString(f.Id) == id {
+			return &smithy.GenericAPIError{Code: aws.ToString(f.Code), Message: aws.ToString(f.Message)}
 		}
 	}
-	return amazon.Again(err)
+	if !slices.ContainsFunc(out.Successful, func(e types.SendMessageBatchResultEntry) bool { return aws.ToString(e.Id) == id }) {
+		return errors.New("the reply says nothing about an entry")
+	}
+	return nil
 }
 
-func blamesMessage(code string) bool {
+// blamesMessage reports whether SQS will never take a message although it
+// passed the writer's checks, as when the queue's limit was lowered since.
+func blamesMessage(err error) bool {
+	code := amazon.Code(err)
 	return code == "InvalidParameterValue" || code == "InvalidMessageContents" || code == "MessageTooLong"
 }
 
-// refusal means that SQS will never take a message, although it passed the
-// writer's checks, as when the queue's limit was lowered since.
-type refusal struct {
-	id    string // of the entry, or "" if the whole request was refused
-	cause error
-}
-
-// newRefusal is permanent as far as this request goes.
-func newRefusal(id string, cause error) error { return etl.Permanent(&refusal{id, cause}) }
-
-func (r *refusal) Error() string { return "a message was refused: " + r.cause.Error() }
-
-// reject marks the refused message, so that it is a dead letter when the task reads it again.
-func (s *sender) reject(q *queue, batch []entry, r *refusal) error {
-	i, err := strconv.Atoi(r.id)
-	if len(batch) > 1 && (err != nil || i < 0 || i >= len(batch)) {
-		// SQS did not say which one it is.
-		for i := range batch {
-			if err := s.deliver(q, batch[i:i+1]); err != nil {
-				return err
-			}
-		}
-		return nil
-	}
-	if len(batch) == 1 {
-		i = 0
-	}
-	s.sink.rejected.Store(batch[i].identity, r.cause)
-	return r
+// reject notes a refused message, and dooms the commit. The rest is still sent,
+// so that one repeat of the commit knows about all such messages.
+func (s *sender) reject(identity string, cause error) {
+	s.sink.rejected.Store(identity, cause)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.refusal = fmt.Errorf("sqs: a message was refused, and its document will be a dead letter when read again: %w", cause)
 }

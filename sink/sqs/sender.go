@@ -54,6 +54,7 @@ type sender struct {
 	running        int
 	pending, bytes int  // added, and not yet accepted
 	hurry          bool // the writer waits, so nothing will come to fill a batch
+	refusal        error
 }
 
 func newSender(ctx context.Context, sink *Sink, svc *service, env etl.Env) *sender {
@@ -97,7 +98,10 @@ func (s *sender) add(ctx context.Context, q *queue, e entry) error {
 func (s *sender) flush(ctx context.Context) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.await(ctx, func() bool { return s.pending == 0 })
+	if err := s.await(ctx, func() bool { return s.pending == 0 }); err != nil {
+		return err
+	}
+	return s.refusal
 }
 
 func (s *sender) close() {

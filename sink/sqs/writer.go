@@ -33,7 +33,8 @@ type writer struct {
 	defaults envelope
 	queues   map[string]*queue
 	sender   *sender
-	routes   *routes // nil unless a queue has DeleteEvents
+	routes   *routes  // nil unless a queue has DeleteEvents
+	refused  []string // the keys of Sink.rejected that this commit settles
 
 	encoder
 	hashed   []byte
@@ -157,7 +158,7 @@ func (w *writer) add(r *etl.Result, row etl.Row, place string) error {
 func (w *writer) identity(r *etl.Result, row etl.Row, place string) string {
 	b := binary.AppendUvarint(w.hashed[:0], r.Round)
 	b = appendParts(b, w.env.StateID, w.env.Task, r.Transform, r.Doc.ID, r.Doc.Revision, row.Shape.Table, place)
-	if len(r.Rows) > 0 || r.Round > 0 || r.Doc.Revision == "" {
+	if r.Loaded || r.Doc.Revision == "" {
 		for i, name := range row.Shape.Keys {
 			b = appendParts(b, name, row.Keys[i].String())
 		}
@@ -193,6 +194,7 @@ func (w *writer) check(q *queue, m message) error {
 		return fmt.Errorf("event for queue %s: the message has %d bytes, and the queue's limit is %d", q.Name, len(m.body), q.maxBytes)
 	}
 	if cause, ok := w.sink.rejected.Load(m.identity); ok {
+		w.refused = append(w.refused, m.identity)
 		return fmt.Errorf("event for queue %s: SQS refused the message of %d bytes: %v", q.Name, len(m.body), cause)
 	}
 	return nil
@@ -212,7 +214,13 @@ func (w *writer) queue(ctx context.Context, name string) (*queue, error) {
 // Prepare returns once SQS has accepted every event, so the position never passes one that it has not.
 func (w *writer) Prepare(ctx context.Context, _ etl.Checkpoint) error { return w.sender.flush(ctx) }
 
-func (w *writer) Commit(context.Context) error { return nil }
+func (w *writer) Commit(context.Context) error {
+	for _, identity := range w.refused {
+		w.sink.rejected.Delete(identity)
+	}
+	w.refused = nil
+	return nil
+}
 
 func (w *writer) Close() error {
 	w.sender.close()

@@ -1,0 +1,165 @@
+// Package amazontest puts faults and latency in front of the servers that tests
+// start, and kills the tasks that use them.
+package amazontest
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"math/rand/v2"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"os"
+	"os/exec"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+)
+
+// Serve runs a handler on a loopback port until the test ends, and returns its URL.
+func Serve(t testing.TB, h http.Handler) string {
+	server := httptest.NewServer(h)
+	t.Cleanup(server.Close)
+	return server.URL
+}
+
+// Proxy returns a handler that passes requests on to a server, signatures intact.
+func Proxy(t testing.TB, endpoint string) http.Handler {
+	target, err := url.Parse(endpoint)
+	if err != nil {
+		t.Fatal(err)
+	}
+	transport := &http.Transport{MaxIdleConnsPerHost: 256, DisableCompression: true}
+	t.Cleanup(transport.CloseIdleConnections)
+	proxy := httputil.NewSingleHostReverseProxy(target)
+	proxy.Transport, proxy.ErrorLog = transport, log.New(io.Discard, "", 0)
+	return proxy
+}
+
+// Delay adds latency to every request.
+func Delay(d time.Duration, next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		time.Sleep(d)
+		next.ServeHTTP(w, r)
+	})
+}
+
+// Fail answers with an error in the protocol of the request, which is that of SQS or of S3.
+func Fail(w http.ResponseWriter, r *http.Request, status int, code, message string) {
+	_, _ = io.Copy(io.Discard, r.Body)
+	w.WriteHeader(status)
+	if r.Header.Get("X-Amz-Target") != "" {
+		fmt.Fprintf(w, `{"__type":"com.amazonaws.sqs#%s","message":%q}`, code, message)
+	} else {
+		fmt.Fprintf(w, "<Error><Code>%s</Code><Message>%s</Message></Error>", code, message)
+	}
+}
+
+// LoseReply has next serve the request, and drops the connection half way through the answer.
+func LoseReply(w http.ResponseWriter, r *http.Request, next http.Handler) {
+	reply := httptest.NewRecorder()
+	next.ServeHTTP(reply, r)
+	if body := reply.Body.Bytes(); len(body) > 1000 {
+		w.Header().Set("Content-Length", fmt.Sprint(len(body)))
+		w.WriteHeader(reply.Code)
+		_, _ = w.Write(body[:len(body)/2])
+		_ = http.NewResponseController(w).Flush()
+	}
+	panic(http.ErrAbortHandler)
+}
+
+// Flaky is a handler that fails, throttles or loses the reply of one request in five.
+type Flaky struct {
+	// Faults counts the requests that it has spoilt.
+	Faults atomic.Int64
+	next   http.Handler
+	mu     sync.Mutex
+	random *rand.Rand
+}
+
+// NewFlaky returns a Flaky in front of next.
+func NewFlaky(seed uint64, next http.Handler) *Flaky {
+	return &Flaky{next: next, random: rand.New(rand.NewPCG(seed, 0))}
+}
+
+func (f *Flaky) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	f.mu.Lock()
+	roll := f.random.IntN(15)
+	f.mu.Unlock()
+	if roll > 2 {
+		f.next.ServeHTTP(w, r)
+		return
+	}
+	f.Faults.Add(1)
+	switch {
+	case roll == 0:
+		LoseReply(w, r, f.next)
+	case roll == 1:
+		Fail(w, r, http.StatusInternalServerError, "InternalError", "injected")
+	case r.Header.Get("X-Amz-Target") != "":
+		Fail(w, r, http.StatusBadRequest, "RequestThrottled", "injected")
+	default:
+		Fail(w, r, http.StatusServiceUnavailable, "SlowDown", "injected")
+	}
+}
+
+// ChildEnv names the variable that tells a TestMain to run a task instead of the tests.
+const ChildEnv = "ETL_TEST_CHILD"
+
+// Killer is a handler that kills a child process between a request and its reply.
+type Killer struct {
+	Next http.Handler
+
+	mu      sync.Mutex
+	child   *os.Process
+	left    int
+	serving sync.WaitGroup
+}
+
+func (k *Killer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	k.mu.Lock()
+	k.left--
+	child, due := k.child, k.left == 0
+	if child == nil {
+		k.mu.Unlock()
+		panic(http.ErrAbortHandler) // from a child that is gone
+	}
+	k.serving.Add(1)
+	k.mu.Unlock()
+	defer k.serving.Done()
+	if !due {
+		k.Next.ServeHTTP(w, r)
+		return
+	}
+	defer child.Kill() //nolint:errcheck // It may have ended by itself.
+	k.Next.ServeHTTP(httptest.NewRecorder(), r)
+}
+
+// Run runs the test binary with ChildEnv set to job, and kills it at its nth
+// request, or never if n is 0. It reports whether the kill came before the end.
+func (k *Killer) Run(t testing.TB, job string, n int) (killed bool) {
+	t.Helper()
+	var output bytes.Buffer
+	cmd := exec.Command(os.Args[0])
+	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), ChildEnv+"="+job), &output, &output
+	k.mu.Lock()
+	err := cmd.Start()
+	k.child, k.left = cmd.Process, n
+	k.mu.Unlock()
+	if err == nil {
+		err = cmd.Wait()
+	}
+	k.mu.Lock()
+	k.child, killed = nil, n > 0 && k.left <= 0 && errors.As(err, new(*exec.ExitError)) && output.Len() == 0
+	k.mu.Unlock()
+	k.serving.Wait()
+	if err != nil && !killed {
+		t.Fatalf("the child process: %v\n%s", err, &output)
+	}
+	return killed
+}
