@@ -1,0 +1,248 @@
+// Package delta keeps the Delta Lake transaction log of a table whose Parquet
+// files somebody else writes. It writes reader version 1 and writer version 2
+// of the protocol, with classic single-file checkpoints.
+package delta
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"iter"
+	"log/slog"
+	"time"
+
+	"github.com/etl/etl"
+)
+
+// Store holds the log's files. Paths are slash-separated and taken literally.
+// Files appear whole, and what a call has done is visible when it returns.
+type Store interface {
+	// Read's error matches fs.ErrNotExist if there is no such file.
+	Read(ctx context.Context, path string) ([]byte, error)
+	// Create's error matches fs.ErrExist if the path is taken, possibly by this very call.
+	Create(ctx context.Context, path string, data []byte) error
+	// Put creates or replaces a file.
+	Put(ctx context.Context, path string, data []byte) error
+	// List yields the files below a folder, in any order.
+	List(ctx context.Context, folder string) iter.Seq2[Entry, error]
+	// Remove deletes files, which need not exist.
+	Remove(ctx context.Context, paths []string) error
+}
+
+// Entry is a file in a [Store].
+type Entry struct {
+	Path     string
+	Modified time.Time
+}
+
+// Options are a log's settings. The zero value is usable.
+type Options struct {
+	// Retention is how long removed files and old versions are remembered: a
+	// week by default. Versions are kept for an hour at least.
+	Retention time.Duration
+	Clock     etl.Clock
+	Logger    *slog.Logger
+}
+
+// Commit is one atomic change of a table.
+type Commit struct {
+	// AppID names the writer, and AppVersion rises with each of its commits. A
+	// commit whose version the log has seen, or passed, changes nothing.
+	AppID      string
+	AppVersion int64
+	// Schema has the columns of the added files, and the partition keys. Columns
+	// that only other files have stay in the table. A column may change its type,
+	// and the keys may change, only if the files that disagree are all removed.
+	Schema      etl.Shape
+	Add, Remove []File
+}
+
+// File is a Parquet file of the table.
+type File struct {
+	// Path is relative to the table, with one key=value folder for each partition key.
+	Path string
+	Size int64 `json:",omitempty"`
+	// Stats comes from [Stats]. It may be empty.
+	Stats string `json:",omitempty"`
+	// Moved means that the commit only moves the file's rows from or to other
+	// files that are marked Moved, so that streaming readers can pass over it.
+	Moved bool `json:",omitempty"`
+}
+
+// Log is one writer's handle on a table's log. Any number of writers may share
+// a log, but a Log is not safe for concurrent use.
+type Log struct {
+	store  Store
+	folder string
+	Options
+	state   *snapshot // nil until it is read
+	cleaned time.Time
+}
+
+// New returns the log of the table in a folder of the store.
+func New(store Store, table string, o Options) *Log {
+	o.Retention = cmp.Or(o.Retention, 7*24*time.Hour)
+	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
+	return &Log{store: store, folder: table + "/_delta_log", Options: o}
+}
+
+func (l *Log) now() time.Time {
+	if l.Clock == nil {
+		return time.Now()
+	}
+	return l.Clock.Now()
+}
+
+const (
+	commitSuffix     = ".json"
+	checkpointSuffix = ".checkpoint.parquet"
+	hintName         = "/_last_checkpoint"
+)
+
+func (l *Log) path(version int64, suffix string) string {
+	return fmt.Sprintf("%s/%020d%s", l.folder, version, suffix)
+}
+
+// Commit appends c to the log, unless it is there already. The added files must
+// be in place. After an error it may be called again with the same c.
+func (l *Log) Commit(ctx context.Context, c Commit) error {
+	if err := l.commit(ctx, c); err != nil {
+		l.state = nil
+		return fmt.Errorf("%s: %w", l.folder, err)
+	}
+	// The commit stands whatever happens here, and the next one tries again.
+	if err := l.upkeep(ctx); err != nil && ctx.Err() == nil {
+		l.Logger.Warn("cannot checkpoint or clean the Delta log", "log", l.folder, "error", err)
+	}
+	return nil
+}
+
+// commit needs no pause between attempts: each lost race is another writer's progress.
+func (l *Log) commit(ctx context.Context, c Commit) error {
+	for taken := int64(-1); ctx.Err() == nil; {
+		if err := l.refresh(ctx); err != nil {
+			return err
+		}
+		s := l.state
+		if version, ok := s.txns[c.AppID]; ok && version >= c.AppVersion {
+			return nil
+		}
+		if s.version < taken {
+			return fmt.Errorf("version %d exists but cannot be read yet", taken)
+		}
+		now := l.now().UnixMilli()
+		actions, err := s.plan(c, now)
+		if err != nil {
+			return etl.Permanent(err)
+		}
+		data, err := encodeCommit(describe(actions, now), actions)
+		if err != nil {
+			return err
+		}
+		taken = s.version + 1
+		if err := l.store.Create(ctx, l.path(taken, commitSuffix), data); errors.Is(err, fs.ErrExist) {
+			continue
+		} else if err != nil {
+			return err
+		}
+		// If this writer stalled for long, the name may have been free only because
+		// it was cleaned away. Then a later checkpoint exists, and has the last word.
+		if hint, err := l.hint(ctx); err != nil {
+			return err
+		} else if hint < taken {
+			s.advance(actions)
+			return nil
+		}
+	}
+	return ctx.Err()
+}
+
+// hint returns the version in _last_checkpoint, or -1.
+func (l *Log) hint(ctx context.Context) (int64, error) {
+	data, err := l.store.Read(ctx, l.folder+hintName)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return 0, err
+	}
+	hint := lastCheckpoint{Version: -1}
+	_ = json.Unmarshal(data, &hint) // without it, the log is listed
+	return hint.Version, nil
+}
+
+type lastCheckpoint struct {
+	Version int64 `json:"version"`
+	Size    int   `json:"size"`
+}
+
+// refresh brings the state up to the newest version.
+func (l *Log) refresh(ctx context.Context) error {
+	hint, err := l.hint(ctx)
+	if err != nil {
+		return err
+	}
+	switch {
+	case l.state == nil:
+		return l.open(ctx)
+	case hint > l.state.version:
+		// The commits in between may have been cleaned away.
+		return l.replayFrom(ctx, hint)
+	default:
+		l.state.checkpointed = max(l.state.checkpointed, hint)
+		return l.replay(ctx)
+	}
+}
+
+// open lists the log, once in a writer's life, so that a gap is never taken for its end.
+func (l *Log) open(ctx context.Context) error {
+	files, err := l.list(ctx)
+	if err != nil {
+		return err
+	}
+	newest, checkpoint := int64(-1), int64(-1)
+	for _, f := range files {
+		if newest = f.version; f.suffix == checkpointSuffix {
+			checkpoint = f.version
+		}
+	}
+	if err := l.replayFrom(ctx, checkpoint); err != nil {
+		return err
+	}
+	if l.state.version < newest {
+		return fmt.Errorf("version %d is missing, and no checkpoint covers it", l.state.version+1)
+	}
+	return nil
+}
+
+// replayFrom starts afresh at a checkpoint, or at the beginning if that is -1.
+func (l *Log) replayFrom(ctx context.Context, checkpoint int64) error {
+	l.state = newSnapshot()
+	if checkpoint >= 0 {
+		data, err := l.store.Read(ctx, l.path(checkpoint, checkpointSuffix))
+		if err == nil {
+			err = readCheckpoint(data, l.state.apply)
+		}
+		if err != nil {
+			return fmt.Errorf("checkpoint %d: %w", checkpoint, err)
+		}
+		l.state.version, l.state.checkpointed = checkpoint, checkpoint
+	}
+	return l.replay(ctx)
+}
+
+func (l *Log) replay(ctx context.Context) error {
+	for s := l.state; ; {
+		data, err := l.store.Read(ctx, l.path(s.version+1, commitSuffix))
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		actions, err := decodeCommit(data)
+		if err != nil {
+			return etl.Permanent(fmt.Errorf("version %d is damaged: %w", s.version+1, err))
+		}
+		s.advance(actions)
+	}
+}
