@@ -1,0 +1,320 @@
+package reducetree
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/klauspost/compress/s2"
+
+	"github.com/etl/etl"
+	"github.com/etl/etl/internal/multimap"
+)
+
+// Add is a new entry.
+type Add struct {
+	// Doc is the hash of the entry's owner. One document's Adds stand together.
+	Doc uint64
+	// Stored is the entry, from [AppendEntry].
+	Stored []byte
+}
+
+// Removal takes a document's entries out of a leaf.
+type Removal struct {
+	Place Place
+	Doc   uint64
+	Owner []byte
+
+	adds  []Add // what takes their place
+	found bool
+}
+
+// Reducer reduces the nodes of the tree that is being updated. An error ends the
+// update; a failure that belongs to the data is a [Partial] with Failed set.
+type Reducer interface {
+	// Reduce combines the values of a leaf's entries, or, if entries is nil, those
+	// of a node's children. It sets Value and Failed, and keeps no argument.
+	Reduce(values [][]byte, entries []Entry) (Partial, error)
+}
+
+// Updater changes trees, one after another and each at most once. It only reads
+// the store: its exported results are for the caller to apply.
+type Updater struct {
+	Writes map[string][]byte
+	// Linked and Unlinked pair documents with the Places that they entered and left.
+	Linked, Unlinked []multimap.Pair
+	// Reduced counts the nodes that were reduced.
+	Reduced int64
+
+	store   etl.Store
+	layout  Layout
+	reducer Reducer
+
+	group    uint64
+	key      string
+	removals []Removal // those not yet applied, in order of Place
+	adds     []Add     // those not yet placed
+
+	byOwner          map[string]*Removal
+	old, new, packed []byte
+	entries          []Entry
+	values           [][]byte
+}
+
+// NewUpdater returns an Updater for the trees in store, which they have to themselves.
+func NewUpdater(store etl.Store, layout Layout, reducer Reducer) *Updater {
+	return &Updater{
+		Writes: map[string][]byte{}, store: store, layout: layout, reducer: reducer, byOwner: map[string]*Removal{},
+	}
+}
+
+// Update applies removals, which are in order of Place, and adds, and uses both
+// slices up. A new tree starts from a Root with only a Group. A tree whose new
+// Root has no entries is gone.
+func (u *Updater) Update(ctx context.Context, root Root, key string, removals []Removal, adds []Add) (Root, error) {
+	u.group, u.key, u.removals, u.adds = root.Group, key, removals, keepInPlace(removals, adds)
+	top, err := u.visit(ctx, root.Height, 0, root.Partial, nil)
+	for err == nil && len(u.adds) > 0 {
+		first := top
+		u.putPartial(root.Height, 0, first)
+		root.Height++
+		top, err = u.visit(ctx, root.Height, 0, Partial{}, &first)
+	}
+	if root.Height > 0 && !top.equal(root.Partial) {
+		u.putPartial(root.Height, 0, top)
+	}
+	root.Partial = top
+	return root, err
+}
+
+// inPlaceBytes limits what a document may put back into a leaf that is full, and with that the size of leaves.
+const inPlaceBytes = 2 << 10
+
+// keepInPlace hands an updated document's entries to its first removal, so that
+// the update touches one leaf. It returns the other adds.
+func keepInPlace(removals []Removal, adds []Add) []Add {
+	if len(removals) == 0 || len(adds) == 0 {
+		return adds
+	}
+	first := make(map[uint64]*Removal, len(removals))
+	for i := range slices.Backward(removals) {
+		first[removals[i].Doc] = &removals[i]
+	}
+	var others []Add
+	for len(adds) > 0 {
+		n, size := 0, 0
+		for ; n < len(adds) && adds[n].Doc == adds[0].Doc; n++ {
+			size += len(adds[n].Stored)
+		}
+		if r := first[adds[0].Doc]; r != nil && r.adds == nil && size <= inPlaceBytes {
+			r.adds = adds[:n]
+		} else {
+			others = append(others, adds[:n]...)
+		}
+		adds = adds[n:]
+	}
+	return others
+}
+
+func (u *Updater) putPartial(level, index int, p Partial) {
+	var record []byte
+	if p.Entries > 0 {
+		record = p.Append(make([]byte, 0, len(p.Value)+8))
+	}
+	u.Writes[nodeKey(u.group, level, index)] = record
+}
+
+// visit brings a subtree up to date and returns its result. If the tree has just
+// grown, the node is a new root and formerRoot is its only child.
+func (u *Updater) visit(ctx context.Context, level, index int, old Partial, formerRoot *Partial) (Partial, error) {
+	if level == 0 {
+		return u.visitLeaf(ctx, index, old)
+	}
+	first := index * u.layout.Fanout
+	var children []Partial
+	var err error
+	if formerRoot != nil {
+		children = []Partial{*formerRoot}
+	} else if old.Entries > 0 {
+		if children, err = u.children(ctx, level-1, first); err != nil {
+			return Partial{}, err
+		}
+	}
+	span := 1 // leaves under one child
+	for range level - 1 {
+		span *= u.layout.Fanout
+	}
+	changed := formerRoot != nil
+	for i := range u.layout.Fanout {
+		if i == len(children) {
+			if len(u.adds) == 0 {
+				break
+			}
+			children = append(children, Partial{})
+		}
+		removes := len(u.removals) > 0 && u.removals[0].Place.leaf()/span == first+i
+		if !removes && (len(u.adds) == 0 || children[i].full) {
+			continue
+		}
+		child, err := u.visit(ctx, level-1, first+i, children[i], nil)
+		if err != nil {
+			return Partial{}, err
+		}
+		if !child.equal(children[i]) {
+			children[i], changed = child, true
+			u.putPartial(level-1, first+i, child)
+		}
+	}
+	if !changed {
+		return old, nil
+	}
+	return u.combine(children)
+}
+
+// children reads the nodes of a level from first on, up to the last that has the same parent.
+func (u *Updater) children(ctx context.Context, level, first int) ([]Partial, error) {
+	var children []Partial
+	var damage error
+	from, to := nodeKey(u.group, level, first), nodeKey(u.group, level, first+u.layout.Fanout)
+	err := u.store.Scan(ctx, from, to, func(key string, record []byte) bool {
+		_, index := parseNodeKey(key)
+		r := Reader{Rest: bytes.Clone(record)}
+		children = append(append(children, make([]Partial, index-first-len(children))...), r.Partial())
+		damage = r.Err
+		return damage == nil
+	})
+	return children, cmp.Or(err, damage)
+}
+
+func (u *Updater) combine(children []Partial) (p Partial, err error) {
+	var entries int64
+	full := len(children) == u.layout.Fanout
+	u.values = u.values[:0]
+	for _, child := range children {
+		entries += child.Entries
+		full = full && child.full
+		if child.Entries > 0 && !p.Failed {
+			p = child
+			u.values = append(u.values, child.Value)
+		}
+	}
+	if len(u.values) > 1 && !p.Failed {
+		u.Reduced++
+		p, err = u.reducer.Reduce(u.values, nil)
+	}
+	p.Entries, p.full = entries, full
+	return p, err
+}
+
+func (u *Updater) visitLeaf(ctx context.Context, index int, old Partial) (Partial, error) {
+	if index >= 1<<leafBits {
+		return Partial{}, etl.Permanent(errors.New("a group has more entries than an index can hold"))
+	}
+	key, place := nodeKey(u.group, leafLevel, index), Place(u.group<<leafBits|uint64(index))
+	u.old = u.old[:0]
+	if old.Entries > 0 {
+		record, err := u.store.Get(ctx, key)
+		if err != nil {
+			return Partial{}, err
+		}
+		if u.old, err = unpack(u.old, record); err != nil {
+			return Partial{}, err
+		}
+	}
+	count, err := u.replace(place, int(old.Entries))
+	if err != nil {
+		return Partial{}, err
+	}
+	count = u.fill(place, count)
+	switch {
+	case bytes.Equal(u.old, u.new):
+		return old, nil
+	case count == 0:
+		u.Writes[key] = nil
+		return Partial{}, nil
+	}
+	u.packed = s2.Encode(u.packed[:cap(u.packed)], u.new)
+	u.Writes[key] = append(AppendField(make([]byte, 0, 2+len(u.key)+len(u.packed)), u.key), u.packed...)
+
+	u.entries, u.values = u.entries[:0], u.values[:0]
+	for r := (Reader{Rest: u.new}); len(r.Rest) > 0; {
+		e, _ := r.Entry()
+		u.entries, u.values = append(u.entries, e), append(u.values, e.Value)
+	}
+	u.Reduced++
+	p, err := u.reducer.Reduce(u.values, u.entries)
+	p.Entries, p.full = int64(count), u.exceeds(1, count)
+	return p, err
+}
+
+// exceeds reports whether the new leaf is at least so many times full.
+func (u *Updater) exceeds(times, count int) bool {
+	return count >= times*u.layout.LeafEntries || len(u.new) >= times*leafBytes
+}
+
+// replace makes the new leaf from the old one and its removals, and returns the number of entries.
+func (u *Updater) replace(place Place, count int) (int, error) {
+	n := 0
+	for n < len(u.removals) && u.removals[n].Place == place {
+		n++
+	}
+	if n == 0 {
+		u.new = append(u.new[:0], u.old...)
+		return count, nil
+	}
+	removals := u.removals[:n]
+	u.removals, u.new = u.removals[n:], u.new[:0]
+	clear(u.byOwner)
+	for i := range removals {
+		u.byOwner[string(removals[i].Owner)] = &removals[i]
+	}
+	putBack := func(r *Removal) {
+		for _, a := range r.adds {
+			u.new = append(u.new, a.Stored...)
+			count++
+		}
+	}
+	in := Reader{Rest: u.old}
+	for len(in.Rest) > 0 {
+		e, stored := in.Entry()
+		r := u.byOwner[string(e.Owner)]
+		if r == nil {
+			u.new = append(u.new, stored...)
+			continue
+		}
+		if count--; !r.found {
+			r.found = true
+			putBack(r)
+		}
+	}
+	for i := range removals {
+		if r := &removals[i]; !r.found {
+			putBack(r) // another document's hash led here
+		} else if r.adds == nil {
+			u.Unlinked = append(u.Unlinked, multimap.Pair{Key: r.Doc, Value: uint64(place)})
+		}
+	}
+	return count, in.Err
+}
+
+// fill adds entries while the leaf has room. It overfills rather than split a document.
+func (u *Updater) fill(place Place, count int) int {
+	n := 0
+	for ; n < len(u.adds); n++ {
+		a := u.adds[n]
+		if n == 0 || a.Doc != u.adds[n-1].Doc {
+			if u.exceeds(1, count) {
+				break
+			}
+			u.Linked = append(u.Linked, multimap.Pair{Key: a.Doc, Value: uint64(place)})
+		} else if u.exceeds(2, count) {
+			break
+		}
+		u.new = append(u.new, a.Stored...)
+		count++
+	}
+	u.adds = u.adds[n:]
+	return count
+}

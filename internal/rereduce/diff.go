@@ -1,0 +1,158 @@
+package rereduce
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+)
+
+// Difference is a field in which two results disagree, and its two values.
+type Difference struct{ Field, A, B string }
+
+// Diff compares two results of reducing inputs. It overlooks the order of lists
+// and what rounding explains, and takes an absent field for null.
+func Diff(a, b []byte, inputs [][]byte, epsilon float64) *Difference {
+	if bytes.Equal(a, b) {
+		return nil
+	}
+	// Error grows with the number of additions, and the margin covers short formulas.
+	c := comparison{scale: map[string]float64{}, tolerance: epsilon * (64 + 4*float64(len(inputs)))}
+	x, y := decode(a), decode(b)
+	c.measure("", x)
+	c.measure("", y)
+	for _, in := range inputs {
+		c.measure("", decode(in))
+	}
+	if c.diff("", x, y) == nil {
+		return nil
+	}
+	c.derived = true // by now every field has been seen, so the noise is known
+	return c.diff("", x, y)
+}
+
+func decode(text []byte) (v any) {
+	_ = json.Unmarshal(text, &v) // the index wrote it
+	return v
+}
+
+type comparison struct {
+	// scale is the largest magnitude in each field. A sum's error depends on its
+	// terms, which may be far larger than the sum.
+	scale     map[string]float64
+	tolerance float64
+	// noise is the largest error allowed to a field that did differ by rounding.
+	// With derived set, other fields may be computed from such a one.
+	noise   float64
+	derived bool
+}
+
+func (c *comparison) measure(path string, v any) {
+	switch v := v.(type) {
+	case float64:
+		c.scale[path] = max(c.scale[path], math.Abs(v))
+	case []any:
+		for _, item := range v {
+			c.measure(path+"[]", item)
+		}
+	case map[string]any:
+		for name, field := range v {
+			c.measure(path+"."+name, field)
+		}
+	}
+}
+
+func (c *comparison) diff(path string, a, b any) *Difference {
+	var same bool
+	switch x := a.(type) {
+	case map[string]any:
+		if y, ok := b.(map[string]any); ok {
+			return c.diffObjects(path, x, y)
+		}
+		same = b == nil && len(x) == 0
+	case []any:
+		y, ok := b.([]any)
+		same = (ok || b == nil) && c.sameItems(path+"[]", x, y)
+	case float64:
+		y, ok := b.(float64)
+		same = ok && c.near(path, x, y) || b == nil && c.near(path, x, 0) && c.derived && c.noise > 0
+	case nil:
+		// A root of rounding noise may be NaN, which is stored as null.
+		same = b == nil || c.diff(path, b, nil) == nil
+	default:
+		same = a == b
+	}
+	if same {
+		return nil
+	}
+	return &Difference{cmp.Or(strings.TrimPrefix(path, "."), "the result"), show(a), show(b)}
+}
+
+func (c *comparison) diffObjects(path string, a, b map[string]any) (first *Difference) {
+	names := slices.AppendSeq(slices.Collect(maps.Keys(a)), maps.Keys(b))
+	slices.Sort(names)
+	for _, name := range slices.Compact(names) {
+		first = cmp.Or(first, c.diff(path+"."+name, a[name], b[name]))
+	}
+	return first
+}
+
+func (c *comparison) near(path string, a, b float64) bool {
+	gap, allowed := math.Abs(a-b), c.tolerance*c.scale[path]
+	if gap == 0 {
+		return true
+	}
+	if gap <= allowed {
+		if !c.derived {
+			c.noise = max(c.noise, allowed)
+		}
+		return true
+	}
+	// A variance inherits the error of a sum of squares, and a deviation its root.
+	counts := a == math.Trunc(a) && b == math.Trunc(b)
+	return c.derived && !counts && gap <= max(c.noise, math.Sqrt(c.noise))
+}
+
+// sameItems reports whether two lists hold the same items in any order.
+func (c *comparison) sameItems(path string, a, b []any) bool {
+	if len(a) != len(b) {
+		return false
+	}
+	// Sorting puts nearly every item opposite its match, so the search is short.
+	b = sorted(b)
+	for _, item := range sorted(a) {
+		i := slices.IndexFunc(b, func(other any) bool { return c.diff(path, item, other) == nil })
+		if i < 0 {
+			return false
+		}
+		b[i] = b[0]
+		b = b[1:]
+	}
+	return true
+}
+
+func sorted(items []any) []any {
+	type keyed struct {
+		text string
+		item any
+	}
+	list := make([]keyed, len(items))
+	for i, item := range items {
+		list[i] = keyed{fmt.Sprintf("%.9v", item), item}
+	}
+	slices.SortFunc(list, func(a, b keyed) int { return cmp.Compare(a.text, b.text) })
+	out := make([]any, len(list))
+	for i := range list {
+		out[i] = list[i].item
+	}
+	return out
+}
+
+func show(v any) string {
+	text, _ := json.Marshal(v) // it was decoded from JSON
+	return fmt.Sprintf("%.80s", text)
+}

@@ -1,0 +1,68 @@
+package aggregate
+
+import (
+	"context"
+	"encoding/json"
+
+	"github.com/etl/etl/internal/reducetree"
+)
+
+// Node is a node of a group's reduce tree. It is ready to be encoded as JSON.
+type Node struct {
+	// Result is what the entries below the node reduce to, unless there is a Failure.
+	Result  json.RawMessage `json:"result,omitempty"`
+	Failure string          `json:"failure,omitempty"`
+	// Entries counts the entries below the node.
+	Entries  int64   `json:"entries"`
+	Children []*Node `json:"children,omitempty"`
+	// Leaf lists a leaf's entries. In a large tree only the first leaves do, about 1,000 entries in all.
+	Leaf []Entry `json:"leaf,omitempty"`
+}
+
+// Entry is one value that a map emitted.
+type Entry struct {
+	Document string          `json:"document"`
+	Value    json.RawMessage `json:"value"`
+}
+
+const explainedEntries = 1000
+
+// Explain returns the root of a key's tree with all its partial results, or nil if there is no such group.
+func (ix *Index) Explain(ctx context.Context, key any) (*Node, error) {
+	v, stored, before, err := ix.find(ctx, key)
+	for err == nil && before.Entries > 0 {
+		var root *reducetree.Node
+		if root, err = reducetree.Read(ctx, v.trees, ix.layout, before.Group, explainedEntries); err != nil {
+			break
+		}
+		if root != nil && root.Entries > 0 {
+			return explain(root), nil
+		}
+		// The result of a single leaf is in the record, which must be of the same commit.
+		var after record
+		if after, err = v.record(ctx, stored); err != nil {
+			break
+		}
+		if after.page == before.page && after.Equal(before.Root) {
+			if root == nil {
+				return nil, reducetree.ErrDamaged
+			}
+			root.Partial, root.Entries = after.Partial, int64(len(root.Leaf))
+			return explain(root), nil
+		}
+		before, err = after, ctx.Err()
+	}
+	return nil, err
+}
+
+func explain(from *reducetree.Node) *Node {
+	n := &Node{Entries: from.Entries}
+	n.Result, n.Failure = outcome(from.Partial)
+	for _, child := range from.Children {
+		n.Children = append(n.Children, explain(child))
+	}
+	for _, e := range from.Leaf {
+		n.Leaf = append(n.Leaf, Entry{documentID(e.Owner), e.Value})
+	}
+	return n
+}

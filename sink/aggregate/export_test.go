@@ -1,0 +1,9 @@
+package aggregate
+
+import "github.com/etl/etl/internal/reducetree"
+
+// Shrink makes nodes tiny, so that a few entries give a deep tree.
+func (ix *Index) Shrink() { ix.layout = reducetree.Layout{LeafEntries: 2, Fanout: 3} }
+
+// KeepLog sets the size of the change log.
+func (ix *Index) KeepLog(bytes int64) { ix.logBytes = bytes }

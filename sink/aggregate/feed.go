@@ -1,0 +1,263 @@
+package aggregate
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/etl/etl"
+	"github.com/etl/etl/internal/kv"
+	"github.com/etl/etl/internal/tape"
+)
+
+// Results is an index's results as an [etl.Source], for any number of tasks.
+//
+// Each result is a document in the collection that the index names, with the id
+// <name>/<key>. A group that vanishes is a delete, and one on which reduce failed
+// is a dead letter. A reader that has fallen behind the index's change log, or
+// whose index was rebuilt, gets all results again, and deletes for those that are gone.
+type Results struct{ ix *Index }
+
+// Results returns the source of the index's results. It can be read from when
+// the index's task has started to run until that task is closed.
+func (ix *Index) Results() *Results { return &Results{ix} }
+
+// startWait is how long a reader waits for an index whose task starts at the same time.
+const startWait = 10 * time.Second
+
+// Open implements [etl.Source]. The feed is an [etl.Lookuper].
+func (s *Results) Open(ctx context.Context, req etl.Request) (etl.Feed, error) {
+	f := &feed{ix: s.ix, rescan: req.Rescan, placed: req.From != nil}
+	if f.placed {
+		var ok bool
+		if f.at, ok = parseCursor(req.From); !ok {
+			return nil, s.ix.errorf("the position is another source's: %w", etl.ErrHistoryLost)
+		}
+	}
+	wait, cancel := context.WithTimeout(ctx, startWait)
+	defer cancel()
+	_ = s.ix.await(wait, func(*view) (bool, error) { return true, nil }) // opened reports the failure
+	v, err := s.ix.opened()
+	if err != nil {
+		return nil, errors.Join(err, ctx.Err())
+	}
+	m, err := v.meta(ctx)
+	f.target = m.LogHead
+	if req.FromNow && !f.placed && m.readable() {
+		f.at, f.placed = m.head(), true
+	}
+	return f, err
+}
+
+// Head returns the position after the last committed change, for [Index.Wait] on an index that reads s.
+func (s *Results) Head(ctx context.Context) (etl.Position, error) {
+	v, err := s.ix.opened()
+	if err != nil {
+		return nil, err
+	}
+	m, err := v.meta(ctx)
+	m.Generation = v.generation
+	return m.head().encode(), err
+}
+
+// readable reports whether the index has results to pass on. Those of half a
+// rebuild would make readers delete groups that are about to come back.
+func (m meta) readable() bool { return m.Generation != 0 && !m.Rebuilding }
+
+func (m meta) head() cursor {
+	return cursor{generation: m.Generation, page: m.LogHead, phase: following, seed: m.Seed}
+}
+
+// A feed lists the results as of one log page, and follows the log from there.
+// If it has listed before, it brackets the listing and the catching up with a mark and a sweep.
+type phase uint64
+
+const (
+	listing phase = iota
+	relisting
+	sweeping
+	following
+)
+
+// cursor is a feed's position: four numbers of eight bytes, then the key that a listing goes on from.
+type cursor struct {
+	generation, page uint64
+	phase            phase
+	seed             uint64
+	from             string
+}
+
+func (c cursor) encode() etl.Position {
+	return etl.Position(kv.Key("", c.generation, c.page, uint64(c.phase), c.seed) + c.from)
+}
+
+func parseCursor(pos etl.Position) (c cursor, ok bool) {
+	if len(pos) < 32 {
+		return c, false
+	}
+	number := func(i int) uint64 { return binary.BigEndian.Uint64(pos[8*i:]) }
+	c = cursor{number(0), number(1), phase(number(2)), number(3), string(pos[32:])}
+	return c, c.phase <= following
+}
+
+type feed struct {
+	ix     *Index
+	rescan bool
+	at     cursor
+	placed bool
+	// target is the page that the feed must reach before it first says CaughtUp, or sweeps.
+	target   uint64
+	caughtUp bool // it has said so
+	idle     bool // the last batch said so
+}
+
+func (f *feed) Next(ctx context.Context) (b etl.Batch, err error) {
+	err = f.ix.await(ctx, func(v *view) (bool, error) {
+		m, err := v.meta(ctx)
+		if err != nil {
+			return false, err
+		}
+		if !m.readable() {
+			b = etl.Batch{CaughtUp: true}
+			return !f.idle, nil
+		}
+		if f.idle && f.at == m.head() {
+			return false, nil
+		}
+		b, err = f.read(ctx, v, m)
+		return true, err
+	})
+	if err != nil {
+		return etl.Batch{}, err
+	}
+	f.idle, f.caughtUp = b.CaughtUp, f.caughtUp || b.CaughtUp
+	return b, nil
+}
+
+func (f *feed) read(ctx context.Context, v *view, m meta) (etl.Batch, error) {
+	start := m.head()
+	start.phase = listing
+	switch foreign := f.at.generation != m.Generation || f.at.seed != m.Seed; {
+	case !f.placed, f.rescan && foreign:
+		f.at, f.placed = start, true
+	case !f.rescan && (foreign || f.at.page < m.LogTrimmed || f.at.page > m.LogHead):
+		f.at, f.at.phase = start, relisting
+		return etl.Batch{Changes: []etl.Change{f.bracket(etl.OpMark)}, Position: f.at.encode()}, nil
+	}
+	if f.at.phase <= relisting {
+		return f.list(ctx, v)
+	}
+	return f.follow(ctx, v, m)
+}
+
+func (f *feed) bracket(op etl.Op) etl.Change {
+	return etl.Change{Op: op, Document: etl.Document{Collection: f.ix.name}}
+}
+
+// list reads the next results in key order. It leaves those that have changed since the listing began to the log.
+func (f *feed) list(ctx context.Context, v *view) (b etl.Batch, err error) {
+	size, seen, more := 0, 0, false
+	err = v.records(ctx, resultPrefix, f.at.from, "", func(key string, r record) bool {
+		if more = seen >= pageChanges || size >= pageBytes; more {
+			f.at.from = key
+			return false
+		}
+		if seen++; r.page <= f.at.page || f.rescan {
+			b.Changes, size = append(b.Changes, f.ix.change(v, key, r)), size+len(r.Value)
+		}
+		return true
+	})
+	if err == nil && !more {
+		var m meta
+		m, err = v.meta(ctx)
+		f.target, f.at.from = m.LogHead, ""
+		if f.at.phase == relisting {
+			f.at.phase = sweeping
+		} else {
+			f.at.phase = following
+			b.CaughtUp = f.rescan || f.at.page >= f.target
+		}
+	}
+	b.Position = f.at.encode()
+	return b, err
+}
+
+// follow reads the next page of the log. Readers commit only where the index did.
+func (f *feed) follow(ctx context.Context, v *view, m meta) (b etl.Batch, err error) {
+	if f.rescan {
+		return etl.Batch{CaughtUp: true}, nil
+	}
+	if f.at.page < m.LogHead {
+		page, err := v.data.Get(ctx, logKey(f.at.page+1))
+		if page == nil || err != nil {
+			return b, err // it has just been trimmed, as the next call will see
+		}
+		endsCommit, err := readPage(page, func(key string, r record) { b.Changes = append(b.Changes, f.ix.change(v, key, r)) })
+		if f.at.page++; !endsCommit || err != nil {
+			return b, err
+		}
+	}
+	if f.at.phase == sweeping && f.at.page >= f.target {
+		b.Changes, f.at.phase = append(b.Changes, f.bracket(etl.OpSweep)), following
+	}
+	b.Position = f.at.encode()
+	b.CaughtUp = f.at.phase == following && (f.at.page >= m.LogHead || !f.caughtUp && f.at.page >= f.target)
+	return b, nil
+}
+
+func (f *feed) Lookup(ctx context.Context, ids []string) ([]*etl.Document, error) {
+	v, err := f.ix.opened()
+	if err != nil {
+		return nil, err
+	}
+	docs := make([]*etl.Document, len(ids))
+	for i, id := range ids {
+		key, ok := f.ix.keyOf(id)
+		if !ok {
+			continue
+		}
+		r, err := v.record(ctx, key)
+		if err != nil {
+			return nil, err
+		}
+		if r.Entries > 0 && !r.Failed {
+			docs[i] = new(f.ix.change(v, key, r).Document)
+		}
+	}
+	return docs, nil
+}
+
+func (f *feed) Ack(context.Context, etl.Position) error { return nil }
+
+func (f *feed) Close() error { return nil }
+
+// change returns a record as an entry of a feed. It keeps no part of r.
+func (ix *Index) change(v *view, key string, r record) etl.Change {
+	c := etl.Change{Document: etl.Document{
+		ID: ix.id(key), Collection: ix.name, Revision: fmt.Sprintf("%d.%d", v.generation, r.page), Modified: r.time(),
+	}}
+	switch {
+	case r.Entries == 0:
+		c.Op = etl.OpDelete
+	case r.Failed:
+		c.Err = ix.failure(key, r.Partial)
+	case !ix.compiled:
+		c.JSON = slices.Clone(r.Value)
+	default:
+		// The key's fields, then the value's.
+		head := ix.key.toJSON(key)
+		if ix.key.compound {
+			head = head[:len(head)-1]
+		} else {
+			head = append(append(tape.AppendQuoted([]byte("{"), ix.key.fields[0]), ':'), head...)
+		}
+		if len(head) > 1 && len(r.Value) > len("{}") {
+			head = append(head, ',')
+		}
+		c.JSON = append(head, r.Value[1:]...)
+	}
+	return c
+}

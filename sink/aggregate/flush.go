@@ -1,0 +1,173 @@
+package aggregate
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/etl/etl/internal/multimap"
+	"github.com/etl/etl/internal/reducetree"
+)
+
+// flush moves the pending results into the trees, and logs the results that changed.
+func (w *writer) flush(ctx context.Context) error {
+	if len(w.pending.docs) == 0 {
+		return nil
+	}
+	removals, err := w.findRemovals(ctx)
+	if err != nil {
+		return err
+	}
+	groups := slices.SortedFunc(maps.Values(w.pending.groups), func(a, b *group) int { return cmp.Compare(a.key, b.key) })
+	var added int64
+	for _, g := range groups {
+		added += int64(len(g.entries))
+	}
+	updaters, err := w.updateTrees(ctx, groups)
+	if err != nil {
+		return err
+	}
+	var linked, unlinked []multimap.Pair
+	var written, reduced int64
+	for _, u := range updaters {
+		if err := w.state.trees.Apply(ctx, u.Writes); err != nil {
+			return err
+		}
+		written, reduced = written+size(u.Writes), reduced+u.Reduced
+		linked, unlinked = append(linked, u.Linked...), append(unlinked, u.Unlinked...)
+	}
+	if err := w.owners.Update(ctx, linked, unlinked); err != nil {
+		return err
+	}
+	writes := w.recordResults(groups)
+	w.env.Count(CounterNodes, reduced)
+	// New entries shrink to about a third when they are stored.
+	w.groupCost = max(written+size(writes)-added/3, 0) / int64(max(len(groups), removals, 1))
+	w.leaves = 0
+	w.pending.reset()
+	return w.state.data.Apply(ctx, writes)
+}
+
+// size returns about the memory that writes take until they are saved.
+func size(writes map[string][]byte) (bytes int64) {
+	const overhead = 128
+	for key, value := range writes {
+		bytes += int64(len(key) + len(value) + overhead)
+	}
+	return bytes
+}
+
+// findRemovals tells each group which of its leaves hold earlier entries of the pending documents.
+func (w *writer) findRemovals(ctx context.Context) (count int, err error) {
+	docs := w.pending.latest()
+	hashes := make([]uint64, len(docs))
+	for i, d := range docs {
+		hashes[i] = d.Key
+	}
+	found, err := w.owners.Find(ctx, hashes)
+	if err != nil {
+		return 0, err
+	}
+	removals := make([]reducetree.Removal, 0, len(found))
+	for _, f := range found {
+		for docs[0].Key < f.Key {
+			docs = docs[1:]
+		}
+		for i := 0; i < len(docs) && docs[i].Key == f.Key; i++ {
+			removals = append(removals, reducetree.Removal{
+				Place: reducetree.Place(f.Value), Doc: f.Key, Owner: w.pending.owner(int(docs[i].Value)),
+			})
+		}
+	}
+	slices.SortFunc(removals, func(a, b reducetree.Removal) int { return cmp.Compare(a.Place, b.Place) })
+	for rest := removals; len(rest) > 0; {
+		n := 1
+		for n < len(rest) && rest[n].Place.Group() == rest[0].Place.Group() {
+			n++
+		}
+		key, err := reducetree.KeyAt(ctx, w.state.trees, rest[0].Place)
+		if err != nil {
+			return 0, err
+		}
+		w.pending.group(key).removals, rest = rest[:n], rest[n:]
+	}
+	return len(removals), nil
+}
+
+// updateTrees shares the groups among the workers, and sets their before and after.
+func (w *writer) updateTrees(ctx context.Context, groups []*group) ([]*reducetree.Updater, error) {
+	const groupsPerWorker = 16
+	updaters := make([]*reducetree.Updater, max(1, min(w.env.Workers, len(groups)/groupsPerWorker)))
+	for i := range updaters {
+		r, err := w.reducer(i)
+		if err != nil {
+			return nil, err
+		}
+		updaters[i] = reducetree.NewUpdater(w.state.trees, w.ix.layout, r)
+	}
+	var taken, numbered atomic.Uint64
+	numbered.Store(w.meta.Groups)
+	workers, ctx := errgroup.WithContext(ctx)
+	for i, u := range updaters {
+		workers.Go(func() (err error) {
+			var adds []reducetree.Add
+			for n := taken.Add(1); n <= uint64(len(groups)) && ctx.Err() == nil; n = taken.Add(1) {
+				g := groups[n-1]
+				if g.before, err = w.state.record(ctx, g.key); err != nil {
+					return err
+				}
+				if g.after = g.before; g.before.Entries == 0 {
+					g.after.Group = numbered.Add(1)
+				}
+				adds = w.pending.adds(adds[:0], g)
+				w.reducers[i].start(g.key)
+				if g.after.Root, err = u.Update(ctx, g.after.Root, g.key, g.removals, adds); err != nil {
+					return err
+				}
+				g.entries = nil
+			}
+			return ctx.Err()
+		})
+	}
+	err := workers.Wait()
+	w.meta.Groups = numbered.Load()
+	return updaters, err
+}
+
+// recordResults returns the writes for the groups' records and the log.
+func (w *writer) recordResults(groups []*group) map[string][]byte {
+	writes := make(map[string][]byte, len(groups))
+	now := uint64(w.env.Clock.Now().UnixMicro())
+	var failures int64
+	for _, g := range groups {
+		if !g.after.SameResult(g.before.Partial) {
+			g.after.modified = now
+			w.log.add(writes, g.key, &g.after)
+			if g.after.Failed {
+				if failures++; failures == 1 {
+					w.env.Logger.Error("a group has no result", "error", w.ix.failure(g.key, g.after.Partial))
+				}
+			}
+		} else if g.after.Equal(g.before.Root) {
+			continue
+		}
+		var stored []byte
+		if g.after.Entries > 0 {
+			stored = g.after.encode()
+		}
+		writes[resultPrefix+g.key] = stored
+		if g.after.Failed {
+			writes[failurePrefix+g.key] = stored
+		} else if g.before.Failed {
+			writes[failurePrefix+g.key] = nil
+		}
+	}
+	if failures > 0 {
+		w.env.Count(CounterFailures, failures)
+	}
+	return writes
+}

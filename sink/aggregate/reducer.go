@@ -1,0 +1,90 @@
+package aggregate
+
+import (
+	"encoding/binary"
+	"fmt"
+
+	"github.com/etl/etl"
+	"github.com/etl/etl/internal/reducetree"
+	"github.com/etl/etl/internal/rereduce"
+)
+
+// Reduce is checked on its first calls, which cover small data, and then on a sample.
+const alwaysChecked, checkRate = 256, 64
+
+// reducer runs the definition's reduce for one worker.
+type reducer struct {
+	ix     *Index
+	count  func(name string, n int64)
+	reduce reduceFunc
+	key    string
+	text   []byte // key as JSON
+}
+
+func (w *writer) reducer(worker int) (*reducer, error) {
+	if worker == len(w.reducers) {
+		reduce, err := w.ix.newReduce()
+		if err != nil {
+			return nil, etl.Permanent(w.ix.errorf("%w", err))
+		}
+		w.reducers = append(w.reducers, &reducer{ix: w.ix, count: w.env.Count, reduce: reduce})
+	}
+	return w.reducers[worker], nil
+}
+
+// start moves on to another group.
+func (r *reducer) start(key string) { r.key, r.text = key, r.ix.key.toJSON(key) }
+
+func (r *reducer) call(values [][]byte) (result []byte, err error) {
+	defer func() {
+		if p := recover(); p != nil {
+			err = fmt.Errorf("panic: %v", p)
+		}
+	}()
+	return r.reduce(r.text, values)
+}
+
+// Reduce implements [reducetree.Reducer].
+func (r *reducer) Reduce(values [][]byte, entries []reducetree.Entry) (reducetree.Partial, error) {
+	result, err := r.call(values)
+	if err != nil {
+		return reducetree.Partial{Failed: true, Value: []byte(r.blame(entries) + err.Error())}, nil
+	}
+	if n := r.ix.reductions.Add(1); n <= alwaysChecked || n%checkRate == 0 {
+		r.count(CounterChecks, 1)
+		if err := rereduce.Check(r.call, values, result, r.ix.epsilon); err != nil {
+			r.ix.reductions.Store(0) // so that another run does not slip past
+			return reducetree.Partial{}, etl.Permanent(r.ix.errorf("%w: for the key %s, %w", ErrNotReReducible, r.text, err))
+		}
+	}
+	return reducetree.Partial{Value: result}, nil
+}
+
+// blame names the first document on whose entry alone reduce fails.
+func (r *reducer) blame(entries []reducetree.Entry) string {
+	for _, e := range entries {
+		if _, err := r.call([][]byte{e.Value}); err != nil {
+			return "document " + documentID(e.Owner) + ": "
+		}
+	}
+	return ""
+}
+
+func documentID(owner []byte) string {
+	_, n := binary.Uvarint(owner)
+	return string(owner[max(n, 0):])
+}
+
+// compare fails if reduce does not give the stored result of a leaf.
+func (r *reducer) compare(key string, values [][]byte, stored reducetree.Partial) error {
+	r.start(key)
+	result, err := r.call(values)
+	if err != nil || stored.Failed {
+		return nil //nolint:nilerr // a failure may have causes other than the code
+	}
+	if d := rereduce.Diff(stored.Value, result, values, r.ix.epsilon); d != nil {
+		return etl.Permanent(r.ix.errorf("Reduce has changed: for the key %s, %s was %s and would now be %s. "+
+			"Raise the definition's Version to rebuild the index", r.text, d.Field, d.A, d.B))
+	}
+	return nil
+}
