@@ -34,6 +34,8 @@ func (s *session) apply(ctx context.Context, c *chunk) error {
 			err = s.applyDocument(ctx, c, change, next, end)
 		case OpMark, OpSweep:
 			err = s.applyListing(ctx, c.lane, change)
+		case opUnread:
+			c.lane.only.ledger.Displace(change.ID)
 		}
 		if err != nil {
 			return err
@@ -53,8 +55,15 @@ func (s *session) apply(ctx context.Context, c *chunk) error {
 // applyDocument records a change whose results are c.results[from:to].
 func (s *session) applyDocument(ctx context.Context, c *chunk, change *Change, from, to int) error {
 	if c.lane.only == nil {
-		if err := s.applyUnclaimed(ctx, c, change, from, to); err != nil {
+		if err := s.applyUnclaimed(ctx, c.lane, change, from < to); err != nil {
 			return err
+		}
+	}
+	if to-from < len(s.routes) && change.Err == nil && change.ID != "" {
+		for _, r := range s.routes {
+			if c.lane.covers(r) && !c.lane.reads(r, change.Collection) && !(c.lane.partial && r.wants(change.Collection)) {
+				r.ledger.Displace(change.ID)
+			}
 		}
 	}
 	consume, failed := false, false
@@ -100,23 +109,18 @@ func (s *session) applyDocument(ctx context.Context, c *chunk, change *Change, f
 	return nil
 }
 
-// applyUnclaimed does what a change on the main feed means to the transforms that did not get it.
-func (s *session) applyUnclaimed(ctx context.Context, c *chunk, change *Change, from, to int) error {
+// applyUnclaimed keeps the dead letters of records on the main feed that reach no transform.
+func (s *session) applyUnclaimed(ctx context.Context, l *lane, change *Change, claimed bool) error {
 	switch {
 	case change.ID == "" && s.cfg.Shard.Index > 0: // every shard sees these, and one is enough
 		return nil
-	case change.Err != nil && from == to:
+	case change.Err != nil && !claimed:
 		s.state.Version++
-		return s.fail(ctx, c.lane, nil, s.state.Version, change, change.Err)
+		return s.fail(ctx, l, nil, s.state.Version, change, change.Err)
+	case change.ID == "" && change.Line > 0:
+		return s.dead.clear(ctx, 0, placeName(change))
 	case change.ID == "":
 		return s.dead.clearUnreadable(ctx, func(l *DeadLetter) bool { return l.ID == "" && l.Place == change.Place })
-	}
-	if to-from < len(s.routes) && change.Err == nil {
-		for _, r := range s.routes {
-			if !r.wants(change.Collection) {
-				r.ledger.Displace(change.ID)
-			}
-		}
 	}
 	return s.dead.clear(ctx, 0, change.ID)
 }
@@ -132,7 +136,7 @@ func (s *session) applyListing(ctx context.Context, l *lane, change *Change) err
 	}
 	s.state.Loaded = s.cache.mergeCollections(s.state.Loaded)
 	for _, r := range s.routes {
-		if l.only == nil && r.Disabled || l.only != nil && l.only != r {
+		if !l.covers(r) {
 			continue
 		}
 		below, marked := r.Marks[name]

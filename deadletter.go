@@ -69,6 +69,9 @@ func newLetterID(transform uint64, name string) letterID {
 	return letterID{transform, h.Hi, h.Lo}
 }
 
+// placeName stands in for the id of a record that has none.
+func placeName(c *Change) string { return fmt.Sprintf("\x00%s:%d", c.Place, c.Line) }
+
 func letterKey(version uint64, id letterID) string {
 	return kv.Key(deadPrefix, version, id[0], id[1], id[2])
 }
@@ -145,7 +148,7 @@ func (s *session) fail(ctx context.Context, l *lane, r *route, version uint64, c
 	}
 	name := change.ID
 	if name == "" && change.Place != "" {
-		name = fmt.Sprintf("\x00%s:%d", change.Place, change.Line)
+		name = placeName(change)
 	} else if name == "" {
 		name = fmt.Sprintf("\x00%d", version)
 	}
@@ -184,7 +187,7 @@ func (s *session) nextRetried(ctx context.Context, r *route, j *job, limit int) 
 	j.From = j.Below
 	err := s.pending.Scan(ctx, kv.Key(deadPrefix, from), kv.Key(deadPrefix, j.Below), func(key string, _ []byte) bool {
 		version, id := parseLetterKey(key)
-		if len(versions) == min(limit, 64) { // bodies may be large
+		if len(versions) == limit {
 			j.From = version
 			return false
 		}

@@ -50,7 +50,8 @@ const (
 	// OpPut inserts or replaces a document.
 	OpPut Op = iota
 	// OpDelete removes a document. It needs ID, and Collection if that is known.
-	// Without an ID it clears the dead letters that have its Place and no ID.
+	// Without an ID it clears the dead letters that have no ID, its Place and,
+	// if that is set, its Line.
 	OpDelete
 	// OpMark announces that every document of Collection (of the source, if that
 	// is empty) will be put again. An OpSweep ends the listing.

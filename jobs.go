@@ -44,7 +44,11 @@ func (s *session) addJob(ctx context.Context, r *route, j job) error {
 }
 
 func putJob(ctx context.Context, store Store, st *taskState, ts *transformState, j job) error {
-	return kv.PutJSON(ctx, store, kv.Key(jobPrefix, ts.Number, st.nextRound()), j)
+	round := st.nextRound()
+	if j.Kind == jobRetry {
+		round |= 1 << 63 // last in the queue, or it could revive a document that is about to be swept
+	}
+	return kv.PutJSON(ctx, store, kv.Key(jobPrefix, ts.Number, round), j)
 }
 
 func (s *session) hasJobs() bool {
@@ -139,20 +143,27 @@ func (s *session) runJobs(ctx context.Context) error {
 func (s *session) runJob(ctx context.Context, r *route, key string, j *job, room func() int) error {
 	l := &lane{only: r, round: kv.Number(key), reads: func(other *route, _ string) bool { return other == r }}
 	taken := map[uint64]bool{} // a document may have loaded several of the prints
-	for !j.done() && room() > 0 {
+	// The documents' size is unknown until some have been fetched, so the steps start small.
+	for step := 16; !j.done() && room() > 0; {
 		var changes []Change
 		var err error
+		limit := min(step, room())
 		switch j.Kind {
 		case jobSweep:
-			changes, err = s.nextSwept(ctx, r, j, room())
+			changes, err = s.nextSwept(ctx, r, j, limit)
 		case jobRetry:
-			changes, err = s.nextRetried(ctx, r, j, room())
+			changes, err = s.nextRetried(ctx, r, j, limit)
 		default:
-			changes, err = s.nextRefreshed(ctx, r, j, room(), taken)
+			changes, err = s.nextRefreshed(ctx, r, j, limit, taken)
 		}
 		if err != nil {
 			return err
 		}
+		size := int64(1)
+		for i := range changes {
+			size += int64(len(changes[i].JSON))
+		}
+		step = int(max(min(s.cfg.Memory/16*int64(limit)/size, 4*int64(limit)), 1))
 		if err := s.process(ctx, l, changes); err != nil {
 			return err
 		}
@@ -229,7 +240,7 @@ func (s *session) nextRefreshed(ctx context.Context, r *route, j *job, limit int
 // process runs changes through the workers and applies them, ahead of the feed's chunks under way.
 func (s *session) process(ctx context.Context, l *lane, changes []Change) error {
 	n := 0
-	for part := range slices.Chunk(changes, max(len(changes)/s.window(), 15)+1) {
+	for part := range slices.Chunk(changes, max(len(changes)/s.window(), 31)+1) {
 		if n == len(s.spare) {
 			s.spare = append(s.spare, newChunk(s.cfg))
 		}

@@ -13,6 +13,7 @@ type Output struct {
 	first   int // where this document's rows start in the arena
 	logging bool
 	log     []string
+	failure error
 	loader  loader
 
 	shapes   map[string]*Shape
@@ -129,6 +130,14 @@ func (o *Output) rows() []Row { return slices.Clip(o.arena.rows[o.first:]) }
 // If the source fails, the task retries the batch, whatever the transform does with the error.
 func (o *Output) Load(ctx context.Context, id string) (*Document, error) {
 	return o.loader.load(ctx, id)
+}
+
+// Fail makes the document a dead letter even if the transform goes on to return
+// nil. It serves helpers that write rows and return no error. The first error counts.
+func (o *Output) Fail(err error) {
+	if o.failure == nil {
+		o.failure = err
+	}
 }
 
 // Logging reports whether anybody reads what Log is given, as in a test run.

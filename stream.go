@@ -55,7 +55,7 @@ func (s *session) rescan(ctx context.Context, r *route) error {
 		b.Started, b.Below = true, r.ledger.Next()
 	}
 	st := &stream{
-		lane: lane{only: r, reads: func(other *route, collection string) bool {
+		lane: lane{only: r, partial: true, reads: func(other *route, collection string) bool {
 			return other == r && r.wants(collection) && !containsFold(b.Keep, collection)
 		}},
 		next: func(context.Context) (Batch, error) { return Batch{CaughtUp: true}, nil },
@@ -92,13 +92,20 @@ func (s *session) finishRebuild(ctx context.Context, r *route) error {
 
 // park saves a chunk's changes for a disabled transform.
 func (s *session) park(ctx context.Context, r *route, c *chunk) error {
+	if b := r.Rebuild; b != nil && len(b.Keep) == 0 && !b.Started {
+		return nil // it will read everything anyway
+	}
 	var parked []storedChange
 	for i := range c.changes {
 		change := &c.changes[i]
-		listing := change.Op == OpMark || change.Op == OpSweep
-		document := change.Op <= OpDelete && change.ID != "" && r.wants(change.Collection)
-		if (listing || document) && !r.Rebuild.rescans(change.Collection) {
+		switch {
+		case change.Op == OpMark || change.Op == OpSweep:
 			parked = append(parked, storeChange(change))
+		case change.Op == opForeign || change.ID == "":
+		case r.wants(change.Collection):
+			parked = append(parked, storeChange(change))
+		case change.Err == nil:
+			parked = append(parked, storedChange{Op: opUnread, ID: change.ID})
 		}
 	}
 	if len(parked) == 0 {

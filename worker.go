@@ -14,8 +14,13 @@ import (
 // chunkSize is the most changes that a worker takes at once.
 const chunkSize = 512
 
-// opForeign marks a change to a document of another shard.
-const opForeign = OpSweep + 1
+const (
+	// opUnread stands, among parked changes, for a put that the transform does not
+	// read. It still matters if the id used to name a document that it did read.
+	opUnread = OpSweep + 1 + iota
+	// opForeign marks a change to a document of another shard.
+	opForeign
+)
 
 // chunk is a run of changes on its way from a feed, through a worker, to the sink.
 type chunk struct {
@@ -69,7 +74,12 @@ type lane struct {
 	round uint64
 	// only is the one transform concerned, or nil on the main feed.
 	only *route
+	// partial means that collections which the transform wants and does not read here are up to date.
+	partial bool
 }
+
+// covers reports whether the chunk's changes are, for r, the next ones in order.
+func (l *lane) covers(r *route) bool { return l.only == r || l.only == nil && !r.Disabled }
 
 // worker runs every transform on one goroutine.
 type worker struct {
@@ -169,9 +179,10 @@ func (r *runner) transform(ctx context.Context, a *arena, result *Result) error 
 		r.fn, r.out.loader.views = fn, nil
 	}
 	out := &r.out
-	out.arena, out.first, out.log = a, len(a.rows), nil
+	out.arena, out.first, out.log, out.failure = a, len(a.rows), nil, nil
 	out.loader.begin()
-	result.Err = r.call(ctx, result.Doc)
+	out.Fail(r.call(ctx, result.Doc))
+	result.Err = out.failure
 	result.Log, result.Loaded = out.log, len(out.loader.loads) > 0
 	if out.loader.failure != nil {
 		return out.loader.failure
