@@ -7,7 +7,11 @@ import (
 )
 
 // Destination is a folder that holds tables, on a disk ([Dir]) or in an object
-// store. It may also be an etl.Pinger, and may have a method Validate() error.
+// store. It may also be an etl.Pinger, and may have these methods:
+//
+//   - Validate() error checks its settings.
+//   - MaxPath() int limits the bytes in a path. A row that needs more is a dead letter.
+//   - CloseIdleConnections() is called when the sink has no more work for it.
 //
 // Paths are relative to the folder, slash-separated and valid UTF-8, with no
 // empty, "." or ".." part. They are taken literally: a percent sign is a percent

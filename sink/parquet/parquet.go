@@ -1,5 +1,174 @@
-// Package parquet writes rows to Hive-partitioned Parquet tables, exactly once.
+// Package parquet writes rows to Hive-partitioned Parquet tables, exactly once:
+//
+//	<destination>/<Table>/<key>=<value>/…/<name>.parquet
+//
+// By default a table is current: after each commit its files hold the transform
+// of the source as it is now. With [Config.History] it keeps every version. A
+// column has one type in all of a table's files, so a plain query over them is right.
 package parquet
 
-// metaFolder holds the bookkeeping in a destination. No table may have this name.
-const metaFolder = "_etl"
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/etl/etl"
+)
+
+// Compression names a codec.
+type Compression string
+
+// The codecs.
+const (
+	Snappy Compression = "snappy"
+	Zstd   Compression = "zstd"
+)
+
+// Config describes a [Sink]. Only To is required. History, Delta and a table's
+// IDColumn cannot change once the table has been written.
+type Config struct {
+	// To lists the destinations, each of which gets all the tables.
+	To []Destination
+	// History appends every version of a document, with the columns _version and
+	// _deleted, instead of replacing its rows.
+	History bool
+	// CompactHistory merges the small files of history tables, as is always done for current tables.
+	CompactHistory bool
+	// Delta keeps a Delta Lake log in each table, which makes its commits atomic.
+	// Replaced files then stay for a while, so the table must be read through the log.
+	Delta bool
+	// Retention is how long a Delta table keeps replaced files. The default is seven days.
+	Retention time.Duration
+	// Compression defaults to Snappy.
+	Compression Compression
+	// Tables holds settings by table name. A table need not be listed.
+	Tables map[string]Table
+	// FileBytes is the size up to which a file grows. Files are built in memory, so
+	// the default follows the task's budget: 1/32 of it, which is 8 MiB unless set.
+	FileBytes int64
+	// RowGroupBytes bounds a row group's size before encoding. It has the same default.
+	RowGroupBytes int64
+}
+
+// Table holds the settings of one table.
+type Table struct {
+	// IDColumn names the column with the document's id. The default is _id.
+	IDColumn string
+	// Columns declares types, and overrides what a transform declares. Other columns are inferred.
+	Columns []etl.Column
+}
+
+// Sink is an [etl.Sink] for one task.
+type Sink struct {
+	cfg Config
+	// ignoredKeyBits lets tests make keys collide.
+	ignoredKeyBits uint64
+}
+
+// New returns a sink. It touches no destination; [etl.NewTask] checks cfg.
+func New(cfg Config) *Sink {
+	cfg.To, cfg.Tables = slices.Clone(cfg.To), maps.Clone(cfg.Tables)
+	cfg.Retention = cmp.Or(cfg.Retention, 7*24*time.Hour)
+	return &Sink{cfg: cfg}
+}
+
+const maxFileBytes = 1 << 30
+
+// Validate reports the first fault in the configuration.
+func (s *Sink) Validate() error {
+	c := s.cfg
+	switch {
+	case len(c.To) == 0:
+		return errors.New("parquet: Config.To is empty")
+	case c.Compression != "" && c.Compression != Snappy && c.Compression != Zstd:
+		return fmt.Errorf("parquet: Config.Compression is %q, not %q or %q", c.Compression, Snappy, Zstd)
+	case c.Retention < 0:
+		return errors.New("parquet: Config.Retention is negative")
+	case c.FileBytes < 0 || c.FileBytes > maxFileBytes:
+		return errors.New("parquet: Config.FileBytes must be between 0 and 1 GiB")
+	case c.RowGroupBytes < 0 || c.RowGroupBytes > maxFileBytes:
+		return errors.New("parquet: Config.RowGroupBytes must be between 0 and 1 GiB")
+	}
+	for i, d := range c.To {
+		if d == nil {
+			return fmt.Errorf("parquet: Config.To[%d] is nil", i)
+		}
+		if v, ok := d.(interface{ Validate() error }); ok {
+			if err := v.Validate(); err != nil {
+				return fmt.Errorf("parquet: Config.To[%d]: %w", i, err)
+			}
+		}
+		if slices.ContainsFunc(c.To[:i], func(e Destination) bool { return e.String() == d.String() }) {
+			return fmt.Errorf("parquet: Config.To lists %s twice", d)
+		}
+	}
+	seen := map[string]bool{}
+	for _, name := range slices.Sorted(maps.Keys(c.Tables)) {
+		if seen[fold(name)] {
+			return fmt.Errorf("parquet: Config.Tables lists %q twice, ignoring case", name)
+		}
+		seen[fold(name)] = true
+		if _, err := newSchema(name, nil, c.Tables[name], c.History); err != nil {
+			return fmt.Errorf("parquet: Config.Tables[%q]: %w", name, err)
+		}
+	}
+	return nil
+}
+
+// Traits tells the task whether the tables mirror the source.
+func (s *Sink) Traits() etl.Traits { return etl.Traits{Mirror: !s.cfg.History} }
+
+// Ping tests each destination that can be tested.
+func (s *Sink) Ping(ctx context.Context) error {
+	defer s.closeIdle()
+	return s.each(func(_ int, d Destination) error {
+		if p, ok := d.(etl.Pinger); ok {
+			return p.Ping(ctx)
+		}
+		return nil
+	})
+}
+
+// Tables describes the tables in the first destination, whichever task wrote
+// them, in order of name. Keys are the partition keys. Columns start with the id
+// and the other automatic ones; one that has only been null has [etl.KindNull].
+// It may be called at any time.
+func (s *Sink) Tables(ctx context.Context) ([]etl.Shape, error) {
+	if err := s.Validate(); err != nil {
+		return nil, err
+	}
+	defer s.closeIdle()
+	entries, err := readCatalog(ctx, s.cfg.To[0], catalogFolder)
+	if err != nil {
+		return nil, fmt.Errorf("parquet: %s: %w", s.cfg.To[0], err)
+	}
+	var shapes []etl.Shape
+	for _, name := range slices.Sorted(maps.Keys(entries)) {
+		shapes = append(shapes, entries[name].Schema.shape(entries[name].Delta))
+	}
+	return shapes, nil
+}
+
+// each calls do for all destinations at once, and lets each finish even if another fails.
+func (s *Sink) each(do func(i int, d Destination) error) error {
+	errs := make([]error, len(s.cfg.To))
+	_ = parallel(len(errs), len(errs), func(i int) error {
+		if err := do(i, s.cfg.To[i]); err != nil {
+			errs[i] = fmt.Errorf("parquet: %s: %w", s.cfg.To[i], err)
+		}
+		return nil
+	})
+	return errors.Join(errs...)
+}
+
+func (s *Sink) closeIdle() {
+	for _, d := range s.cfg.To {
+		if c, ok := d.(interface{ CloseIdleConnections() }); ok {
+			c.CloseIdleConnections()
+		}
+	}
+}

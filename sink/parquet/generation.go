@@ -1,0 +1,290 @@
+package parquet
+
+import (
+	"context"
+	"encoding/binary"
+	"math"
+	"math/bits"
+	"slices"
+	"sync/atomic"
+
+	"github.com/etl/etl"
+	"github.com/etl/etl/internal/pqfile"
+)
+
+const (
+	cellBytes = pqfile.CellBytes
+	slabBytes = 128 << 10
+	// A run's chunks start small, since there may be very many partitions.
+	minChunk, maxChunk = 128, 8 << 10
+	// slack lets the last cell of a chunk be read as a whole word.
+	slack = 8
+	// The memory of a run and its partition, of a plan's cell, and of a version.
+	runBytes, planBytes, versionBytes = 512, 128, 64
+)
+
+// generation holds packed rows until it is full or the commit comes.
+type generation struct {
+	texts   pqfile.Texts
+	plans   []*plan
+	byShape map[planKey]*plan
+	runs    []*run
+	bytes   int
+
+	pool  chan []byte
+	slabs [][]byte
+	free  []byte // the rest of the last slab
+
+	// History tables note each result, and the ids of the partitions that it has rows in.
+	versions []version
+	placed   []uint32
+}
+
+func newGeneration(pool chan []byte) *generation {
+	return &generation{pool: pool, byShape: map[planKey]*plan{}}
+}
+
+func (g *generation) size() int { return g.bytes + g.texts.Size() + len(g.versions)*versionBytes }
+
+func (g *generation) addPlan(p *plan) *plan {
+	p.number, g.plans = len(g.plans), append(g.plans, p)
+	g.bytes += planBytes * (len(p.cells) + len(p.schema.Columns))
+	return p
+}
+
+// run is rows of one partition that will be one row group.
+type run struct {
+	part   *part
+	chunks [][]byte
+	chunk  []byte // the one being filled
+	docs   []docRows
+	rows   int
+	weight int
+}
+
+type docRows struct{ doc, rows uint32 }
+
+func (g *generation) append(p *part, doc uint32, row []byte, weight, limit int) {
+	r := p.open
+	if r == nil || r.weight+weight > limit {
+		r = &run{part: p}
+		p.open, g.runs, g.bytes = r, append(g.runs, r), g.bytes+runBytes
+	}
+	if len(r.chunk)+len(row)+slack > cap(r.chunk) {
+		r.chunks = append(r.chunks, r.chunk)
+		r.chunk = g.allocate(max(min(2*cap(r.chunk), maxChunk), minChunk, len(row)+slack))
+	}
+	r.chunk, r.rows, r.weight = append(r.chunk, row...), r.rows+1, r.weight+weight
+	if n := len(r.docs) - 1; n >= 0 && r.docs[n].doc == doc {
+		r.docs[n].rows++
+	} else {
+		r.docs, g.bytes = append(r.docs, docRows{doc, 1}), g.bytes+8
+	}
+}
+
+func (g *generation) allocate(size int) []byte {
+	g.bytes += size
+	if size > slabBytes/4 {
+		return make([]byte, 0, size)
+	}
+	if size > len(g.free) {
+		select {
+		case g.free = <-g.pool:
+		default:
+			g.free = make([]byte, slabBytes)
+		}
+		g.slabs = append(g.slabs, g.free)
+	}
+	chunk := g.free[:0:size]
+	g.free = g.free[size:]
+	return chunk
+}
+
+func (g *generation) reset() {
+	for _, slab := range g.slabs {
+		select {
+		case g.pool <- slab:
+		default:
+		}
+	}
+	g.texts.Reset()
+	clear(g.byShape)
+	g.plans, g.runs, g.slabs, g.free, g.bytes = nil, nil, nil, nil, 0
+	g.versions, g.placed = g.versions[:0], g.placed[:0]
+}
+
+// piece is a run, encoded as a Parquet file of its own.
+type piece struct {
+	layout *pqfile.Layout
+	docs   []docRows // those that were not yet superseded
+	// until is the number of results that had been written when it was sealed.
+	until uint32
+
+	// The rest is set when done is closed. A piece without rows has no size.
+	done chan struct{}
+	spooled
+	err error
+}
+
+// target says where a packed cell goes in a batch, and how.
+type target struct {
+	column    int32 // or -1 for one that is null in every row
+	transform uint8
+}
+
+const (
+	asIs = iota
+	asFloat
+	asWidened
+)
+
+// seal hands the generation to the encoders, and starts another.
+func (w *writer) seal(ctx context.Context) error {
+	g := w.filling
+	if w.cfg.History {
+		if err := w.markDeletions(ctx); err != nil {
+			return err
+		}
+	}
+	if err := w.encoding.Wait(); err != nil {
+		return err
+	}
+	for _, p := range g.plans {
+		w.aim(p)
+	}
+	pieces := make([]*piece, len(g.runs))
+	for i, r := range g.runs {
+		layout, err := r.part.table.fileLayout(w.cfg.Delta)
+		if err != nil {
+			return err
+		}
+		pieces[i] = &piece{layout: layout, until: w.docs.len(), done: make(chan struct{})}
+		r.part.open, r.part.lastDoc, r.part.pieces = nil, 0, append(r.part.pieces, pieces[i])
+	}
+	superseded := slices.Clone(w.docs.superseded)
+	w.filling, w.sealed, w.lastPlan = w.sealed, g, nil
+	w.encoding.Go(func() error {
+		defer g.reset()
+		var next atomic.Int64
+		return parallel(min(cap(w.encoders), len(pieces)), cap(w.encoders), func(int) (err error) {
+			for i := int(next.Add(1) - 1); i < len(pieces); i = int(next.Add(1) - 1) {
+				if err == nil {
+					err = w.encodeRun(g, g.runs[i], superseded, pieces[i])
+				}
+				pieces[i].err = err
+				close(pieces[i].done)
+			}
+			return err
+		})
+	})
+	return nil
+}
+
+// aim sets a plan's targets for the table's present schema.
+func (w *writer) aim(p *plan) {
+	t := p.stream.table
+	for i := range automaticColumns(t.config, w.cfg.History) {
+		p.targets = append(p.targets, target{column: int32(i)})
+	}
+	// The plan of a refused document may be for columns that never came about. It has no rows.
+	if t.schema == nil {
+		return
+	}
+	places, n := make([]int32, len(t.schema.Columns)), int32(0)
+	for i, c := range t.schema.Columns {
+		if places[i] = -1; c.Kind != etl.KindNull || !w.cfg.Delta {
+			places[i] = n
+			n++
+		}
+	}
+	for _, c := range p.cells {
+		if c.column < 0 || int(c.column) >= len(places) {
+			continue
+		}
+		aimed := target{column: places[c.column]}
+		if isFloat(p.schema.Columns[c.column].Kind) {
+			aimed.transform = asFloat
+		} else if isFloat(t.schema.Columns[c.column].Kind) {
+			aimed.transform = asWidened
+		}
+		p.targets = append(p.targets, aimed)
+	}
+}
+
+// encoder is the scratch memory for making one file.
+type encoder struct {
+	*pqfile.Writer
+	reader pqfile.Reader
+	batch  pqfile.Batch
+	texts  pqfile.Texts
+	drop   []bool
+}
+
+func (w *writer) encodeRun(g *generation, r *run, superseded bitset, out *piece) error {
+	e := <-w.encoders
+	defer func() { w.encoders <- e }()
+	e.batch.Reset(len(out.layout.Columns))
+	e.batch.Texts = &g.texts
+	out.docs = r.unpack(&e.batch, g.plans, superseded)
+	if w.cfg.History {
+		out.docs = nil
+	}
+	e.Start(out.layout)
+	if err := e.Encode(&e.batch); err != nil {
+		return err
+	}
+	data, _, err := e.Finish()
+	if err == nil {
+		out.spooled, err = w.spool.put(data)
+	}
+	return err
+}
+
+// unpack turns the rows into columns, and returns the documents that it did not leave out.
+func (r *run) unpack(b *pqfile.Batch, plans []*plan, superseded bitset) []docRows {
+	vectors := b.Vectors
+	for i := range vectors {
+		v := &vectors[i]
+		v.Cells, v.Levels = slices.Grow(v.Cells, r.rows), slices.Grow(v.Levels, r.rows)[:r.rows]
+		clear(v.Levels)
+	}
+	var chunk []byte
+	chunks, kept, row := append(r.chunks, r.chunk), r.docs[:0], 0
+	for _, d := range r.docs {
+		skip := superseded.has(d.doc)
+		for range d.rows {
+			for len(chunk) == 0 {
+				chunk, chunks = chunks[0], chunks[1:]
+			}
+			number, at := binary.Uvarint(chunk)
+			for _, t := range plans[number].targets {
+				size := int(chunk[at])
+				if size == 0 || skip {
+					at += max(size, 1)
+					continue
+				}
+				word := binary.LittleEndian.Uint64(chunk[at+1:at+maxCellBytes]) & (1<<(8*uint(size-1)) - 1)
+				at += size
+				switch t.transform {
+				case asFloat:
+					word = bits.ReverseBytes64(word)
+				case asWidened:
+					word = math.Float64bits(float64(int64(word)))
+				}
+				v := &vectors[t.column]
+				v.Levels[row], v.Cells = 1, append(v.Cells, word)
+			}
+			if chunk = chunk[at:]; !skip {
+				row++
+			}
+		}
+		if !skip {
+			kept = append(kept, d)
+		}
+	}
+	for i := range vectors {
+		vectors[i].Levels = vectors[i].Levels[:row]
+	}
+	b.Rows = row
+	return kept
+}

@@ -1,0 +1,224 @@
+package parquet
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"maps"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/etl/etl"
+	"github.com/etl/etl/internal/kv"
+	"github.com/etl/etl/internal/multimap"
+)
+
+// Prepare implements [etl.Writer].
+func (w *writer) Prepare(ctx context.Context, at etl.Checkpoint) error {
+	busy := w.backlog || w.docs.len() > 4096 || w.filling.size()+int(w.spool.size()) > 1<<20
+	if err := w.seal(ctx); err != nil {
+		return err
+	}
+	var tables []*table
+	for _, name := range slices.Sorted(maps.Keys(w.tables)) {
+		if t := w.tables[name]; t.used {
+			tables = append(tables, t)
+		}
+	}
+	if err := parallel(len(tables), requests, func(i int) error { return w.agree(ctx, tables[i]) }); err != nil {
+		return err
+	}
+	if err := errors.Join(w.findSuspects(ctx), w.enrolUpkeep(ctx, tables)); err != nil {
+		return err
+	}
+	bundles, err := w.stage(ctx, w.backlog || !at.CaughtUp)
+	if err = errors.Join(err, w.encoding.Wait(), w.spool.reset()); err != nil {
+		return err
+	}
+	if err := w.record(ctx, tables, bundles); err != nil {
+		return err
+	}
+	if w.backlog = !at.CaughtUp; busy && at.CaughtUp {
+		// A task that now follows a quiet feed does not keep the buffers of its first load.
+		w.allocate()
+	}
+	w.startCommit()
+	return nil
+}
+
+// findSuspects asks the index which stored files may hold the commit's documents.
+func (w *writer) findSuspects(ctx context.Context) error {
+	if w.index.Empty() || w.docs.len() == 0 {
+		return nil
+	}
+	found, err := w.index.Find(ctx, w.docs.keys())
+	if err != nil {
+		return err
+	}
+	for _, pair := range found {
+		id, file := splitSlot(pair.Value)
+		p, err := w.partByID(ctx, id)
+		if err != nil {
+			return err
+		}
+		if p.suspects == nil {
+			p.suspects = map[uint64]bool{}
+		}
+		p.suspects[file] = true
+	}
+	return nil
+}
+
+// enrolUpkeep adds the partitions that have an old schema, or all when compaction has just been turned on.
+func (w *writer) enrolUpkeep(ctx context.Context, tables []*table) error {
+	all, stale := w.compacts() && !w.head.Compacted, false
+	for _, t := range tables {
+		t.rewrite = t.stale(w.cfg.Delta)
+		stale = stale || t.rewrite
+	}
+	if w.head.Compacted != w.compacts() {
+		w.head.Compacted, w.headStale = w.compacts(), true
+	}
+	if !all && !stale {
+		return nil
+	}
+	return scan(ctx, w.env.State, partPrefix, func(key string, r partRecord) {
+		if all || w.tables[fold(r.Table)].rewrite {
+			w.enrolAs(kv.Number(key), r)
+		}
+	})
+}
+
+// stage decides which files each partition of the commit is to have, and stages those that change.
+func (w *writer) stage(ctx context.Context, backlog bool) ([]*bundle, error) {
+	jobs, ctx := errgroup.WithContext(ctx)
+	jobs.SetLimit(max(1, requests/len(w.cfg.To), cap(w.encoders)))
+	memory := semaphore.NewWeighted(w.limits.assembly)
+	var written []*bundle
+	start := func(p *part) error {
+		bundles, err := w.bundle(ctx, p, backlog)
+		for _, b := range bundles {
+			// A job holds its sources and its result.
+			weight := min(2*b.size, w.limits.assembly)
+			if err := memory.Acquire(ctx, weight); err != nil {
+				return err
+			}
+			written = append(written, b)
+			jobs.Go(func() error {
+				defer memory.Release(weight)
+				return w.assemble(ctx, b)
+			})
+		}
+		return err
+	}
+	for _, id := range slices.Sorted(maps.Keys(w.enrolled)) {
+		if err := start(w.enrolled[id]); err != nil {
+			// A job's failure cancels the loop, and is the better one to report.
+			jobs.Go(func() error { return err })
+			break
+		}
+	}
+	return written, jobs.Wait()
+}
+
+// bundle returns the files to write in one partition.
+func (w *writer) bundle(ctx context.Context, p *part, backlog bool) ([]*bundle, error) {
+	layout, err := p.table.fileLayout(w.cfg.Delta)
+	if err != nil {
+		return nil, err
+	}
+	var bundles []*bundle
+	if !p.isNew && (w.compacts() || p.table.rewrite) {
+		err := scan(ctx, w.env.State, kv.Key(filePrefix, p.id), func(_ string, f fileRecord) {
+			bundles = append(bundles, &bundle{files: []fileRecord{f}, size: f.Size, dirty: p.table.rewrite || p.suspects[f.Number]})
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	for _, piece := range p.pieces {
+		if <-piece.done; piece.err != nil {
+			return nil, piece.err
+		}
+	}
+	if bundles = place(bundles, p.pieces, w.limits.file); w.compacts() {
+		bundles = compact(bundles, w.limits.file, backlog)
+	}
+	bundles = slices.DeleteFunc(bundles, func(b *bundle) bool { return !b.changes() })
+	for _, b := range bundles {
+		if b.part, b.layout = p, layout; len(b.files) > 0 {
+			b.file = b.files[0]
+		} else {
+			w.head.Files++
+			b.file.Number = w.head.Files
+		}
+		if len(b.files) == 0 || w.cfg.Delta {
+			b.file.Name = fileName(w.owner, p.Transform, w.head.Commit+1, b.file.Number)
+		}
+	}
+	return bundles, nil
+}
+
+// batch gathers writes to the state.
+type batch struct {
+	writes map[string][]byte
+	err    error
+}
+
+func (b *batch) put(key string, record any) {
+	value, err := json.Marshal(record)
+	b.writes[key], b.err = value, errors.Join(b.err, err)
+}
+
+// record puts the new files, and what Commit must do, in the state.
+func (w *writer) record(ctx context.Context, tables []*table, bundles []*bundle) error {
+	state := batch{writes: map[string][]byte{}}
+	in := &intent{Commit: w.head.Commit + 1, Destinations: w.destinations(), Staged: make([][]Staged, len(w.cfg.To))}
+	bundles = slices.DeleteFunc(bundles, func(b *bundle) bool { return b.unchanged })
+	adds := 0
+	for _, b := range bundles {
+		adds += len(b.add)
+	}
+	add, remove := make([]multimap.Pair, 0, adds), []multimap.Pair(nil)
+	for _, b := range bundles {
+		add, remove = append(add, b.add...), append(remove, b.remove...)
+		for _, f := range b.files {
+			state.writes[kv.Key(filePrefix, b.part.id, f.Number)] = nil
+			if !w.cfg.Delta && (b.staged == nil || f.Name != b.file.Name) {
+				in.Remove = append(in.Remove, b.part.path(f.Name))
+			}
+		}
+		if b.staged != nil {
+			state.put(kv.Key(filePrefix, b.part.id, b.file.Number), b.file)
+		}
+		for i, staged := range b.staged {
+			in.Staged[i] = append(in.Staged[i], staged)
+		}
+		in.rewritten += len(b.files)
+	}
+	if w.cfg.Delta {
+		if err := w.recordDelta(ctx, in, &state, tables, bundles); err != nil {
+			return err
+		}
+	}
+	for _, t := range tables {
+		if t.written == nil || !t.written.covers(t.schema) {
+			state.put(tablePrefix+fold(t.name), t.schema)
+		}
+		t.written = t.schema
+	}
+	if len(in.Staged[0])+len(in.Remove)+len(in.Logs) > 0 {
+		w.intent, w.head.Commit = in, in.Commit
+		state.put(intentKey, in)
+	}
+	if len(state.writes)+len(w.enrolled) == 0 && (!w.headStale || len(tables) == 0) {
+		return nil
+	}
+	w.head.Destinations, w.headStale = in.Destinations, false
+	if state.put(headKey, w.head); state.err != nil {
+		return state.err
+	}
+	return errors.Join(w.updateIndex(ctx, add, remove), w.env.State.Apply(ctx, state.writes))
+}

@@ -1,0 +1,76 @@
+package parquet
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+)
+
+// spool keeps a commit's encoded rows until Prepare: in memory up to a limit, and
+// beyond that in one temporary file. They cannot go to a destination sooner, since
+// a later result may supersede them or change their table's schema.
+type spool struct {
+	limit int64
+
+	mu       sync.Mutex
+	held     int64
+	file     *os.File
+	unlinked bool
+	end      int64
+}
+
+type spooled struct {
+	data         []byte // nil if it is in the file
+	offset, size int64
+}
+
+func (s *spool) put(data []byte) (spooled, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	size := int64(len(data))
+	if s.held+size <= s.limit {
+		s.held += size
+		return spooled{data: data, size: size}, nil
+	}
+	var err error
+	if s.file == nil {
+		if s.file, err = os.CreateTemp("", "etl-spool-*"); err == nil {
+			// Where an open file can be removed, not even a kill leaves it behind.
+			s.unlinked = os.Remove(s.file.Name()) == nil
+		}
+	}
+	if err == nil {
+		_, err = s.file.WriteAt(data, s.end)
+	}
+	if err != nil {
+		return spooled{}, fmt.Errorf("parquet: keeping rows in a temporary file: %w", err)
+	}
+	s.end += size
+	return spooled{offset: s.end - size, size: size}, nil
+}
+
+func (s *spool) get(item spooled) ([]byte, error) {
+	if item.data != nil {
+		return item.data, nil
+	}
+	data := make([]byte, item.size)
+	_, err := s.file.ReadAt(data, item.offset)
+	return data, err
+}
+
+func (s *spool) reset() (err error) {
+	if s.file != nil {
+		if err = s.file.Close(); !s.unlinked {
+			err = errors.Join(err, os.Remove(s.file.Name()))
+		}
+	}
+	s.file, s.held, s.end = nil, 0, 0
+	return err
+}
+
+func (s *spool) size() int64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.held + s.end
+}

@@ -1,0 +1,233 @@
+package parquet
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/apache/arrow-go/v18/parquet/compress"
+	"github.com/zeebo/xxh3"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/etl/etl"
+	"github.com/etl/etl/internal/delta"
+	"github.com/etl/etl/internal/kv"
+	"github.com/etl/etl/internal/multimap"
+	"github.com/etl/etl/internal/pqfile"
+)
+
+// A writer takes rows through four forms:
+//
+//  1. Write checks them and packs them into the runs of a generation.
+//  2. When that is full, other goroutines encode each run as a piece: one row group, kept in the spool.
+//  3. Prepare bundles pieces with the stored files that must change, and stages one file for each bundle.
+//  4. Commit publishes those.
+type writer struct {
+	*Sink
+	env    etl.Env
+	owner  Owner
+	claim  claim
+	limits limits
+
+	head      head
+	headStale bool
+	index     *multimap.Map
+	tables    map[string]*table // by folded name
+	logs      map[deltaKey]*delta.Log
+	backlog   bool // the last commit left the feed with more to read
+
+	// These belong to the present commit.
+	docs     docSet // in history tables, to the present generation
+	streams  map[streamKey]*stream
+	parts    map[partRecord]*part
+	enrolled map[uint64]*part
+	spool    spool
+	intent   *intent
+
+	filling, sealed *generation
+	encoding        *errgroup.Group // works on sealed
+	encoders        chan *encoder
+	slabs           chan []byte
+
+	document // the one being written
+}
+
+// limits divides the memory budget. Two generations can be alive at once.
+type limits struct {
+	generation, rowGroup, path int
+	spool, file, assembly      int64
+}
+
+// requests bounds the calls in progress to one destination, and so the open files.
+const requests = 32
+
+func (s *Sink) newWriter(env etl.Env) *writer {
+	memory := min(max(cmp.Or(env.Memory, 64<<20), 1<<20), pqfile.MaxTexts)
+	w := &writer{
+		Sink: s, env: env,
+		owner: Owner{fmt.Sprintf("%012x", xxh3.HashString(env.StateID)>>16), env.Epoch},
+		limits: limits{
+			generation: int(memory / 3), spool: memory / 4, assembly: memory / 2, path: math.MaxInt,
+			file: cmp.Or(s.cfg.FileBytes, memory/8), rowGroup: int(cmp.Or(s.cfg.RowGroupBytes, memory/8)),
+		},
+		tables: map[string]*table{}, logs: map[deltaKey]*delta.Log{}, encoding: new(errgroup.Group),
+	}
+	w.claim = claim{w.owner.ID, env.Task, env.CustomPartitionValue, env.Shard.Index, max(env.Shard.Count, 1)}
+	for _, d := range s.cfg.To {
+		if m, ok := d.(interface{ MaxPath() int }); ok {
+			w.limits.path = min(w.limits.path, m.MaxPath())
+		}
+	}
+	w.spool.limit = w.limits.spool
+	w.allocate()
+	w.startCommit()
+	return w
+}
+
+// allocate gives the writer empty buffers, which grow as they are needed.
+func (w *writer) allocate() {
+	codec := compress.Codecs.Snappy
+	if w.cfg.Compression == Zstd {
+		codec = compress.Codecs.Zstd
+	}
+	// Each encoder holds a row group.
+	w.encoders = make(chan *encoder, max(1, min(w.env.Workers, max(2, int(w.limits.assembly)/w.limits.rowGroup))))
+	for range cap(w.encoders) {
+		w.encoders <- &encoder{Writer: pqfile.NewWriter(codec)}
+	}
+	w.slabs = make(chan []byte, 2*w.limits.generation/slabBytes+1)
+	w.filling, w.sealed, w.docs = newGeneration(w.slabs), newGeneration(w.slabs), docSet{}
+}
+
+func (w *writer) startCommit() {
+	w.streams, w.parts, w.enrolled = map[streamKey]*stream{}, map[partRecord]*part{}, map[uint64]*part{}
+	w.docs.reset()
+}
+
+// Open implements [etl.Sink].
+func (s *Sink) Open(ctx context.Context, env etl.Env) (etl.Writer, error) {
+	if err := s.Validate(); err != nil {
+		return nil, etl.Permanent(err)
+	}
+	w := s.newWriter(env)
+	if err := w.recover(ctx); err != nil {
+		return nil, errors.Join(err, w.Close())
+	}
+	return w, nil
+}
+
+func (w *writer) recover(ctx context.Context) error {
+	state := w.env.State
+	w.head = head{Format: format, Destinations: w.destinations(), Compacted: w.compacts()}
+	if _, err := kv.GetJSON(ctx, state, headKey, &w.head); err != nil {
+		return err
+	}
+	if w.head.Format != format {
+		return etl.Permanent(fmt.Errorf("parquet: the state has format version %d, and this program reads %d", w.head.Format, format))
+	}
+	var written []*schema
+	if err := scan(ctx, state, tablePrefix, func(_ string, s *schema) { written = append(written, s) }); err != nil {
+		return err
+	}
+	// This comes first, so that nothing is published under changed settings.
+	tables := make([]*table, len(written))
+	err := parallel(len(written), requests, func(i int) (err error) {
+		tables[i], err = w.openTable(ctx, written[i].Name, written[i])
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	for _, t := range tables {
+		w.tables[fold(t.name)] = t
+	}
+	if _, err := kv.GetJSON(ctx, state, intentKey, &w.intent); err != nil {
+		return err
+	}
+	if err := w.finish(ctx); err != nil {
+		return err
+	}
+	err = w.each(func(_ int, d Destination) error {
+		if !slices.Contains(w.head.Destinations, d.String()) {
+			if err := w.checkCopy(ctx, d); err != nil {
+				return err
+			}
+		}
+		return d.Discard(ctx, w.owner)
+	})
+	if err != nil {
+		return err
+	}
+	w.headStale = !slices.Equal(w.head.Destinations, w.destinations())
+	w.index, err = multimap.Open(ctx, kv.Prefix(state, indexPrefix))
+	return err
+}
+
+func (s *Sink) destinations() []string {
+	names := make([]string, len(s.cfg.To))
+	for i, d := range s.cfg.To {
+		names[i] = d.String()
+	}
+	return names
+}
+
+func (s *Sink) compacts() bool { return !s.cfg.History || s.cfg.CompactHistory }
+
+// checkCopy accepts a destination that missed the last commit only if it has just this task's files, as after a move.
+func (w *writer) checkCopy(ctx context.Context, d Destination) error {
+	folders, want := map[string]*part{}, map[string]int64{}
+	err := scan(ctx, w.env.State, partPrefix, func(key string, r partRecord) { folders[key[len(partPrefix):]] = &part{partRecord: r} })
+	if err != nil {
+		return err
+	}
+	err = scan(ctx, w.env.State, filePrefix, func(key string, f fileRecord) {
+		want[folders[key[len(filePrefix):][:8]].path(f.Name)] = f.Size
+	})
+	if err != nil {
+		return err
+	}
+	differs := func(file string) error {
+		return etl.Permanent(fmt.Errorf("this destination is not up to date: %s differs. "+
+			"Make it an exact copy of another one, or start again with a new state", file))
+	}
+	for _, t := range w.tables {
+		for f, err := range d.List(ctx, t.name) {
+			if err != nil {
+				return err
+			}
+			size, wanted := want[f.Path]
+			if wanted && size != f.Size || !wanted && !w.cfg.Delta && ownerOf(f.Path) == w.owner.ID {
+				return differs(f.Path)
+			}
+			delete(want, f.Path)
+		}
+	}
+	for file := range want {
+		return differs(file)
+	}
+	return nil
+}
+
+// Close implements [etl.Writer].
+func (w *writer) Close() error {
+	// A failure to encode concerns rows that are being dropped anyway.
+	_ = w.encoding.Wait()
+	w.closeIdle()
+	return w.spool.reset()
+}
+
+// parallel calls do for 0 to n-1 from a limited number of goroutines, and returns the first error.
+func parallel(n, limit int, do func(i int) error) error {
+	if n == 1 {
+		return do(0)
+	}
+	var g errgroup.Group
+	g.SetLimit(limit)
+	for i := range n {
+		g.Go(func() error { return do(i) })
+	}
+	return g.Wait()
+}
