@@ -1,0 +1,199 @@
+package reporting
+
+import (
+	"cmp"
+	"fmt"
+	"math/big"
+	"slices"
+	"strings"
+
+	"github.com/etl/etl"
+)
+
+// sort is a family of kinds, named like its field of Defaults.
+type sort string
+
+const (
+	text    sort = "Text"
+	number  sort = "Number"
+	truth   sort = "Bool"
+	instant sort = "Time"
+)
+
+func isNumber(k etl.Kind) bool {
+	return etl.KindInt8 <= k && k <= etl.KindFloat64 || k == etl.KindDecimal
+}
+
+func sortOf(k etl.Kind) sort {
+	switch {
+	case k == etl.KindString:
+		return text
+	case isNumber(k):
+		return number
+	case k == etl.KindBool:
+		return truth
+	case k == etl.KindTimestamp || k == etl.KindDate:
+		return instant
+	default:
+		return ""
+	}
+}
+
+// admits reports whether v is of the sort. Documents spell their times as text.
+func (s sort) admits(v etl.Value) bool {
+	if s == instant {
+		_, err := v.As(etl.KindTimestamp)
+		return err == nil
+	}
+	return sortOf(v.Kind()) == s
+}
+
+func (d *Defaults) of(s sort) etl.Value {
+	switch s {
+	case text:
+		return d.Text
+	case number:
+		return d.Number
+	case truth:
+		return d.Bool
+	case instant:
+		return d.Time
+	default:
+		return etl.Value{}
+	}
+}
+
+// plan turns the rows of one shape into those of another.
+type plan struct {
+	shape *etl.Shape
+	steps []step // one for each column of shape
+}
+
+// step makes the value of one column.
+type step struct {
+	// from is the inner row's column, or one of the constants below.
+	from int
+	code *Code // set on a description, which stands between its code and the combined column
+	// kind is what values are converted to, or KindNull.
+	kind etl.Kind
+	// expect is set if only the default says what the column holds.
+	expect   sort
+	fallback etl.Value
+}
+
+const (
+	fromNothing = -1 - iota
+	fromID
+	fromDescription
+	fromCombined
+)
+
+func (r *Rules) plan(in *etl.Shape) (*plan, error) {
+	p := &plan{shape: &etl.Shape{Table: in.Table, Keys: in.Keys, Event: in.Event}}
+	columns := slices.Clone(in.Columns)
+	for _, c := range r.Codes {
+		if c.Table != "" && c.Table == in.Table && !hasColumn(columns, c.Column) {
+			columns = append(columns, etl.Column{Name: c.Column})
+		}
+	}
+	add := func(c etl.Column, s step) {
+		p.shape.Columns, p.steps = append(p.shape.Columns, c), append(p.steps, s)
+	}
+	var added []string
+	addText := func(name string, from int, code *Code) {
+		add(etl.Column{Name: name, Kind: etl.KindString}, step{from: from, code: code})
+		added = append(added, name)
+	}
+	if r.KeyColumn != "" {
+		addText(r.KeyColumn, fromID, nil)
+	}
+	for i, c := range columns {
+		from := i
+		if i >= len(in.Columns) {
+			from = fromNothing
+		}
+		add(c, step{from: from})
+		for j := range r.Codes {
+			if code := &r.Codes[j]; code.Column == c.Name && (code.Table == "" || code.Table == in.Table) {
+				addText(code.Description, fromDescription, code)
+				addText(code.Combined, fromCombined, nil)
+			}
+		}
+	}
+	for i, name := range added {
+		same := func(other string) bool { return strings.EqualFold(name, other) }
+		if slices.ContainsFunc(added[:i], same) || slices.ContainsFunc(columns, func(c etl.Column) bool { return same(c.Name) }) {
+			return nil, fmt.Errorf("reporting: %s has a column %q already", in.Table, name)
+		}
+	}
+	for _, c := range r.Columns {
+		if c.Table != "" && c.Table == in.Table && !hasColumn(p.shape.Columns, c.Name) {
+			add(etl.Column{Name: c.Name}, step{from: fromNothing})
+		}
+	}
+	for i := range p.steps {
+		if err := r.settle(in.Table, &p.shape.Columns[i], &p.steps[i]); err != nil {
+			return nil, p.blame(i, err)
+		}
+	}
+	return p, nil
+}
+
+func hasColumn(columns []etl.Column, name string) bool {
+	return slices.ContainsFunc(columns, func(c etl.Column) bool { return c.Name == name })
+}
+
+func (p *plan) blame(column int, err error) error {
+	return fmt.Errorf("reporting: %s.%s: %w", p.shape.Table, p.shape.Columns[column].Name, err)
+}
+
+// settle decides a column's type and default.
+func (r *Rules) settle(table string, c *etl.Column, s *step) (err error) {
+	var rule Column
+	for _, candidate := range r.Columns {
+		if candidate.Name == c.Name && (candidate.Table == table || candidate.Table == "" && rule.Name == "") {
+			rule = candidate
+		}
+	}
+	if c.Kind == etl.KindNull {
+		c.Kind, s.kind = rule.Kind, rule.Kind
+	}
+	if c.Kind == etl.KindNull && !rule.Default.IsNull() {
+		// Whole or fractional is left to the values, since a table widens by itself.
+		switch s.expect = sortOf(rule.Default.Kind()); {
+		case s.expect != number:
+			c.Kind, s.kind = rule.Default.Kind(), rule.Default.Kind()
+		case r.Numbers == etl.KindNull:
+			s.fallback = rule.Default
+			return nil
+		default:
+			c.Kind = r.Numbers
+		}
+	}
+	if r.Numbers != etl.KindNull && isNumber(c.Kind) {
+		*c, s.kind = etl.Column{Name: c.Name, Kind: r.Numbers}, r.Numbers
+	}
+	if !rule.Default.IsNull() {
+		s.fallback, err = fit(rule.Default, *c)
+	} else if !rule.KeepNull {
+		s.fallback, _ = fit(r.Nulls.of(sortOf(c.Kind)), *c) // a column that is too narrow keeps its nulls
+	}
+	return err
+}
+
+// fit converts a default to a column's type, or returns null and the reason.
+func fit(v etl.Value, c etl.Column) (etl.Value, error) {
+	v, err := v.As(c.Kind)
+	if err != nil || v.Kind() != etl.KindDecimal {
+		return v, err
+	}
+	precision, scale := cmp.Or(c.Precision, 38), c.Scale
+	if c.Precision == 0 {
+		scale = 18
+	}
+	unit, _ := new(big.Rat).SetString(fmt.Sprint("1e", scale))
+	if n, ok := new(big.Rat).SetString(v.Text()); !ok || !n.Mul(n, unit).IsInt() || len(n.Abs(n).Num().String()) > precision {
+		return etl.Value{}, fmt.Errorf("the default %s does not fit decimal(%d,%d)", v, precision, scale)
+	}
+	return v, nil
+}

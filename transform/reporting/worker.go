@@ -1,0 +1,120 @@
+package reporting
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/etl/etl"
+)
+
+// maxPlans bounds the cache when column names come from the data.
+const maxPlans = 4096
+
+type worker struct {
+	inner etl.TransformFunc
+	rules *Rules
+	plans map[*etl.Shape]*plan
+}
+
+func (w *worker) transform(ctx context.Context, doc *etl.Document, out *etl.Output) error {
+	if err := w.inner(ctx, doc, out); err != nil {
+		return err
+	}
+	for _, row := range out.Take() {
+		p, err := w.plan(row.Shape)
+		if err == nil {
+			err = w.rewrite(ctx, p, doc.ID, row, out)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (w *worker) plan(shape *etl.Shape) (p *plan, err error) {
+	if p = w.plans[shape]; p != nil {
+		return p, nil
+	}
+	if p, err = w.rules.plan(shape); err != nil {
+		return nil, err
+	}
+	if w.plans == nil || len(w.plans) >= maxPlans {
+		w.plans = map[*etl.Shape]*plan{}
+	}
+	w.plans[shape] = p
+	return p, nil
+}
+
+func (w *worker) rewrite(ctx context.Context, p *plan, id string, in etl.Row, out *etl.Output) (err error) {
+	row := out.Append(p.shape)
+	for i, key := range in.Keys {
+		if row.Keys[i] = key; !p.shape.Event {
+			row.Keys[i] = w.trim(key)
+		}
+	}
+	var last etl.Value // the latest of the inner row's values, which a description takes as its code
+	for i := range p.steps {
+		s := &p.steps[i]
+		var v etl.Value
+		switch s.from {
+		case fromNothing:
+			last = v
+		case fromID:
+			v = etl.String(id)
+		case fromDescription:
+			v, err = w.describe(ctx, s.code, last, out)
+		case fromCombined:
+			if description := row.Values[i-1]; !last.IsNull() && !description.IsNull() {
+				v = etl.String(last.String() + " - " + description.Text())
+			} else {
+				v, err = last.As(etl.KindString)
+			}
+		default:
+			last = w.trim(in.Values[s.from])
+			v, err = w.convert(s, p.shape.Columns[i].Kind, last)
+		}
+		if err != nil {
+			return p.blame(i, err)
+		}
+		if v.IsNull() {
+			v = s.fallback
+		}
+		row.Values[i] = v
+	}
+	return nil
+}
+
+func (w *worker) trim(v etl.Value) etl.Value {
+	if w.rules.Trim && v.Kind() == etl.KindString {
+		return etl.String(strings.TrimSpace(v.Text()))
+	}
+	return v
+}
+
+func (w *worker) convert(s *step, declared etl.Kind, v etl.Value) (etl.Value, error) {
+	switch {
+	case v.IsNull():
+		return v, nil
+	case s.expect != "" && !s.expect.admits(v):
+		return v, fmt.Errorf("the %s %.40q is not of the same sort as the column's default", v.Kind(), v)
+	case s.kind != etl.KindNull:
+		return v.As(s.kind)
+	case declared == etl.KindNull && w.rules.Numbers != etl.KindNull && isNumber(v.Kind()):
+		return v.As(w.rules.Numbers)
+	default:
+		return v, nil
+	}
+}
+
+func (w *worker) describe(ctx context.Context, c *Code, code etl.Value, out *etl.Output) (etl.Value, error) {
+	if code.IsNull() || code.String() == "" {
+		return etl.Value{}, nil
+	}
+	doc, err := out.Load(ctx, c.Prefix+code.String())
+	if doc == nil || err != nil {
+		return etl.Value{}, err
+	}
+	return w.trim(doc.Get(c.Field).Value()).As(etl.KindString)
+}
