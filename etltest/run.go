@@ -11,8 +11,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
-	"math"
 	"time"
 
 	"github.com/etl/etl"
@@ -74,9 +72,8 @@ func Run(ctx context.Context, transformer etl.Transformer, in Input) (Results, e
 		Sink:                 sink,
 		State:                NewStore(),
 		CustomPartitionValue: in.CustomPartitionValue,
-		MaxFailures:          math.MaxInt,
+		MaxFailures:          -1,
 		Retry:                etl.Retry{Attempts: 1},
-		Logger:               slog.New(slog.DiscardHandler),
 	})
 	if err != nil {
 		return nil, err

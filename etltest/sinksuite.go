@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"maps"
 	"slices"
 	"testing"
@@ -168,7 +167,6 @@ func (s *sinkTrial) run(ctx context.Context, f *fault) []string {
 		Transforms: []etl.Transform{{Transformer: s}},
 		Sink:       s.New(),
 		Retry:      etl.Retry{Initial: time.Millisecond, Max: time.Millisecond, Attempts: 3},
-		Logger:     slog.New(slog.DiscardHandler),
 	}
 	if s.Configure != nil {
 		s.Configure(&cfg)

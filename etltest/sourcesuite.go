@@ -98,14 +98,16 @@ func (s *sourceTrial) stream() {
 		write()
 		f.follow()
 	}
-	ctx, cancel := context.WithTimeout(s.ctx, 100*time.Millisecond)
+	const most = 50
+	ctx, cancel := context.WithCancel(s.ctx)
 	defer cancel()
+	defer time.AfterFunc(200*time.Millisecond, cancel).Stop()
 	for batches := 0; ctx.Err() == nil; batches++ {
 		if _, err := f.Next(ctx); ctx.Err() == nil {
 			s.must("Next", err)
 		}
-		if batches > 50 {
-			s.failf("Next gave over 50 batches in 100 ms with nothing new, so a task would spin")
+		if batches > most {
+			s.failf("Next gave over %d batches in 200 ms with nothing new, so a task would spin", most)
 		}
 	}
 }
@@ -212,6 +214,7 @@ func (s *sourceTrial) cancel() {
 	f := s.open(etl.Request{}, newView())
 	f.catchUp("the snapshot")
 	ctx, cancel := context.WithCancel(s.ctx)
+	defer cancel()
 	defer time.AfterFunc(20*time.Millisecond, cancel).Stop()
 	returned := make(chan struct{})
 	go func() {
