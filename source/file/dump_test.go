@@ -1,0 +1,69 @@
+package file_test
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+)
+
+func dumpDoc(id, v string) string {
+	return fmt.Sprintf(`{"v":%q,"@metadata":{"@collection":"Orders","@id":%q,"@last-modified":"2020-01-02T03:04:05.0000000"}}`, v, id)
+}
+
+func attachment(raw string) string {
+	return fmt.Sprintf(`{"@metadata":{"@export-type":"Attachment"},"Hash":"h","Size":%d,"Tag":"t"}%s`, len(raw), raw)
+}
+
+func tombstone(kind, key, collection string) string {
+	return fmt.Sprintf(`{"Key":%q,"Type":%q,"Collection":%q,"Etag":7}`, key, kind, collection)
+}
+
+func sampleDump(raw string) string {
+	return `{"BuildVersion":54,"DatabaseRecord":{"Docs":[` + dumpDoc("secret", "1") + `],"Note":"}]"},"Docs":[` +
+		dumpDoc("orders/1-A", "1") + "," + attachment(raw) + "," + attachment("") + "," + dumpDoc("orders/2-A", "1") + "," + dumpDoc("orders/3-A", "1") +
+		`],"RevisionDocuments":[` + attachment(raw) + "," + dumpDoc("orders/1-A", "old") +
+		`],"Tombstones":[` + tombstone("Document", "orders/3-a", "Orders") + "," + tombstone("Revision", "orders/1-a", "Orders") + "," +
+		tombstone("Document", "orders/2-a", "Drafts") + `],"Identities":[{"Key":"orders|","Value":3}]}`
+}
+
+func TestExports(t *testing.T) {
+	text := sampleDump(strings.Repeat("\"}]\x00\xff\n{"+dumpDoc("inside", "1"), 5000))
+	for name, data := range map[string]string{"gzip": gzipped(t, text), "zstd": zstded(t, text), "plain": text} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			f := newFolder(t, "orders")
+			f.write("1.ravendbdump", data)
+			f.expect("orders/1-A=1", "orders/2-A=1")
+			f.write("1.ravendbdump", data)
+			f.expect()
+
+			f.write("2.ravendbdump", zstded(t, `{"BuildVersion":54,"Docs":[`+dumpDoc("orders/3-A", "2")+
+				`],"Tombstones":[`+tombstone("Document", "orders/1-a", "orders")+`],"DocsDeletions":["orders/2-a"]}`))
+			f.expect("-orders/1-A", "-orders/2-A", "orders/3-A=2")
+			docs := f.lookup("orders/1-A", "orders/2-A", "orders/3-a", "inside", "secret")
+			if docs[2] == nil || docs[2].Modified.Year() != 2020 || docs[0] != nil || docs[1] != nil || docs[3] != nil || docs[4] != nil {
+				t.Errorf("lookup gave %v", docs)
+			}
+			must(t, os.Remove(f.path("2.ravendbdump")))
+			f.expect("-orders/3-A", "orders/1-A=1", "orders/2-A=1")
+			if f.log.Len() > 0 {
+				t.Errorf("warned: %s", &f.log)
+			}
+		})
+	}
+}
+
+func TestExportCutShort(t *testing.T) {
+	text := sampleDump("raw")
+	for _, end := range []int{1, 30, strings.Index(text, "raw") + 1, strings.Index(text, "orders/2-A"), len(text) - 1} {
+		f := newFolder(t)
+		f.write("a.ravendbdump", gzipped(t, text[:end]))
+		got := brief(f.run())
+		if !strings.Contains(f.log.String(), "ends too soon") {
+			t.Errorf("cut at %d: no warning", end)
+		}
+		f.write("a.ravendbdump", gzipped(t, text))
+		same(t, append(got, brief(f.run())...), []string{"orders/1-A=1", "orders/2-A=1"})
+	}
+}

@@ -1,0 +1,156 @@
+package file
+
+import (
+	"bytes"
+	"errors"
+	"strconv"
+	"time"
+
+	"github.com/etl/etl/internal/isotime"
+	"github.com/etl/etl/internal/tape"
+)
+
+var (
+	errNotObject = errors.New("the document is not a JSON object")
+	errNoID      = errors.New("the document has no id: it needs @metadata.@id, id, Id or _id, as text or a number")
+)
+
+// identify fills in what a parsed document says about itself, and returns its
+// @last-modified or the zero time.
+func (r *record) identify(root tape.Node) time.Time {
+	var metadata tape.Node
+	var ids [3]tape.Node
+	for c := root.Children(); c.Next(); {
+		slot := 0
+		switch c.Key() {
+		case "@metadata":
+			metadata = c.Node
+			continue
+		case "id":
+		case "Id":
+			slot = 1
+		case "_id":
+			slot = 2
+		default:
+			continue
+		}
+		if ids[slot].Kind() == tape.Missing {
+			ids[slot] = c.Node
+		}
+	}
+	modified := r.readMetadata(metadata)
+	for i := 0; r.id == "" && i < len(ids); i++ {
+		r.id = idText(ids[i])
+	}
+	return modified
+}
+
+func (r *record) readMetadata(metadata tape.Node) (modified time.Time) {
+	r.id, r.label, r.flags = "", "", r.flags&sharesLine
+	if metadata.Kind() == tape.Object {
+		for c := metadata.Children(); c.Next(); {
+			switch c.Key() {
+			case "@id":
+				r.id = idText(c.Node)
+			case "@collection":
+				r.label = c.Text()
+			case "@last-modified":
+				modified, _ = isotime.Parse(c.Text())
+			case "@deleted":
+				if c.Kind() == tape.True {
+					r.flags |= isDelete
+				}
+			}
+		}
+	}
+	if r.label == "" {
+		r.flags |= isLocal
+	}
+	return modified
+}
+
+func idText(n tape.Node) string {
+	switch n.Kind() {
+	case tape.Number:
+		// Spreadsheets and data frames write 7 as 7.0.
+		var digits [20]byte
+		if whole, ok := n.Int(); ok && string(strconv.AppendInt(digits[:0], whole, 10)) != n.Raw() {
+			return strconv.FormatInt(whole, 10)
+		}
+		return n.Raw()
+	case tape.Object:
+		return n.Get("$oid").Text() // as mongoexport writes it
+	default:
+		return n.Text()
+	}
+}
+
+// glance identifies a document from its ends alone, if they settle the matter.
+// For valid JSON it then agrees with identify. It also names many broken lines.
+func (r *record) glance(text []byte, p *tape.Parser) bool {
+	const key = `"@metadata":`
+	if len(text) < 2 || text[0] != '{' || text[len(text)-1] != '}' {
+		return false
+	}
+	found := *r
+	at := bytes.Index(text, []byte(key[1:len(key)-2])) - 1
+	if at < 0 {
+		const head = `{"id":`
+		if !bytes.HasPrefix(text, []byte(head)) || mayOverride(text) {
+			return false
+		}
+		id, _, _ := p.ParsePrefix(text[len(head):]) // a failure leaves no id
+		found.readMetadata(tape.Node{})
+		found.id = idText(id)
+	} else {
+		before := bytes.TrimRight(text[:at], " \t\r\n")
+		if len(before) == 0 || !bytes.HasPrefix(text[at:], []byte(key)) {
+			return false
+		}
+		rest := text[at+len(key):]
+		metadata, end, _ := p.ParsePrefix(rest)
+		// After a comma or a brace the quote opens a name, and one closing brace makes that the last at the top.
+		last := len(trimSpace(rest[end:])) == 1 && (before[len(before)-1] == ',' || len(before) == 1)
+		if !last && (len(before) > 1 || mayOverride(rest)) {
+			return false
+		}
+		found.readMetadata(metadata)
+	}
+	if found.id != "" {
+		*r = found
+	}
+	return found.id != ""
+}
+
+// mayOverride reports whether text could hold an @metadata, however it is spelled, or a second document.
+func mayOverride(text []byte) bool {
+	for _, sign := range [...]string{"@metadata", `\u00`, "}{", "\r{"} {
+		if bytes.Contains(text, []byte(sign)) {
+			return true
+		}
+	}
+	return false
+}
+
+// identifyTombstone reads an item of an export's Tombstones, or of the older DocsDeletions.
+// One that is not about a document is left without an id.
+func (r *record) identifyTombstone(root tape.Node) {
+	if r.id = root.Text(); r.id != "" {
+		return
+	}
+	if kind := root.Get("Type"); kind.Kind() == tape.Missing || kind.Text() == "Document" {
+		r.id, r.label = root.Get("Key").Text(), root.Get("Collection").Text()
+	}
+}
+
+func isSpace(c byte) bool { return c == ' ' || c == '\n' || c == '\r' || c == '\t' }
+
+func trimSpace(text []byte) []byte {
+	for len(text) > 0 && isSpace(text[0]) {
+		text = text[1:]
+	}
+	for len(text) > 0 && isSpace(text[len(text)-1]) {
+		text = text[:len(text)-1]
+	}
+	return text
+}
