@@ -54,7 +54,7 @@ const firstSpan, fullSpan = 4, 1024
 func newProgress(w *watched, wanted func(*table) bool) (p progress) {
 	for _, t := range w.Tables {
 		if wanted(t) {
-			p.Tables = append(p.Tables, listed{t.Name, digestFiles(t.Files)})
+			p.Tables = append(p.Tables, listed{Name: t.Name, Files: digestFiles(t.Files)})
 		}
 	}
 	return p
@@ -141,17 +141,15 @@ func (l *listing) enter(ctx context.Context) error {
 	if t == nil { // the task no longer reads it
 		t = &table{Name: entry.Name}
 	}
-	l.table, l.layout, l.blocks, l.span, l.filter = t, nil, nil, firstSpan, l.unchanged
+	l.table, l.layout, l.blocks, l.span, l.filter = t, nil, nil, firstSpan, ""
 	for t.OID != 0 {
 		files, rewritten, err := l.measure(ctx, t)
 		if err != nil {
 			return readError{t.Name, err}
 		}
 		if !rewritten {
-			if l.filter = l.unchanged; digestFiles(files) != entry.Files {
-				l.Block, l.filter = 0, ""
-				// From here on the blocks hold, but Snapshot says nothing about these rows.
-				entry.Files, l.Snapshot, l.unchanged = digestFiles(files), fmt.Sprintf("0:%d", uint64(math.MaxUint32)), ""
+			if digest := digestFiles(files); digest != entry.Files {
+				l.Block, entry.Files, entry.Restarted = 0, digest, true
 			}
 			break
 		}
@@ -162,6 +160,9 @@ func (l *listing) enter(ctx context.Context) error {
 		if err := l.open(ctx, ""); err != nil {
 			return err
 		}
+	}
+	if !entry.Restarted {
+		l.filter = l.unchanged
 	}
 	if l.sweep && l.Block == 0 {
 		l.batch.add(etl.OpMark, t.Name, l.Time)

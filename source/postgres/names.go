@@ -29,9 +29,9 @@ type directory []relationName
 // directory lists the user's relations. The default ones are those of the given
 // publication or, if that is "", the tables on the search path, other than those of host/pgstate.
 func (db *database) directory(ctx context.Context, publication string) (directory, error) {
-	rows, _ := db.Query(ctx, `SELECT c.oid, nspname, relname, pg_table_is_visible(c.oid) IS TRUE, CASE WHEN $1 = ''
+	rows, _ := db.Query(ctx, `SELECT c.oid, nspname, relname, pg_table_is_visible(c.oid) IS TRUE,
+			relname NOT IN ('etl_state', 'etl_lease') AND CASE WHEN $1 = ''
 			THEN pg_table_is_visible(c.oid) IS TRUE AND relkind IN ('r', 'p') AND relpersistence = 'p' AND NOT relispartition
-				AND relname NOT IN ('etl_state', 'etl_lease')
 			ELSE (nspname, relname) IN (SELECT schemaname, tablename FROM pg_publication_tables WHERE pubname = $1) END
 		FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
 		WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND nspname !~ '^pg_' AND nspname <> 'information_schema' ORDER BY 2, 3`, publication)

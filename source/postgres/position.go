@@ -41,6 +41,8 @@ type progress struct {
 type listed struct {
 	Name  string
 	Files uint64
+	// Restarted means that the files changed, so the table was begun again and Snapshot says nothing about its rows.
+	Restarted bool `json:",omitempty"`
 }
 
 const (

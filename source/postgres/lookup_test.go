@@ -1,0 +1,134 @@
+//go:build integration
+
+package postgres_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/etl/etl"
+	"github.com/etl/etl/internal/testenv"
+)
+
+const products = "CREATE TABLE products (id int PRIMARY KEY, name text); INSERT INTO products VALUES (1, 'tea'), (2, 'jam')"
+
+func TestLookups(t *testing.T) {
+	scenarios(t, map[string]func(*fixture){
+		"StartWatchingATable": func(f *fixture) {
+			f.exec(plainTable, products)
+			d := f.open()
+			d.catchUp()
+			f.equal(f.published(), "t")
+			f.equal(d.lookup("Products/1"), []string{`{"id":1,"name":"tea"}`})
+			d.close()
+			f.exec("UPDATE products SET name = 'chai' WHERE id = 1")
+			f.equal(f.run(), lines("put products/1"))
+		},
+		"WriterThatBeganBeforeTheTableWasPublished": func(f *fixture) {
+			f.exec(plainTable, products)
+			d := f.open()
+			d.catchUp()
+			tx := f.begin("UPDATE products SET name = 'chai' WHERE id = 1")
+			answer := make(chan []*etl.Document)
+			go func() {
+				docs, _ := d.Feed.(etl.Lookuper).Lookup(f.ctx, []string{"products/1"})
+				answer <- docs
+			}()
+			testenv.Eventually(f, "the table to be published", func() bool { return f.published() == "products t" })
+			time.Sleep(200 * time.Millisecond) // time for a wrong answer
+			f.must(tx.Commit(f.ctx))
+			f.equal(string((<-answer)[0].JSON), `{"id":1,"name":"chai"}`)
+		},
+		"IdsThatNameNoRow": func(f *fixture) {
+			f.exec(plainTable, products)
+			f.req.Memory = 0
+			ids := []string{"products/x", "products/01", "products/99999999999", "products/", "products", "", "nothing/1", "/", "products/\x00", "\xff/1", "products/2"}
+			for i := range 110 {
+				ids = append(ids, fmt.Sprintf("junk%d/1", i))
+			}
+			want := make([]string, len(ids))
+			want[10] = `{"id":2,"name":"jam"}`
+			f.equal(f.open().lookup(ids...), want)
+		},
+		"TableThatAppearsLater": func(f *fixture) {
+			f.exec(plainTable)
+			d := f.open()
+			d.catchUp()
+			f.equal(d.lookup("Products/1"), []string{""})
+			d.close()
+			f.exec(products)
+			f.equal(slices.Contains(f.run(), "put products/1"), true)
+		},
+		"TableWithoutAKey": func(f *fixture) {
+			f.exec(plainTable, "CREATE TABLE notes (v text)")
+			_, err := f.open().Feed.(etl.Lookuper).Lookup(f.ctx, []string{"notes/1"})
+			f.equal(etl.IsPermanent(err), true)
+			f.equal(f.published(), "t")
+		},
+		"SmallTablesNeedNoFurtherQueries": func(f *fixture) {
+			f.exec(plainTable, products)
+			d := f.open()
+			d.catchUp()
+			d.lookup("products/1")
+			f.exec("INSERT INTO products VALUES (3, 'oil'); DELETE FROM products WHERE id = 1")
+			d.follow()
+			f.begin("LOCK TABLE products") // any query would now hang
+			f.equal(d.lookup("products/1", "products/2", "products/3"), []string{"", `{"id":2,"name":"jam"}`, `{"id":3,"name":"oil"}`})
+		},
+		"TableThatOutgrowsTheBudget": func(f *fixture) {
+			f.exec(plainTable, products)
+			f.req.Memory = 256 << 10
+			d := f.open()
+			d.catchUp()
+			d.lookup("products/1")
+			f.exec("INSERT INTO products SELECT generate_series(3, 2000)")
+			d.follow()
+			f.exec("UPDATE products SET name = 'unread' WHERE id = 2000")
+			f.equal(d.lookup("products/2000"), []string{`{"id":2000,"name":"unread"}`})
+		},
+		"RescanLeavesNothingBehind": func(f *fixture) {
+			f.exec(plainTable, products, "INSERT INTO t VALUES (1)")
+			f.req.Rescan, f.req.State = true, nil
+			d := f.open()
+			d.catchUp()
+			f.equal(f.log, lines("put t/1"))
+			f.equal(d.lookup("products/1"), []string{`{"id":1,"name":"tea"}`})
+			f.equal(f.slot()+f.text("SELECT count(*) FROM pg_publication"), "0")
+		},
+	})
+}
+
+// A commit that waits for a synchronous standby is in the stream long before other sessions see it.
+func TestChangesWaitUntilTheyAreVisible(t *testing.T) {
+	scenarios(t, map[string]func(*fixture){"Standby": func(f *fixture) {
+		f.exec(plainTable)
+		f.req.Memory = 0
+		d := f.open()
+		d.catchUp()
+		done := make(chan error)
+		go func() {
+			_, err := f.pool.Exec(f.ctx, "SET LOCAL synchronous_commit = on; INSERT INTO t VALUES (1)")
+			done <- err
+		}()
+		const waiting = "FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
+		testenv.Eventually(f, "the commit to wait", func() bool { return f.text("SELECT count(*) "+waiting) == "1" })
+		ctx, cancel := context.WithTimeout(f.ctx, time.Second)
+		defer cancel()
+		for {
+			batch, err := d.Next(ctx)
+			if f.equal(len(batch.Changes), 0); errors.Is(err, context.DeadlineExceeded) {
+				break
+			}
+			f.must(err)
+		}
+		f.exec("SELECT pg_cancel_backend(pid) " + waiting)
+		f.must(<-done)
+		d.follow()
+		f.equal(d.lookup("t/1"), []string{f.json("t/1")})
+		f.mirrors("t")
+	}}, "synchronous_standby_names=absent", "synchronous_commit=local")
+}
