@@ -61,7 +61,7 @@ func (s *session) applyDocument(ctx context.Context, c *chunk, change *Change, f
 	}
 	if to-from < len(s.routes) && change.Err == nil && change.ID != "" {
 		for _, r := range s.routes {
-			if c.lane.covers(r) && !c.lane.reads(r, change.Collection) && !(c.lane.partial && r.wants(change.Collection)) {
+			if c.lane.displaces(r, change.Collection) {
 				r.ledger.Displace(change.ID)
 			}
 		}

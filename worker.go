@@ -81,6 +81,14 @@ type lane struct {
 // covers reports whether the chunk's changes are, for r, the next ones in order.
 func (l *lane) covers(r *route) bool { return l.only == r || l.only == nil && !r.Disabled }
 
+// displaces reports whether a change in a collection ends r's rows for that id, since r does not get it.
+func (l *lane) displaces(r *route, collection string) bool {
+	if l.partial {
+		return l.covers(r) && !r.wants(collection)
+	}
+	return l.covers(r) && !l.reads(r, collection)
+}
+
 // worker runs every transform on one goroutine.
 type worker struct {
 	s       *session
