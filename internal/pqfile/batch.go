@@ -48,10 +48,11 @@ type Texts struct {
 	spare  [][]byte
 	size   int
 	// recent is a lossy table: it stays in the processor's cache however many strings are unique.
-	recent *[1 << 16]uint32
+	// An entry has the high half of a string's hash and its reference plus one.
+	recent *[recentTexts]uint64
 }
 
-const textBlock = 1 << 16
+const textBlock, recentTexts = 1 << 16, 1 << 15
 
 // MaxTexts bounds [Texts.Size], so that references fit 32 bits.
 const MaxTexts = 1 << 31
@@ -59,17 +60,24 @@ const MaxTexts = 1 << 31
 // Add stores a string. It reports false, and stores nothing, if that is not valid UTF-8.
 func (t *Texts) Add(s string) (ref uint64, ok bool) {
 	if t.recent == nil {
-		t.recent = new([1 << 16]uint32)
+		t.recent = new([recentTexts]uint64)
 	}
-	slot := &t.recent[uint16(xxh3.HashString(s))]
-	if *slot != 0 && string(t.At(uint64(*slot-1))) == s {
-		return uint64(*slot - 1), true
+	const low = 1<<32 - 1
+	hash := xxh3.HashString(s)
+	// Of the two entries that a string can have, the first is for strings that have come again.
+	set := t.recent[hash%recentTexts&^1:][:2]
+	if e := set[0]; (e^hash) <= low && e != 0 && t.Text(e&low-1) == s {
+		return e&low - 1, true
+	}
+	if e := set[1]; (e^hash) <= low && e != 0 && t.Text(e&low-1) == s {
+		set[0], set[1] = e, set[0]
+		return e&low - 1, true
 	}
 	if !utf8.ValidString(s) {
 		return 0, false
 	}
 	ref = t.AddBinary(s)
-	*slot = uint32(ref) + 1
+	set[1] = hash&^low | (ref + 1)
 	return ref, true
 }
 

@@ -65,17 +65,17 @@ func (s *scratch) narrow(cells []uint64) []int32 {
 	return s.int32s
 }
 
-const textBatch = 1024
+const textBatch = 4096
 
 // writeTexts hands over a little at a time, since a page can end only between calls.
 func writeTexts[T ~[]byte](write func([]T, []int16, []int16) (int64, error), values []T, v Vector, texts *Texts) error {
-	defer clear(values)
+	defer clear(values[:min(len(values), len(v.Cells))])
 	for len(v.Levels) > 0 {
 		rows, n := 0, 0
 		for size := 0; rows < len(v.Levels) && n < len(values) && size < pageBytes; rows++ {
 			if v.Levels[rows] != 0 {
 				values[n] = texts.At(v.Cells[n])
-				size += len(values[n])
+				size += 4 + len(values[n])
 				n++
 			}
 		}

@@ -69,7 +69,7 @@ func (r *Reader) Strings(g *RowGroup, column string, visit func(string)) error {
 	if !ok {
 		return fmt.Errorf("there is no string column %q", column)
 	}
-	r.arrays, r.levels = resize(r.arrays, textBatch), resize(r.levels, g.Rows)
+	r.arrays, r.levels = resize(r.arrays, min(g.Rows, textBatch)), resize(r.levels, g.Rows)
 	return readAll(arrays.ReadBatchInPage, r.arrays, r.levels, func(values []parquet.ByteArray) {
 		for _, v := range values {
 			visit(view(v))

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/apache/arrow-go/v18/arrow/memory"
 	"github.com/apache/arrow-go/v18/parquet"
 	"github.com/apache/arrow-go/v18/parquet/compress"
 	"github.com/apache/arrow-go/v18/parquet/file"
@@ -15,8 +14,9 @@ import (
 )
 
 const (
-	magic     = "PAR1"
-	pageBytes = 256 << 10
+	magic = "PAR1"
+	// arrow-go allocates and clears several buffers of a page's size for each column, so pages are small.
+	pageBytes = 28 << 10
 )
 
 // Writer builds one file after another in memory, out of new row groups and
@@ -56,8 +56,9 @@ func (p *pager) Compress(buffer *bytes.Buffer, page []byte) []byte {
 
 // NewWriter returns a Writer for one goroutine.
 func NewWriter(codec compress.Compression) *Writer {
+	memory := new(recycler)
 	properties := func(dictionary bool) *parquet.WriterProperties {
-		return parquet.NewWriterProperties(parquet.WithCompression(codec), parquet.WithDictionaryDefault(dictionary),
+		return parquet.NewWriterProperties(parquet.WithAllocator(memory), parquet.WithCompression(codec), parquet.WithDictionaryDefault(dictionary),
 			parquet.WithDataPageSize(pageBytes), parquet.WithBatchSize(pageBytes/8), parquet.WithMaxStatsSize(512))
 	}
 	return &Writer{codec: codec, plain: properties(false), indexed: properties(true), pager: pager{snappy: codec == compress.Codecs.Snappy}}
@@ -89,7 +90,7 @@ func (w *Writer) Encode(b *Batch) error {
 func (w *Writer) encodeColumn(meta *metadata.ColumnChunkMetaDataBuilder, b *Batch, i int) (err error) {
 	// The ordinals matter only to encryption.
 	if w.pager.PageWriter == nil {
-		w.pager.PageWriter, err = file.NewPageWriter(&w.out, w.codec, compress.DefaultCompressionLevel, meta, -1, -1, memory.DefaultAllocator, false, nil, nil)
+		w.pager.PageWriter, err = file.NewPageWriter(&w.out, w.codec, compress.DefaultCompressionLevel, meta, -1, -1, w.plain.Allocator(), false, nil, nil)
 	} else {
 		err = w.pager.Reset(&w.out, w.codec, compress.DefaultCompressionLevel, meta, -1, -1, nil, nil)
 	}
@@ -125,11 +126,11 @@ func (w *Writer) Copy(g *RowGroup) {
 	w.groups = append(w.groups, g)
 }
 
-// Finish returns the file and its footer, or nil if it has no rows.
-func (w *Writer) Finish() ([]byte, *metadata.FileMetaData, error) {
+// Finish returns the file, or nil if it has no rows.
+func (w *Writer) Finish() ([]byte, error) {
 	footer, err := w.footer.Finish()
 	if err != nil || len(w.groups) == 0 {
-		return nil, nil, err
+		return nil, err
 	}
 	for i, g := range w.groups {
 		if g != nil {
@@ -141,5 +142,5 @@ func (w *Writer) Finish() ([]byte, *metadata.FileMetaData, error) {
 	size, err := footer.WriteTo(&w.out, nil)
 	w.out.Write(binary.LittleEndian.AppendUint32(nil, uint32(size)))
 	w.out.WriteString(magic)
-	return bytes.Clone(w.out.Bytes()), footer, err
+	return bytes.Clone(w.out.Bytes()), err
 }

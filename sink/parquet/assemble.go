@@ -176,8 +176,7 @@ func (w *writer) join(e *encoder, b *bundle, sources []source) ([]byte, error) {
 	if err := flush(); err != nil {
 		return nil, err
 	}
-	data, _, err := e.Finish()
-	return data, err
+	return e.Finish()
 }
 
 // sift marks the superseded rows of a row group, or returns nil if there are none.

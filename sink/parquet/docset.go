@@ -2,6 +2,7 @@ package parquet
 
 import (
 	"math/bits"
+	"slices"
 
 	"github.com/zeebo/xxh3"
 
@@ -16,6 +17,7 @@ type docSet struct {
 	hashes     []xxh3.Uint128
 	slots      []uint32 // an open hash table of result numbers plus one
 	shift      int
+	settled    uint32
 	superseded bitset
 }
 
@@ -47,23 +49,32 @@ func (s *docSet) probe(h xxh3.Uint128) (slot *uint32, shared bool) {
 	}
 }
 
-// add numbers a result, and returns the number of the document's previous one, or noDoc.
-func (s *docSet) add(h xxh3.Uint128) (doc, previous uint32) {
-	if 2*len(s.hashes) >= len(s.slots) {
-		size := max(bits.Len(uint(len(s.slots)))+1, 8)
-		s.slots, s.shift = make([]uint32, 1<<size), 64-size
-		s.hashes = append(make([]xxh3.Uint128, 0, len(s.slots)/2), s.hashes...)
-		for i, h := range s.hashes {
-			slot, _ := s.probe(h)
-			*slot = uint32(i) + 1
+// add numbers a result. It counts for last and superseded only after settle.
+func (s *docSet) add(h xxh3.Uint128) (doc uint32) {
+	if len(s.hashes) == cap(s.hashes) {
+		s.hashes = slices.Grow(s.hashes, len(s.hashes))
+	}
+	s.hashes = append(s.hashes, h)
+	return s.len() - 1
+}
+
+// settle enters the new results in the table. In one tight loop, their cache misses overlap.
+// It calls repeated, if that is set, for each result of a document that already had one.
+func (s *docSet) settle(repeated func(doc, previous uint32)) {
+	if 2*len(s.hashes) > len(s.slots) {
+		size := bits.Len(uint(len(s.hashes))) + 1
+		s.slots, s.shift, s.settled = make([]uint32, 1<<size), 64-size, 0
+	}
+	for doc := s.settled; doc < s.len(); doc++ {
+		slot, _ := s.probe(s.hashes[doc])
+		if *slot != 0 {
+			if s.superseded.set(*slot - 1); repeated != nil {
+				repeated(doc, *slot-1)
+			}
 		}
+		*slot = doc + 1
 	}
-	slot, _ := s.probe(h)
-	if doc, previous = s.len(), *slot-1; previous != noDoc {
-		s.superseded.set(previous)
-	}
-	s.hashes, *slot = append(s.hashes, h), doc+1
-	return doc, previous
+	s.settled = s.len()
 }
 
 // last returns the number of the document's last result, or noDoc.
@@ -91,5 +102,5 @@ func (s *docSet) keys() []uint64 {
 
 func (s *docSet) reset() {
 	clear(s.slots)
-	s.hashes, s.superseded = s.hashes[:0], nil
+	s.hashes, s.superseded, s.settled = s.hashes[:0], nil, 0
 }

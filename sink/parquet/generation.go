@@ -2,13 +2,9 @@ package parquet
 
 import (
 	"context"
-	"encoding/binary"
-	"math"
-	"math/bits"
 	"slices"
 	"sync/atomic"
 
-	"github.com/etl/etl"
 	"github.com/etl/etl/internal/pqfile"
 )
 
@@ -126,18 +122,6 @@ type piece struct {
 	err error
 }
 
-// target says where a packed cell goes in a batch, and how.
-type target struct {
-	column    int32 // or -1 for one that is null in every row
-	transform uint8
-}
-
-const (
-	asIs = iota
-	asFloat
-	asWidened
-)
-
 // seal hands the generation to the encoders, and starts another.
 func (w *writer) seal(ctx context.Context) error {
 	g := w.filling
@@ -146,6 +130,7 @@ func (w *writer) seal(ctx context.Context) error {
 			return err
 		}
 	}
+	w.docs.settle(nil)
 	if err := w.encoding.Wait(); err != nil {
 		return err
 	}
@@ -180,40 +165,10 @@ func (w *writer) seal(ctx context.Context) error {
 	return nil
 }
 
-// aim sets a plan's targets for the table's present schema.
-func (w *writer) aim(p *plan) {
-	t := p.stream.table
-	for i := range automaticColumns(t.config, w.cfg.History) {
-		p.targets = append(p.targets, target{column: int32(i)})
-	}
-	// The plan of a refused document may be for columns that never came about. It has no rows.
-	if t.schema == nil {
-		return
-	}
-	places, n := make([]int32, len(t.schema.Columns)), int32(0)
-	for i, c := range t.schema.Columns {
-		if places[i] = -1; c.Kind != etl.KindNull || !w.cfg.Delta {
-			places[i] = n
-			n++
-		}
-	}
-	for _, c := range p.cells {
-		if c.column < 0 || int(c.column) >= len(places) {
-			continue
-		}
-		aimed := target{column: places[c.column]}
-		if isFloat(p.schema.Columns[c.column].Kind) {
-			aimed.transform = asFloat
-		} else if isFloat(t.schema.Columns[c.column].Kind) {
-			aimed.transform = asWidened
-		}
-		p.targets = append(p.targets, aimed)
-	}
-}
-
 // encoder is the scratch memory for making one file.
 type encoder struct {
 	*pqfile.Writer
+	matrix matrix
 	reader pqfile.Reader
 	batch  pqfile.Batch
 	texts  pqfile.Texts
@@ -223,68 +178,17 @@ type encoder struct {
 func (w *writer) encodeRun(g *generation, r *run, superseded bitset, out *piece) error {
 	e := <-w.encoders
 	defer func() { w.encoders <- e }()
-	e.batch.Reset(len(out.layout.Columns))
-	e.batch.Texts = &g.texts
-	out.docs = r.unpack(&e.batch, g.plans, superseded)
-	if w.cfg.History {
-		out.docs = nil
+	batch, docs := e.matrix.unpack(r, g, out.layout, superseded)
+	if !w.cfg.History {
+		out.docs = docs
 	}
 	e.Start(out.layout)
-	if err := e.Encode(&e.batch); err != nil {
+	if err := e.Encode(batch); err != nil {
 		return err
 	}
-	data, _, err := e.Finish()
+	data, err := e.Finish()
 	if err == nil {
 		out.spooled, err = w.spool.put(data)
 	}
 	return err
-}
-
-// unpack turns the rows into columns, and returns the documents that it did not leave out.
-func (r *run) unpack(b *pqfile.Batch, plans []*plan, superseded bitset) []docRows {
-	vectors := b.Vectors
-	for i := range vectors {
-		v := &vectors[i]
-		v.Cells, v.Levels = slices.Grow(v.Cells, r.rows), slices.Grow(v.Levels, r.rows)[:r.rows]
-		clear(v.Levels)
-	}
-	var chunk []byte
-	chunks, kept, row := append(r.chunks, r.chunk), r.docs[:0], 0
-	for _, d := range r.docs {
-		skip := superseded.has(d.doc)
-		for range d.rows {
-			for len(chunk) == 0 {
-				chunk, chunks = chunks[0], chunks[1:]
-			}
-			number, at := binary.Uvarint(chunk)
-			for _, t := range plans[number].targets {
-				size := int(chunk[at])
-				if size == 0 || skip {
-					at += max(size, 1)
-					continue
-				}
-				word := binary.LittleEndian.Uint64(chunk[at+1:at+maxCellBytes]) & (1<<(8*uint(size-1)) - 1)
-				at += size
-				switch t.transform {
-				case asFloat:
-					word = bits.ReverseBytes64(word)
-				case asWidened:
-					word = math.Float64bits(float64(int64(word)))
-				}
-				v := &vectors[t.column]
-				v.Levels[row], v.Cells = 1, append(v.Cells, word)
-			}
-			if chunk = chunk[at:]; !skip {
-				row++
-			}
-		}
-		if !skip {
-			kept = append(kept, d)
-		}
-	}
-	for i := range vectors {
-		vectors[i].Levels = vectors[i].Levels[:row]
-	}
-	b.Rows = row
-	return kept
 }

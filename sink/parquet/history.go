@@ -37,6 +37,7 @@ func placement(h xxh3.Uint128, part uint32) multimap.Pair {
 // Then it brings the index up to date with the generation.
 func (w *writer) markDeletions(ctx context.Context) error {
 	g := w.filling
+	w.docs.settle(func(doc, previous uint32) { g.versions[doc].previous = previous })
 	var found []multimap.Pair
 	if !w.index.Empty() && len(g.versions) > 0 {
 		var err error

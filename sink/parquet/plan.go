@@ -27,7 +27,9 @@ type plan struct {
 	cells  []cell
 	call   uint64 // the Write in which the cells' texts were seen
 
-	targets []target // set when the generation is sealed
+	// When the generation is sealed, these get the places in the files' layout of the
+	// packed cells, of the columns without one, and of the cells whose integers have to be widened.
+	targets, absent, widened []int32
 }
 
 // cell is a plan for one of the shape's columns.

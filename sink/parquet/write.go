@@ -115,7 +115,7 @@ func (w *writer) rollBack() {
 // accept moves the packed rows, if any, to their partitions.
 func (w *writer) accept(ctx context.Context, r *etl.Result) error {
 	g := w.filling
-	doc, previous := w.docs.add(w.hash(r.Doc.ID, w.seed))
+	doc := w.docs.add(w.hash(r.Doc.ID, w.seed))
 	start := 0
 	for _, row := range w.rows {
 		p := row.part
@@ -136,7 +136,7 @@ func (w *writer) accept(ctx context.Context, r *etl.Result) error {
 			// An id that is not UTF-8 has never had rows, so no marker will need it.
 			w.stamp, _ = w.stampOf(r)
 		}
-		g.versions = append(g.versions, version{w.stamp, previous, uint32(len(g.placed))})
+		g.versions = append(g.versions, version{w.stamp, noDoc, uint32(len(g.placed))})
 	}
 	return nil
 }
@@ -228,7 +228,9 @@ func (w *writer) packRow(p *plan, row *etl.Row, id string) (next *schema, err er
 				ok := true
 				if address := uintptr(unsafe.Pointer(unsafe.StringData(s))); address != c.text || len(s) != c.size {
 					c.text, c.size = address, len(s)
-					c.word, ok = texts.Add(s)
+					if c.word = uint64(w.stamp.id); unsafe.StringData(s) != unsafe.StringData(id) || len(s) != len(id) {
+						c.word, ok = texts.Add(s)
+					}
 				}
 				if ok {
 					at = putCell(buf, at, c.word)
