@@ -19,6 +19,7 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
+	"math"
 
 	"github.com/klauspost/compress/s2"
 
@@ -133,8 +134,27 @@ func (r *Reader) Uint() uint64 {
 	return v
 }
 
+// Float reads the bits of a float64, as Fixed does.
+func (r *Reader) Float() float64 { return math.Float64frombits(r.Fixed()) }
+
+// Fixed reads eight little-endian bytes.
+func (r *Reader) Fixed() uint64 {
+	if len(r.Rest) < 8 {
+		*r = Reader{Err: ErrDamaged}
+		return 0
+	}
+	v := binary.LittleEndian.Uint64(r.Rest)
+	r.Rest = r.Rest[8:]
+	return v
+}
+
 // Field reads what [AppendField] wrote.
 func (r *Reader) Field() []byte {
+	if b := r.Rest; len(b) > 0 && b[0] < 0x80 && int(b[0]) < len(b) {
+		end := 1 + int(b[0])
+		r.Rest = b[end:]
+		return b[1:end:end]
+	}
 	n := r.Uint()
 	if n > uint64(len(r.Rest)) {
 		*r = Reader{Err: ErrDamaged}

@@ -34,9 +34,9 @@ type Removal struct {
 // Reducer reduces the nodes of the tree that is being updated. An error ends the
 // update; a failure that belongs to the data is a [Partial] with Failed set.
 type Reducer interface {
-	// Reduce combines the values of a leaf's entries, or, if entries is nil, those
+	// Reduce combines the values of the entries in leaf, or, if that is nil, those
 	// of a node's children. It sets Value and Failed, and keeps no argument.
-	Reduce(values [][]byte, entries []Entry) (Partial, error)
+	Reduce(values [][]byte, leaf []byte) (Partial, error)
 }
 
 // Updater changes trees, one after another and each at most once. It only reads
@@ -59,7 +59,6 @@ type Updater struct {
 
 	byOwner          map[string]*Removal
 	old, new, packed []byte
-	entries          []Entry
 	values           [][]byte
 }
 
@@ -238,13 +237,13 @@ func (u *Updater) visitLeaf(ctx context.Context, index int, old Partial) (Partia
 	u.packed = s2.Encode(u.packed[:cap(u.packed)], u.new)
 	u.Writes[key] = append(AppendField(make([]byte, 0, 2+len(u.key)+len(u.packed)), u.key), u.packed...)
 
-	u.entries, u.values = u.entries[:0], u.values[:0]
+	u.values = u.values[:0]
 	for r := (Reader{Rest: u.new}); len(r.Rest) > 0; {
 		e, _ := r.Entry()
-		u.entries, u.values = append(u.entries, e), append(u.values, e.Value)
+		u.values = append(u.values, e.Value)
 	}
 	u.Reduced++
-	p, err := u.reducer.Reduce(u.values, u.entries)
+	p, err := u.reducer.Reduce(u.values, u.new)
 	p.Entries, p.full = int64(count), u.exceeds(1, count)
 	return p, err
 }

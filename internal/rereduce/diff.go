@@ -31,7 +31,10 @@ func Diff(a, b []byte, inputs [][]byte, epsilon float64) *Difference {
 	if c.diff("", x, y) == nil {
 		return nil
 	}
-	c.derived = true // by now every field has been seen, so the noise is known
+	// A field may be computed from one that rounding changed. At worst it is a
+	// variance, with the error of a sum of squares, or the root of one.
+	squares := max(c.noisy, min(c.noisy*c.noisy, slices.Max(append(slices.Collect(maps.Values(c.scale)), 0))))
+	c.inherited = max(c.tolerance*squares, math.Sqrt(c.tolerance*squares))
 	return c.diff("", x, y)
 }
 
@@ -45,10 +48,9 @@ type comparison struct {
 	// terms, which may be far larger than the sum.
 	scale     map[string]float64
 	tolerance float64
-	// noise is the largest error allowed to a field that did differ by rounding.
-	// With derived set, other fields may be computed from such a one.
-	noise   float64
-	derived bool
+	// noisy is the largest scale of a field that differed by rounding, and
+	// inherited the error that any other field may then have.
+	noisy, inherited float64
 }
 
 func (c *comparison) measure(path string, v any) {
@@ -79,7 +81,7 @@ func (c *comparison) diff(path string, a, b any) *Difference {
 		same = (ok || b == nil) && c.sameItems(path+"[]", x, y)
 	case float64:
 		y, ok := b.(float64)
-		same = ok && c.near(path, x, y) || b == nil && c.near(path, x, 0) && c.derived && c.noise > 0
+		same = ok && c.near(path, x, y) || b == nil && c.inherited > 0 && math.Abs(x) <= c.inherited
 	case nil:
 		// A root of rounding noise may be NaN, which is stored as null.
 		same = b == nil || c.diff(path, b, nil) == nil
@@ -102,19 +104,12 @@ func (c *comparison) diffObjects(path string, a, b map[string]any) (first *Diffe
 }
 
 func (c *comparison) near(path string, a, b float64) bool {
-	gap, allowed := math.Abs(a-b), c.tolerance*c.scale[path]
-	if gap == 0 {
+	gap := math.Abs(a - b)
+	if 0 < gap && gap <= c.tolerance*c.scale[path] {
+		c.noisy = max(c.noisy, c.scale[path])
 		return true
 	}
-	if gap <= allowed {
-		if !c.derived {
-			c.noise = max(c.noise, allowed)
-		}
-		return true
-	}
-	// A variance inherits the error of a sum of squares, and a deviation its root.
-	counts := a == math.Trunc(a) && b == math.Trunc(b)
-	return c.derived && !counts && gap <= max(c.noise, math.Sqrt(c.noise))
+	return gap <= c.inherited
 }
 
 // sameItems reports whether two lists hold the same items in any order.

@@ -36,7 +36,7 @@ func (ix *Index) Explain(ctx context.Context, key any) (*Node, error) {
 			break
 		}
 		if root != nil && root.Entries > 0 {
-			return explain(root), nil
+			return ix.explain(root), nil
 		}
 		// The result of a single leaf is in the record, which must be of the same commit.
 		var after record
@@ -48,21 +48,21 @@ func (ix *Index) Explain(ctx context.Context, key any) (*Node, error) {
 				return nil, reducetree.ErrDamaged
 			}
 			root.Partial, root.Entries = after.Partial, int64(len(root.Leaf))
-			return explain(root), nil
+			return ix.explain(root), nil
 		}
 		before, err = after, ctx.Err()
 	}
 	return nil, err
 }
 
-func explain(from *reducetree.Node) *Node {
+func (ix *Index) explain(from *reducetree.Node) *Node {
 	n := &Node{Entries: from.Entries}
 	n.Result, n.Failure = outcome(from.Partial)
 	for _, child := range from.Children {
-		n.Children = append(n.Children, explain(child))
+		n.Children = append(n.Children, ix.explain(child))
 	}
 	for _, e := range from.Leaf {
-		n.Leaf = append(n.Leaf, Entry{documentID(e.Owner), e.Value})
+		n.Leaf = append(n.Leaf, Entry{documentID(e.Owner), ix.entry.toJSON(e.Value)})
 	}
 	return n
 }

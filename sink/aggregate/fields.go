@@ -22,6 +22,7 @@ type fieldCodec[T any] struct {
 	boxed   bool
 	encoder *codec.Encoder[T]
 	decoder *codec.Decoder[T]
+	packed  []packedField // set if T is a value type that can be packed
 }
 
 // newFieldCodec compiles T. Box is a struct whose one field is a T.

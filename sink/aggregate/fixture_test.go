@@ -4,6 +4,8 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"log"
+	"os"
 	"testing"
 	"time"
 
@@ -15,7 +17,12 @@ import (
 	"github.com/etl/etl/transform"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	if dir := os.Getenv(killDirVariable); dir != "" {
+		log.Fatal(followUntilKilled(dir))
+	}
+	goleak.VerifyTestMain(m)
+}
 
 // item is the document of most tests.
 type item struct {

@@ -23,10 +23,6 @@ func (w *writer) flush(ctx context.Context) error {
 		return err
 	}
 	groups := slices.SortedFunc(maps.Values(w.pending.groups), func(a, b *group) int { return cmp.Compare(a.key, b.key) })
-	var added int64
-	for _, g := range groups {
-		added += int64(len(g.entries))
-	}
 	updaters, err := w.updateTrees(ctx, groups)
 	if err != nil {
 		return err
@@ -45,8 +41,8 @@ func (w *writer) flush(ctx context.Context) error {
 	}
 	writes := w.recordResults(groups)
 	w.env.Count(CounterNodes, reduced)
-	// New entries shrink to about a third when they are stored.
-	w.groupCost = max(written+size(writes)-added/3, 0) / int64(max(len(groups), removals, 1))
+	// New entries take at least about a third of their size once stored.
+	w.groupCost = max(written+size(writes)-w.pending.entryBytes/3, 0) / int64(max(len(groups), removals, 1))
 	w.leaves = 0
 	w.pending.reset()
 	return w.state.data.Apply(ctx, writes)
@@ -128,7 +124,6 @@ func (w *writer) updateTrees(ctx context.Context, groups []*group) ([]*reducetre
 				if g.after.Root, err = u.Update(ctx, g.after.Root, g.key, g.removals, adds); err != nil {
 					return err
 				}
-				g.entries = nil
 			}
 			return ctx.Err()
 		})

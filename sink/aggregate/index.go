@@ -69,6 +69,7 @@ type definition struct {
 	fingerprint string
 	transforms  []etl.Transform
 	key         keyForm
+	entry       entryForm
 	newReduce   func() (reduceFunc, error)
 	// epsilon is the relative error of the floats in a result.
 	epsilon float64

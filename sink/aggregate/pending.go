@@ -3,8 +3,7 @@ package aggregate
 import (
 	"bytes"
 	"encoding/binary"
-	"fmt"
-	"math"
+	"strings"
 
 	"github.com/zeebo/xxh3"
 
@@ -16,16 +15,23 @@ import (
 
 // pending holds the results written since the last flush, sorted into groups.
 type pending struct {
-	form keyForm
-	seed uint64
+	form  keyForm
+	entry entryForm
+	seed  uint64
 
 	docs   []pendingDoc
 	owners []byte
 	groups map[string]*group // by stored key
 	// spelled finds a group by its key's JSON, which saves parsing that for each entry.
 	spelled map[string]*group
-	entries int
-	size    int64 // bytes held, and needed to flush them
+	// named does the same for a key that is one string, which saves quoting it too.
+	named      map[string]*group
+	entryBytes int64
+	// repeats means that some document is superseded.
+	repeats bool
+	// spare are the blocks that the last flush emptied.
+	spare [][]byte
+	size  int64 // bytes held, and needed to flush them
 
 	object       objectWriter
 	parser       tape.Parser
@@ -43,8 +49,10 @@ type pendingDoc struct {
 // group is a group that a flush may change.
 type group struct {
 	key string
-	// entries holds, for each new entry, its document's index as a uvarint and its stored form.
-	entries  []byte
+	// The new entries are in the blocks of full, and then in tail: for each, its
+	// document's hash in eight bytes, its index as a uvarint, and its stored form.
+	full     [][]byte
+	tail     []byte
 	removals []reducetree.Removal
 
 	before, after record
@@ -58,14 +66,27 @@ type stagedEntry struct {
 // What a document, an entry and a group take in memory besides their own bytes, up to the end of a flush.
 const docOverhead, entryOverhead, groupOverhead = 80, 48, 384
 
-func newPending(form keyForm, seed uint64) *pending {
-	return &pending{form: form, seed: seed, groups: map[string]*group{}, spelled: map[string]*group{}}
+func newPending(form keyForm, entry entryForm, seed uint64) *pending {
+	return &pending{
+		form: form, entry: entry, seed: seed,
+		groups: map[string]*group{}, spelled: map[string]*group{}, named: map[string]*group{},
+	}
 }
 
 func (p *pending) reset() {
+	clear(p.spare)
+	p.spare = p.spare[:0]
+	for _, g := range p.groups {
+		for _, block := range g.full {
+			if cap(block) == blockBytes {
+				p.spare = append(p.spare, block[:0])
+			}
+		}
+	}
 	clear(p.groups)
+	clear(p.named)
 	clear(p.spelled)
-	p.docs, p.owners, p.entries, p.size = p.docs[:0], p.owners[:0], 0, 0
+	p.docs, p.owners, p.entryBytes, p.size, p.repeats = p.docs[:0], p.owners[:0], 0, 0, false
 }
 
 func (p *pending) owner(doc int) []byte { return p.owners[p.docs[doc].from:p.docs[doc].to] }
@@ -83,39 +104,72 @@ func (p *pending) add(transform int, id string, rows []etl.Row) (hash uint64, re
 	}
 	from = 0
 	for _, e := range p.staged {
-		held := cap(e.group.entries)
-		e.group.entries = reducetree.AppendEntry(binary.AppendUvarint(e.group.entries, doc), owner, p.values[from:e.end])
-		p.size += int64(entryOverhead + cap(e.group.entries) - held)
-		from = e.end
+		g, value := e.group, p.values[from:e.end]
+		p.reserve(g, 8+3*binary.MaxVarintLen32+len(owner)+len(value))
+		g.tail = reducetree.AppendEntry(binary.AppendUvarint(binary.LittleEndian.AppendUint64(g.tail, hash), doc), owner, value)
+		p.size, p.entryBytes, from = p.size+entryOverhead, p.entryBytes+int64(len(owner)+len(value)), e.end
 	}
-	p.entries += len(p.staged)
 	return hash, nil
+}
+
+// A group's blocks grow up to blockBytes, so a small group stays small and a large one is never copied.
+const blockBytes = 2 << 10
+
+func (p *pending) reserve(g *group, n int) {
+	if cap(g.tail)-len(g.tail) >= n {
+		return
+	}
+	if len(g.tail) > 0 {
+		g.full = append(g.full, g.tail)
+	}
+	size := max(n, min(4*cap(g.tail), blockBytes))
+	if last := len(p.spare) - 1; size == blockBytes && last >= 0 {
+		g.tail, p.spare[last], p.spare = p.spare[last], nil, p.spare[:last]
+	} else {
+		g.tail = make([]byte, 0, size)
+	}
+	p.size += int64(size)
 }
 
 func (p *pending) stage(rows []etl.Row) error {
 	p.values, p.staged = p.values[:0], p.staged[:0]
 	for i := range rows {
-		text, err := p.form.appendParts(p.text[:0], rows[i].Keys)
+		g, err := p.groupOf(rows[i].Keys)
 		if err != nil {
 			return err
 		}
-		p.text = text
-		g := p.spelled[string(text)]
-		if g == nil {
-			key, err := p.form.fromJSON(&p.parser, bytes.Clone(text))
-			if err != nil {
-				return err
-			}
-			g = p.group(key)
-			p.spelled[string(text)] = g
-			p.size += int64(len(text))
-		}
-		if p.values, err = p.object.append(p.values, rows[i]); err != nil {
+		if p.values, err = p.entry.append(p.values, &p.object, rows[i]); err != nil {
 			return err
 		}
 		p.staged = append(p.staged, stagedEntry{g, len(p.values)})
 	}
 	return nil
+}
+
+func (p *pending) groupOf(parts []etl.Value) (_ *group, err error) {
+	named := len(parts) == 1 && parts[0].Kind() == etl.KindString
+	if named {
+		if g := p.named[parts[0].Text()]; g != nil {
+			return g, nil
+		}
+	}
+	if p.text, err = p.form.appendParts(p.text[:0], parts); err != nil {
+		return nil, err
+	}
+	if g := p.spelled[string(p.text)]; g != nil {
+		return g, nil
+	}
+	key, err := p.form.fromJSON(&p.parser, p.text)
+	if err != nil {
+		return nil, err
+	}
+	g := p.group(key)
+	if p.size += int64(len(p.text)); named {
+		p.named[strings.Clone(parts[0].Text())] = g
+	} else {
+		p.spelled[string(p.text)] = g
+	}
+	return g, nil
 }
 
 func (p *pending) group(key string) *group {
@@ -143,7 +197,7 @@ next:
 				break
 			}
 			if bytes.Equal(p.owner(int(a.Value)), p.owner(int(b.Value))) {
-				p.docs[a.Value].superseded = true
+				p.docs[a.Value].superseded, p.repeats = true, true
 				continue next
 			}
 		}
@@ -154,45 +208,17 @@ next:
 
 // adds appends the entries of g that still count.
 func (p *pending) adds(dst []reducetree.Add, g *group) []reducetree.Add {
-	for in := (reducetree.Reader{Rest: g.entries}); len(in.Rest) > 0; {
-		doc := &p.docs[in.Uint()]
-		if _, stored := in.Entry(); !doc.superseded {
-			dst = append(dst, reducetree.Add{Doc: doc.hash, Stored: stored})
+	for i := range len(g.full) + 1 {
+		in := reducetree.Reader{Rest: g.tail}
+		if i < len(g.full) {
+			in.Rest = g.full[i]
+		}
+		for len(in.Rest) > 0 {
+			hash, doc := in.Fixed(), in.Uint()
+			if _, stored := in.Entry(); !p.repeats || !p.docs[doc].superseded {
+				dst = append(dst, reducetree.Add{Doc: hash, Stored: stored})
+			}
 		}
 	}
 	return dst
-}
-
-// objectWriter is [etl.Row.AppendJSON], but quotes a shape's names once and refuses what JSON cannot hold.
-type objectWriter struct {
-	shape *etl.Shape
-	names [][]byte
-}
-
-func (w *objectWriter) append(dst []byte, row etl.Row) ([]byte, error) {
-	if row.Shape != w.shape {
-		w.shape, w.names = row.Shape, w.names[:0]
-		for _, c := range row.Shape.Columns {
-			w.names = append(w.names, append(tape.AppendQuoted(nil, c.Name), ':'))
-		}
-	}
-	dst = append(dst, '{')
-	for i, v := range row.Values {
-		if err := finite(row.Shape.Columns[i].Name, v); err != nil {
-			return dst, err
-		}
-		if i > 0 {
-			dst = append(dst, ',')
-		}
-		dst = v.AppendJSON(append(dst, w.names[i]...))
-	}
-	return append(dst, '}'), nil
-}
-
-// finite refuses the numbers that JSON would turn into null.
-func finite(name string, v etl.Value) error {
-	if k := v.Kind(); k != etl.KindFloat64 && k != etl.KindFloat32 || math.Abs(v.Float()) <= math.MaxFloat64 {
-		return nil
-	}
-	return fmt.Errorf("%s is %s, which an index cannot hold", name, v)
 }

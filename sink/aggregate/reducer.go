@@ -10,7 +10,7 @@ import (
 )
 
 // Reduce is checked on its first calls, which cover small data, and then on a sample.
-const alwaysChecked, checkRate = 256, 64
+const alwaysChecked, checkRate = 256, 256
 
 // reducer runs the definition's reduce for one worker.
 type reducer struct {
@@ -45,14 +45,14 @@ func (r *reducer) call(values [][]byte) (result []byte, err error) {
 }
 
 // Reduce implements [reducetree.Reducer].
-func (r *reducer) Reduce(values [][]byte, entries []reducetree.Entry) (reducetree.Partial, error) {
+func (r *reducer) Reduce(values [][]byte, leaf []byte) (reducetree.Partial, error) {
 	result, err := r.call(values)
 	if err != nil {
-		return reducetree.Partial{Failed: true, Value: []byte(r.blame(entries) + err.Error())}, nil
+		return reducetree.Partial{Failed: true, Value: []byte(r.blame(leaf) + err.Error())}, nil
 	}
 	if n := r.ix.reductions.Add(1); n <= alwaysChecked || n%checkRate == 0 {
 		r.count(CounterChecks, 1)
-		if err := rereduce.Check(r.call, values, result, r.ix.epsilon); err != nil {
+		if err := rereduce.Check(r.call, r.ix.entry.allJSON(values), result, r.ix.epsilon); err != nil {
 			r.ix.reductions.Store(0) // so that another run does not slip past
 			return reducetree.Partial{}, etl.Permanent(r.ix.errorf("%w: for the key %s, %w", ErrNotReReducible, r.text, err))
 		}
@@ -61,8 +61,9 @@ func (r *reducer) Reduce(values [][]byte, entries []reducetree.Entry) (reducetre
 }
 
 // blame names the first document on whose entry alone reduce fails.
-func (r *reducer) blame(entries []reducetree.Entry) string {
-	for _, e := range entries {
+func (r *reducer) blame(leaf []byte) string {
+	for in := (reducetree.Reader{Rest: leaf}); len(in.Rest) > 0; {
+		e, _ := in.Entry()
 		if _, err := r.call([][]byte{e.Value}); err != nil {
 			return "document " + documentID(e.Owner) + ": "
 		}
@@ -82,7 +83,7 @@ func (r *reducer) compare(key string, values [][]byte, stored reducetree.Partial
 	if err != nil || stored.Failed {
 		return nil //nolint:nilerr // a failure may have causes other than the code
 	}
-	if d := rereduce.Diff(stored.Value, result, values, r.ix.epsilon); d != nil {
+	if d := rereduce.Diff(stored.Value, result, r.ix.entry.allJSON(values), r.ix.epsilon); d != nil {
 		return etl.Permanent(r.ix.errorf("Reduce has changed: for the key %s, %s was %s and would now be %s. "+
 			"Raise the definition's Version to rebuild the index", r.text, d.Field, d.A, d.B))
 	}

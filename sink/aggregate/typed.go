@@ -130,6 +130,9 @@ func (t *Typed[K, V]) define(def *definition, d Definition[K, V]) (err error) {
 	}
 	def.fingerprint = fmt.Sprintf("%d:%x", d.Version, sha256.Sum256(types.Bytes()))
 	def.key = keyForm{fields: c.shape.Keys, compound: !c.key.boxed, marshal: t.marshalKey}
+	if c.value.packed = packedFields(reflect.TypeFor[V](), c.value.boxed); c.value.packed != nil {
+		def.entry.packed = c.shape
+	}
 	def.newReduce = func() (reduceFunc, error) { return t.newReduce(d.Reduce), nil }
 	return nil
 }
@@ -160,13 +163,17 @@ func (t *Typed[K, V]) newReduce(reduce func([]V) V) reduceFunc {
 	return func(_ []byte, values [][]byte) ([]byte, error) {
 		decoded = slices.Grow(decoded[:0], len(values))[:len(values)]
 		clear(decoded)
-		// Decoded strings point into the JSON, and the caller reuses its own.
-		all := bytes.Join(values, nil)
 		for i, v := range values {
-			if err := c.decodeObject(&parser, &arena, all[:len(v)], &decoded[i]); err != nil {
+			var err error
+			if v[0] == packedMark {
+				err = unpack(c.packed, v, &decoded[i])
+			} else {
+				// Decoded strings point into the JSON, and the caller reuses its own.
+				err = c.decodeObject(&parser, &arena, bytes.Clone(v), &decoded[i])
+			}
+			if err != nil {
 				return nil, err
 			}
-			all = all[len(v):]
 		}
 		result := reduce(decoded)
 		clear(row.Values)

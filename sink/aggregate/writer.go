@@ -37,9 +37,8 @@ type writer struct {
 }
 
 const (
-	// One in sampleRate documents is looked up as it arrives, to estimate writer.leaves.
-	sampleRate = 128
-	leafCost   = 4 << 10
+	// leafCost is about what rewriting a leaf takes.
+	leafCost = 4 << 10
 	// minBudget keeps flushes worthwhile, whatever the task lends.
 	minBudget = 256 << 10
 )
@@ -69,7 +68,7 @@ func (ix *Index) Open(ctx context.Context, env etl.Env) (etl.Writer, error) {
 	}
 	w.state, w.saved = newView(env.State, w.meta.Generation), newView(env.Saved, w.meta.Generation)
 	w.log = logWriter{meta: &w.meta}
-	w.pending = newPending(ix.key, w.meta.Seed)
+	w.pending = newPending(ix.key, ix.entry, w.meta.Seed)
 	if w.owners, err = multimap.Open(ctx, kv.Prefix(w.state.data, ownerPrefix)); err != nil {
 		return nil, err
 	}
@@ -112,6 +111,8 @@ func (w *writer) compareStored(ctx context.Context) error {
 func (w *writer) budget() int64 { return max(w.env.Memory, minBudget) }
 
 func (w *writer) Write(ctx context.Context, results []etl.Result) error {
+	// Some documents are looked up as they arrive, enough to estimate w.leaves: 32 hits fill a flush.
+	sampleRate := uint64(w.budget() / 2 / leafCost / 32)
 	var sample []uint64
 	for i := range results {
 		r := &results[i]
@@ -136,7 +137,7 @@ func (w *writer) Write(ctx context.Context, results []etl.Result) error {
 	if err != nil {
 		return err
 	}
-	w.leaves += sampleRate * int64(len(found))
+	w.leaves += int64(sampleRate) * int64(len(found))
 	// A flush holds the pending entries and all that it rewrites because of them.
 	rewrites := int64(len(w.pending.groups))*w.groupCost + w.leaves*leafCost
 	if w.pending.size+rewrites < w.budget()/2 {
