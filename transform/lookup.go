@@ -23,9 +23,10 @@ func NewLookup[T any]() *Lookup[T] {
 
 // Load is [etl.Output.Load] for a T. It returns nil if id is empty or names no
 // document. Each call returns its own copy, which the caller may change.
-func (l *Lookup[T]) Load(ctx context.Context, out *etl.Output, id string) (*T, error) {
-	// This is short enough to be inlined, so the copy can live on the caller's stack.
-	return l.load(ctx, out, id, new(T))
+func (l *Lookup[T]) Load(ctx context.Context, out *etl.Output, id string) (v *T, err error) {
+	// In just this form it is cheap enough to be inlined, so the copy can live on the caller's stack.
+	v, err = l.load(ctx, out, id, new(T))
+	return
 }
 
 func (l *Lookup[T]) load(ctx context.Context, out *etl.Output, id string, into *T) (*T, error) {

@@ -16,7 +16,7 @@ type Table[T any] struct{ encoder *codec.Encoder[T] }
 func NewTable[T any](name string) *Table[T] { return &Table[T]{newEncoder[T](name, false)} }
 
 // Write adds a copy of row to the document's output. If a value cannot be
-// written, Write does not return and the document fails with the column's name.
+// written, the document becomes a dead letter that names the column.
 func (t *Table[T]) Write(out *etl.Output, row *T) { write(t.encoder, out, row) }
 
 // Queue writes the struct T as events. Make it once; it is safe for concurrent use.
@@ -41,9 +41,8 @@ func newEncoder[T any](name string, event bool) *codec.Encoder[T] {
 
 func write[T any](encoder *codec.Encoder[T], out *etl.Output, v *T) {
 	if v == nil {
-		panic(failure{fmt.Errorf("%s: the row is nil", encoder.Shape.Table)})
-	}
-	if err := encoder.Encode(out.Append(encoder.Shape), v); err != nil {
-		panic(failure{fmt.Errorf("%s.%w", encoder.Shape.Table, err)})
+		out.Fail(fmt.Errorf("%s: the row is nil", encoder.Shape.Table))
+	} else if err := encoder.Encode(out.Append(encoder.Shape), v); err != nil {
+		out.Fail(fmt.Errorf("%s.%w", encoder.Shape.Table, err))
 	}
 }

@@ -52,12 +52,7 @@ func (f Func) Validate() error {
 }
 
 // Start implements [etl.Transformer].
-func (f Func) Start(etl.Env) (etl.TransformFunc, error) {
-	return func(ctx context.Context, doc *etl.Document, out *etl.Output) (err error) {
-		defer catch(&err)
-		return f(ctx, doc, out)
-	}, f.Validate()
-}
+func (f Func) Start(etl.Env) (etl.TransformFunc, error) { return etl.TransformFunc(f), f.Validate() }
 
 // Typed returns a transformer that decodes each document into a new T and calls
 // f, from several goroutines at once. f may change the T and keep it, apart from
@@ -86,26 +81,11 @@ func (t *typed[T]) Start(etl.Env) (etl.TransformFunc, error) {
 		return nil, t.err
 	}
 	arena := new(codec.Arena)
-	return func(ctx context.Context, doc *etl.Document, out *etl.Output) (err error) {
-		defer catch(&err)
+	return func(ctx context.Context, doc *etl.Document, out *etl.Output) error {
 		v := t.decoder.New(arena)
 		if err := t.decoder.Document(arena, doc, v); err != nil {
 			return err
 		}
 		return t.f(ctx, v, out)
 	}, nil
-}
-
-// failure unwinds a function whose row could not be written. A returned error
-// could be ignored, and would then leave half a row behind.
-type failure struct{ error }
-
-func catch(err *error) {
-	switch r := recover().(type) {
-	case nil:
-	case failure:
-		*err = r.error
-	default:
-		panic(r)
-	}
 }
