@@ -1,0 +1,52 @@
+package mongo
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/x/mongo/driver"
+	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/topology"
+
+	"github.com/etl/etl"
+)
+
+// The server's error codes.
+const (
+	codeUnauthorized         = 13
+	codeAuthenticationFailed = 18
+	codeInvalidOptions       = 72
+	codeSnapshotTooOld       = 239
+	codeSnapshotUnavailable  = 246
+	codeChangeStreamFatal    = 280
+	codeHistoryLost          = 286
+)
+
+func hasCode(err error, codes ...int) bool {
+	if e, ok := errors.AsType[mongo.ServerError](err); ok {
+		return slices.ContainsFunc(codes, e.HasErrorCode)
+	}
+	// A failed handshake is not converted to the driver's public types.
+	e, ok := errors.AsType[driver.Error](err)
+	return ok && slices.Contains(codes, int(e.Code))
+}
+
+// explain gives an error its place among the task's kinds of error. It returns nil for nil.
+func explain(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, context.Canceled):
+	case hasCode(err, codeHistoryLost, codeChangeStreamFatal):
+		err = fmt.Errorf("%w: reset the task to read the database again, and keep the oplog for longer than the task may stop: %w", etl.ErrHistoryLost, err)
+	case hasCode(err, codeAuthenticationFailed):
+		err = etl.Permanent(fmt.Errorf("%w: check the user, the password and authSource in the URL: %w", etl.ErrDenied, err))
+	case hasCode(err, codeUnauthorized):
+		err = etl.Permanent(fmt.Errorf("%w: the user needs the role read on the database, or readWrite for an outbox: %w", etl.ErrDenied, err))
+	case mongo.IsNetworkError(err) || errors.As(err, new(topology.ServerSelectionError)):
+		err = fmt.Errorf("%w: %w", etl.ErrUnreachable, err)
+	}
+	return fmt.Errorf("mongo: %w", err)
+}

@@ -1,0 +1,262 @@
+package mongo
+
+import (
+	"bytes"
+	"encoding/base64"
+	"encoding/binary"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"math"
+	"strconv"
+	"time"
+	"unsafe"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/etl/etl"
+	"github.com/etl/etl/internal/tape"
+)
+
+// maxNesting is above what a server stores. The task has its own, lower limit.
+const maxNesting = 250
+
+var errMalformed = errors.New("the document is not valid BSON")
+
+// view returns b as a string, without a copy. b must not change while that is in use.
+func view(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }
+
+// length reads the number that starts a string, binary value or document, or -1.
+func length(b []byte) int {
+	if len(b) < 4 {
+		return -1
+	}
+	return int(int32(binary.LittleEndian.Uint32(b)))
+}
+
+// size returns how many bytes of b the value of type t at its start takes, or -1 if b is too short.
+func size(t bson.Type, b []byte) int {
+	n, least := 0, 0
+	switch t {
+	case bson.TypeDouble, bson.TypeDateTime, bson.TypeInt64, bson.TypeTimestamp:
+		n = 8
+	case bson.TypeString, bson.TypeJavaScript, bson.TypeSymbol:
+		n, least = 4+length(b), 5
+	case bson.TypeEmbeddedDocument, bson.TypeArray, bson.TypeCodeWithScope:
+		n, least = length(b), 5
+	case bson.TypeInt32:
+		n = 4
+	case bson.TypeObjectID:
+		n = 12
+	case bson.TypeBoolean:
+		n = 1
+	case bson.TypeDecimal128:
+		n = 16
+	case bson.TypeBinary:
+		n, least = 5+length(b), 5
+	case bson.TypeDBPointer:
+		n, least = 16+length(b), 17
+	case bson.TypeRegex:
+		pattern := bytes.IndexByte(b, 0) + 1
+		n, least = pattern+bytes.IndexByte(b[pattern:], 0)+1, pattern+1
+	case bson.TypeNull, bson.TypeUndefined, bson.TypeMinKey, bson.TypeMaxKey:
+	default:
+		return -1
+	}
+	if n < least || n > len(b) {
+		return -1
+	}
+	return n
+}
+
+// elements walks a document or array. Unlike the driver's iterators, it allocates nothing.
+type elements struct {
+	rest []byte
+	// malformed is set when next stops early.
+	malformed bool
+
+	name  []byte
+	value bson.RawValue
+}
+
+func walk(doc []byte) elements {
+	if len(doc) < 5 || length(doc) != len(doc) {
+		return elements{malformed: true}
+	}
+	return elements{rest: doc[4 : len(doc)-1]}
+}
+
+func (e *elements) next() bool {
+	b := e.rest
+	if len(b) == 0 {
+		return false
+	}
+	end := 1
+	for end < len(b) && b[end] != 0 {
+		end++
+	}
+	n := -1
+	if end < len(b) {
+		n = size(bson.Type(b[0]), b[end+1:])
+	}
+	if n < 0 {
+		e.malformed = true
+		return false
+	}
+	e.name, e.value.Type, e.value.Value, e.rest = b[1:end], bson.Type(b[0]), b[end+1:end+1+n], b[end+1+n:]
+	return true
+}
+
+// field returns a top-level field, or the zero value.
+func field(doc []byte, name string) bson.RawValue {
+	for e := walk(doc); e.next(); {
+		if string(e.name) == name {
+			return e.value
+		}
+	}
+	return bson.RawValue{}
+}
+
+// text returns the content of a string value without a copy, and "" for any other.
+func text(v bson.RawValue) string {
+	if v.Type != bson.TypeString {
+		return ""
+	}
+	return view(v.Value[4 : len(v.Value)-1])
+}
+
+// appendJSON appends a value whose size has been checked. docs/mongodb.md has the table of mappings.
+func appendJSON(dst []byte, t bson.Type, b []byte, depth int) ([]byte, error) {
+	switch t {
+	case bson.TypeEmbeddedDocument, bson.TypeArray:
+		return appendNested(dst, t == bson.TypeArray, b, depth+1)
+	case bson.TypeString, bson.TypeJavaScript, bson.TypeSymbol:
+		return tape.AppendQuoted(dst, view(b[4:len(b)-1])), nil
+	case bson.TypeInt32:
+		return strconv.AppendInt(dst, int64(length(b)), 10), nil
+	case bson.TypeInt64:
+		return strconv.AppendInt(dst, int64(binary.LittleEndian.Uint64(b)), 10), nil
+	case bson.TypeDouble:
+		return appendDouble(dst, math.Float64frombits(binary.LittleEndian.Uint64(b))), nil
+	case bson.TypeDecimal128:
+		return appendDecimal(dst, binary.LittleEndian.Uint64(b[8:]), binary.LittleEndian.Uint64(b)), nil
+	case bson.TypeDateTime:
+		return appendDate(dst, int64(binary.LittleEndian.Uint64(b))), nil
+	case bson.TypeObjectID:
+		return append(hex.AppendEncode(append(dst, '"'), b), '"'), nil
+	case bson.TypeBoolean:
+		return strconv.AppendBool(dst, b[0] != 0), nil
+	case bson.TypeBinary:
+		return appendBinary(dst, b[4], b[5:]), nil
+	case bson.TypeTimestamp:
+		return fmt.Appendf(dst, `{"t":%d,"i":%d}`, binary.LittleEndian.Uint32(b[4:]), binary.LittleEndian.Uint32(b)), nil
+	case bson.TypeRegex:
+		pattern, flags, _ := bytes.Cut(b[:len(b)-1], []byte{0})
+		return tape.AppendQuoted(dst, "/"+view(pattern)+"/"+view(flags)), nil
+	case bson.TypeDBPointer:
+		dst = tape.AppendQuoted(append(dst, `{"$ref":`...), view(b[4:len(b)-13]))
+		return fmt.Appendf(dst, `,"$id":"%x"}`, b[len(b)-12:]), nil
+	case bson.TypeCodeWithScope:
+		n := size(bson.TypeString, b[4:])
+		if n < 0 {
+			return dst, errMalformed
+		}
+		dst = tape.AppendQuoted(append(dst, `{"$code":`...), view(b[8:3+n]))
+		dst, err := appendNested(append(dst, `,"$scope":`...), false, b[4+n:], depth+1)
+		return append(dst, '}'), err
+	case bson.TypeMinKey:
+		return append(dst, `{"$minKey":1}`...), nil
+	case bson.TypeMaxKey:
+		return append(dst, `{"$maxKey":1}`...), nil
+	default:
+		return append(dst, "null"...), nil
+	}
+}
+
+func appendNested(dst []byte, array bool, doc []byte, depth int) (_ []byte, err error) {
+	if depth > maxNesting {
+		return dst, fmt.Errorf("the document is over %d levels deep", maxNesting)
+	}
+	first, last := byte('{'), byte('}')
+	if array {
+		first, last = '[', ']'
+	}
+	e := walk(doc)
+	for e.next() {
+		if dst, first = append(dst, first), ','; !array {
+			dst = append(tape.AppendQuoted(dst, view(e.name)), ':')
+		}
+		if dst, err = appendJSON(dst, e.value.Type, e.value.Value, depth); err != nil {
+			return dst, err
+		}
+	}
+	if e.malformed {
+		return dst, errMalformed
+	}
+	if first != ',' {
+		dst = append(dst, first)
+	}
+	return append(dst, last), nil
+}
+
+func appendDouble(dst []byte, f float64) []byte {
+	switch {
+	case math.Abs(f) < 1<<53 && f == float64(int64(f)):
+		return strconv.AppendInt(dst, int64(f), 10)
+	case math.IsNaN(f) || math.IsInf(f, 0):
+		return tape.AppendQuoted(dst, etl.Float(f).String())
+	default:
+		return etl.Float(f).AppendJSON(dst)
+	}
+}
+
+func appendDecimal(dst []byte, high, low uint64) []byte {
+	// Amounts of money have a coefficient within 64 bits and a few places, and need no allocation.
+	const exponentShift, exponentBias, maxPlaces = 49, 6176, 20
+	places := exponentBias - int(high<<1>>(exponentShift+1))
+	if high&(1<<exponentShift-1) != 0 || places < 0 || places > maxPlaces {
+		d := bson.NewDecimal128(high, low)
+		if d.IsNaN() || d.IsInf() != 0 {
+			return tape.AppendQuoted(dst, d.String())
+		}
+		return append(dst, d.String()...)
+	}
+	if high>>63 != 0 {
+		dst = append(dst, '-')
+	}
+	var buf [2*maxPlaces + 1]byte
+	digits := strconv.AppendUint(append(buf[:0], "000000000000000000000"[:places+1]...), low, 10)
+	digits = digits[min(places+1, len(digits)-places-1):]
+	if dst = append(dst, digits[:len(digits)-places]...); places > 0 {
+		dst = append(append(dst, '.'), digits[len(digits)-places:]...)
+	}
+	return dst
+}
+
+// appendDate writes what JavaScript's toISOString does, signed six-digit years included.
+func appendDate(dst []byte, millis int64) []byte {
+	const year0, year10000 = -62167219200000, 253402300800000
+	t := time.UnixMilli(millis).UTC()
+	if dst = append(dst, '"'); millis < year0 || millis >= year10000 {
+		return t.AppendFormat(fmt.Appendf(dst, "%+07d", t.Year()), `-01-02T15:04:05.000Z"`)
+	}
+	// This layout is several times faster than one with a fraction.
+	dst = t.AppendFormat(dst, time.RFC3339)
+	ms := t.Nanosecond() / 1e6
+	return append(dst[:len(dst)-1], '.', byte('0'+ms/100), byte('0'+ms/10%10), byte('0'+ms%10), 'Z', '"')
+}
+
+func isUUID(subtype byte, data []byte) bool { return subtype == bson.TypeBinaryUUID && len(data) == 16 }
+
+func appendBinary(dst []byte, subtype byte, data []byte) []byte {
+	if dst = append(dst, '"'); isUUID(subtype, data) {
+		for _, n := range [...]int{4, 2, 2, 2} {
+			dst, data = append(hex.AppendEncode(dst, data[:n]), '-'), data[n:]
+		}
+		return append(hex.AppendEncode(dst, data), '"')
+	}
+	if subtype == bson.TypeBinaryBinaryOld && len(data) >= 4 {
+		data = data[4:] // this subtype repeats the length
+	}
+	return append(base64.StdEncoding.AppendEncode(dst, data), '"')
+}
