@@ -25,6 +25,9 @@ func Diff(a, b []byte, inputs [][]byte, epsilon float64) *Difference {
 	x, y := decode(a), decode(b)
 	c.measure("", x)
 	c.measure("", y)
+	if c.diff("", x, y) == nil {
+		return nil // the usual case, without reading the inputs
+	}
 	for _, in := range inputs {
 		c.measure("", decode(in))
 	}

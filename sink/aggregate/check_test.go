@@ -69,6 +69,13 @@ func TestAReduceThatCannotTakeItsOwnOutputIsCaught(t *testing.T) {
 	}
 }
 
+func TestManyGroupsOfOneDoNotUseUpTheChecks(t *testing.T) {
+	ix := aggregate.New(byGroup(identity, func(v []float64) float64 { return aggregate.Sum(v) / float64(len(v)) }))
+	groups := slices.Repeat([][]float64{{1}}, 1000)
+	groups[998] = []float64{1, 2}
+	wantNotReReducible(t, ix.Index, build(t, ix.Index, groups...), `key "998"`)
+}
+
 func TestRoundingAndOrderRaiseNoAlarm(t *testing.T) {
 	type spread struct{ N, Sum, Squares, Deviation float64 }
 	type tally struct {

@@ -55,8 +55,9 @@ type Index struct {
 	definition
 	layout   reducetree.Layout
 	logBytes int64
-	// reductions counts calls of reduce, to choose those that are checked.
-	reductions atomic.Int64
+	// reductions counts calls of reduce, to choose those that are checked: on one
+	// entry, on several, and on partial results. Each kind shows other faults.
+	reductions [3]atomic.Int64
 
 	mu      sync.Mutex
 	view    *view
@@ -95,6 +96,7 @@ func newIndex(d definition) *Index {
 	if d.err != nil {
 		d.err = fmt.Errorf("aggregate: %w", d.err)
 	}
+	d.fingerprint = d.name + "/" + d.fingerprint // the name is in every result's id
 	return &Index{definition: d, layout: reducetree.DefaultLayout(), logBytes: defaultLogBytes, changed: make(chan struct{})}
 }
 

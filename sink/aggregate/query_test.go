@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"sync"
@@ -136,6 +137,24 @@ func TestExplain(t *testing.T) {
 		if root, err := ix.Explain(t.Context(), key); err != nil || toJSON(t, root) != want {
 			t.Errorf("Explain(%s) = %s, %v", key, toJSON(t, root), err)
 		}
+	}
+}
+
+func TestFlatValuesComeBackUnchanged(t *testing.T) {
+	type flat struct {
+		Low  int
+		Wide int64
+		Name string `json:"name"`
+		Part float64
+	}
+	want := flat{-3, math.MinInt64, "Côte \"d'Or\"", -0.1}
+	ix := aggregate.New(byGroup(func(float64) flat { return want }, func(v []flat) flat { return v[0] }))
+	must(t, build(t, ix.Index, []float64{1}))
+	got, _, err := ix.Get(t.Context(), "0")
+	must(t, err)
+	root, err := ix.Explain(t.Context(), "0")
+	if must(t, err); got != want || string(root.Leaf[0].Value) != toJSON(t, want) {
+		t.Errorf("got %v from the entry %s", got, root.Leaf[0].Value)
 	}
 }
 

@@ -9,7 +9,7 @@ import (
 	"github.com/etl/etl/internal/rereduce"
 )
 
-// Reduce is checked on its first calls, which cover small data, and then on a sample.
+// Reduce is checked on its first calls of each kind, which cover small data, and then on a sample.
 const alwaysChecked, checkRate = 256, 256
 
 // reducer runs the definition's reduce for one worker.
@@ -50,10 +50,14 @@ func (r *reducer) Reduce(values [][]byte, leaf []byte) (reducetree.Partial, erro
 	if err != nil {
 		return reducetree.Partial{Failed: true, Value: []byte(r.blame(leaf) + err.Error())}, nil
 	}
-	if n := r.ix.reductions.Add(1); n <= alwaysChecked || n%checkRate == 0 {
+	calls := &r.ix.reductions[min(len(values), 2)-1]
+	if leaf == nil {
+		calls = &r.ix.reductions[2]
+	}
+	if n := calls.Add(1); n <= alwaysChecked || n%checkRate == 0 {
 		r.count(CounterChecks, 1)
 		if err := rereduce.Check(r.call, r.ix.entry.allJSON(values), result, r.ix.epsilon); err != nil {
-			r.ix.reductions.Store(0) // so that another run does not slip past
+			calls.Store(0) // so that another run does not slip past
 			return reducetree.Partial{}, etl.Permanent(r.ix.errorf("%w: for the key %s, %w", ErrNotReReducible, r.text, err))
 		}
 	}
