@@ -226,7 +226,7 @@ func (f *feed) warnOfWaiting(idle time.Duration) {
 	if idle > 0 && f.Clock.Now().Sub(f.idleSince) < idle {
 		return
 	}
-	for _, file := range f.view.files {
+	for _, file := range f.latest {
 		if file.Waiting > 0 && f.warned[file.name] != file.Stamp {
 			f.warned[file.name] = file.Stamp
 			f.Logger.Warn("the file ends too soon; its last document waits for the rest", "file", file.name, "line", file.Waiting)

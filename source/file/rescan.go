@@ -95,6 +95,7 @@ func (f *feed) stepRescan(ctx context.Context) (batch etl.Batch, wait time.Durat
 		f.pass.close()
 		f.pass, batch.CaughtUp = nil, true
 		f.lag.Store(0)
+		f.warnOfWaiting(0)
 	} else {
 		f.rescan.advance()
 		k.changes = slices.DeleteFunc(k.changes, func(c etl.Change) bool { return c.Collection != "" && !f.wants(c.Collection) })

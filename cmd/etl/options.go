@@ -1,0 +1,235 @@
+package main
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/etl/etl"
+	"github.com/etl/etl/sink/parquet"
+	"github.com/etl/etl/sink/s3"
+	"github.com/etl/etl/sink/sqs"
+	"github.com/etl/etl/source/file"
+	"github.com/etl/etl/source/mongo"
+	"github.com/etl/etl/source/postgres"
+)
+
+const synopsis = `Usage:
+  etl run  --source PATH|URL --collection NAME --script FILE.js --to DIR|s3://BUCKET/PREFIX|sqs: --state DIR
+  etl test --source PATH|URL --collection NAME --script FILE.js
+`
+
+const usage = synopsis + `
+run delivers what has changed since its last run, and ends when it has caught up.
+test prints the rows and the script's output(), and writes nothing.
+
+Flags of both:
+  --source PATH|URL              a file or folder of JSON, postgres://... or mongodb://...
+  --collection NAME              the collection or table to transform; repeatable; '*' is all in a folder
+  --script FILE.js               the transform
+  --aggregate NAME=FILE.js       keep a map-reduce, and offer its results as collection NAME; repeatable
+  --custom-partition-value TEXT  the script's $customPartitionValue
+
+Flags of run:
+  --to DIR|s3://BUCKET/PREFIX    where the Parquet tables go; repeatable
+  --to sqs:                      send CloudEvents to the queues that the script names instead
+  --state DIR                    where the run keeps its position
+  --history                      append every version, instead of keeping the tables current
+  --delta                        keep a Delta Lake log in each table
+  --id-column TABLE=NAME         rename a table's _id column; repeatable
+  --path-style                   put the S3 bucket in the URL's path, not in its host name
+  --follow                       go on delivering changes until interrupted
+  --every CRON                   run now and then on a schedule (UTC) until interrupted
+  --new-only                     on the first run, skip the documents that exist already
+  --reset                        transform every document again
+  --retry-dead-letters           transform the documents that failed again
+
+AWS settings come from the SDK's usual chain, AWS_ENDPOINT_URL included.
+Exit status: 0 done, 1 failed, 2 wrong usage, 3 done with new dead letters.
+`
+
+type options struct {
+	test                                  bool
+	source, script, state, partitionValue string
+	collections, to                       []string
+	aggregates, idColumns                 []pair
+	history, delta, pathStyle             bool
+	follow, newOnly, reset, retry         bool
+	schedule                              etl.Schedule
+
+	from etl.Source
+	sink etl.Sink
+}
+
+type pair struct{ name, value string }
+
+func parseOptions(args []string) (*options, error) {
+	if len(args) == 0 {
+		return nil, errors.New("a command is missing")
+	}
+	o := &options{test: args[0] == "test"}
+	switch args[0] {
+	case "run", "test":
+	case "help", "-h", "-help", "--help":
+		return nil, flag.ErrHelp
+	default:
+		return nil, fmt.Errorf("unknown command %q", args[0])
+	}
+	flags := o.flags()
+	if err := flags.Parse(args[1:]); err != nil {
+		return nil, err
+	}
+	if flags.NArg() > 0 {
+		return nil, fmt.Errorf("unexpected argument %q", flags.Arg(0))
+	}
+	var err error
+	for _, step := range []func() error{o.check, o.chooseSource, o.chooseSink} {
+		if err = step(); err != nil {
+			break
+		}
+	}
+	return o, err
+}
+
+// flags are the same for both commands, so that a run can be tried by changing one word.
+func (o *options) flags() *flag.FlagSet {
+	flags := flag.NewFlagSet("etl", flag.ContinueOnError)
+	flags.SetOutput(io.Discard)
+	for name, text := range map[string]*string{
+		"source": &o.source, "script": &o.script, "state": &o.state, "custom-partition-value": &o.partitionValue,
+	} {
+		given := false
+		flags.Func(name, "", func(value string) error {
+			if given {
+				return errors.New("it may be given only once")
+			}
+			*text, given = value, true
+			return nil
+		})
+	}
+	for name, list := range map[string]*[]string{"collection": &o.collections, "to": &o.to} {
+		flags.Func(name, "", func(value string) error {
+			if value == "" {
+				return errors.New("it is empty")
+			}
+			*list = append(*list, value)
+			return nil
+		})
+	}
+	for name, list := range map[string]*[]pair{"aggregate": &o.aggregates, "id-column": &o.idColumns} {
+		flags.Func(name, "", func(text string) error {
+			name, value, _ := strings.Cut(text, "=")
+			if name == "" || value == "" {
+				return errors.New("it needs a name, = and a value")
+			}
+			if slices.ContainsFunc(*list, func(p pair) bool { return strings.EqualFold(p.name, name) }) {
+				return fmt.Errorf("%s is given twice", name)
+			}
+			*list = append(*list, pair{name, value})
+			return nil
+		})
+	}
+	for name, set := range map[string]*bool{
+		"history": &o.history, "delta": &o.delta, "path-style": &o.pathStyle, "follow": &o.follow,
+		"new-only": &o.newOnly, "reset": &o.reset, "retry-dead-letters": &o.retry,
+	} {
+		flags.BoolVar(set, name, false, "")
+	}
+	flags.Func("every", "", func(expr string) (err error) {
+		o.schedule, err = etl.Cron(expr, nil)
+		return err
+	})
+	return flags
+}
+
+func (o *options) check() error {
+	switch {
+	case o.source == "":
+		return errors.New("--source is required")
+	case len(o.collections) == 0:
+		return errors.New("--collection is required")
+	case o.script == "":
+		return errors.New("--script is required")
+	case !o.test && len(o.to) == 0:
+		return errors.New("--to is required")
+	case !o.test && o.state == "":
+		return errors.New("--state is required")
+	case o.follow && o.schedule != nil:
+		return errors.New("--follow and --every exclude each other")
+	}
+	for _, a := range o.aggregates {
+		// The name is also that of a folder in the state.
+		if ok, _ := regexp.MatchString(`^[\pL\pN_][\pL\pN_-]*$`, a.name); !ok {
+			return fmt.Errorf("--aggregate: the name %q may have only letters, digits, _ and -", a.name)
+		}
+	}
+	if slices.Contains(o.collections, "*") {
+		o.collections = nil
+	}
+	return nil
+}
+
+// scheme returns that of a URL, and "" for a path.
+func scheme(text string) string {
+	if scheme, _, ok := strings.Cut(text, "://"); ok && !strings.ContainsAny(scheme, `/\ =`) {
+		return strings.ToLower(scheme)
+	}
+	return ""
+}
+
+func (o *options) chooseSource() error {
+	switch s := scheme(o.source); s {
+	case "":
+		o.from = file.New(o.source)
+		return nil
+	case "postgres", "postgresql":
+		o.from = postgres.New(postgres.Config{URL: o.source})
+	case "mongodb", "mongodb+srv":
+		o.from = mongo.New(mongo.Config{URL: o.source})
+	default:
+		return fmt.Errorf("--source takes a path, postgres:// or mongodb://, and not %s://", s)
+	}
+	if o.collections == nil {
+		return errors.New("--collection must name the database's tables or collections")
+	}
+	return nil
+}
+
+func (o *options) chooseSink() error {
+	cfg := parquet.Config{History: o.history, Delta: o.delta, Tables: map[string]parquet.Table{}}
+	for _, c := range o.idColumns {
+		cfg.Tables[c.name] = parquet.Table{IDColumn: c.value}
+	}
+	for _, to := range o.to {
+		switch s := scheme(to); {
+		case to == "sqs:" || to == "sqs://":
+			if len(o.to) > 1 || o.history || o.delta || len(o.idColumns) > 0 {
+				return errors.New("--to sqs: excludes another --to, --history, --delta and --id-column")
+			}
+			o.sink = sqs.New(sqs.Config{})
+			return nil
+		case strings.HasPrefix(to, "sqs:"):
+			return errors.New("--to sqs: takes no queue; the script names the queues")
+		case s == "":
+			cfg.To = append(cfg.To, parquet.Dir(to))
+		case s == "s3":
+			bucket, prefix, _ := strings.Cut(to[len("s3://"):], "/")
+			if bucket == "" || strings.ContainsAny(bucket, ":@") {
+				return errors.New("--to s3:// takes a bucket and a prefix; keys come from the AWS settings")
+			}
+			cfg.To = append(cfg.To, s3.New(s3.Config{Bucket: bucket, Prefix: prefix, PathStyle: o.pathStyle}))
+		default:
+			return fmt.Errorf("--to takes a folder, s3:// or sqs:, and not %s://", s)
+		}
+	}
+	if o.test {
+		return nil
+	}
+	tables := parquet.New(cfg)
+	o.sink = tables
+	return tables.Validate()
+}

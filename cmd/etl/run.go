@@ -1,0 +1,245 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/etl/etl"
+	"github.com/etl/etl/etltest"
+	"github.com/etl/etl/sink/aggregate"
+	"github.com/etl/etl/source/file"
+	"github.com/etl/etl/transform/js"
+)
+
+// job is the tasks of one command: one for each aggregate, and last the script's.
+type job struct {
+	*options
+	console *console
+	tasks   []*etl.Task
+}
+
+func (j *job) main() *etl.Task      { return j.tasks[len(j.tasks)-1] }
+func (j *job) indexes() []*etl.Task { return j.tasks[:len(j.tasks)-1] }
+
+// lasts reports whether the job goes on until it is interrupted.
+func (j *job) lasts() bool { return !j.test && (j.follow || j.schedule != nil) }
+
+func execute(ctx context.Context, o *options, c *console) (err error) {
+	j := &job{options: o, console: c}
+	defer func() {
+		for _, task := range slices.Backward(j.tasks) {
+			if closeErr := task.Close(); closeErr != nil {
+				err = closeErr
+			}
+		}
+	}()
+	if err := j.build(); err != nil {
+		return err
+	}
+	if folder, ok := o.from.(*file.Source); ok {
+		if err := folder.Ping(ctx); err != nil {
+			return err
+		}
+	}
+	before, err := j.prepare(ctx)
+	if err != nil {
+		return err
+	}
+	began, stopProgress := time.Now(), c.showProgress(ctx, j.tasks, !o.test)
+	err = j.run(ctx)
+	stopProgress()
+	return j.report(context.WithoutCancel(ctx), before, time.Since(began), err)
+}
+
+func readScript(path string) (string, error) {
+	code, err := os.ReadFile(path)
+	if err == nil {
+		code, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), code)
+	}
+	return string(code), err
+}
+
+func (j *job) build() error {
+	code, err := readScript(j.script)
+	if err != nil {
+		return err
+	}
+	script, err := js.Compile(filepath.Base(j.script), code)
+	if err != nil {
+		return err
+	}
+	cfg := etl.Config{
+		Source: j.from, Transforms: []etl.Transform{{Collections: j.collections, Transformer: script}},
+		Sink: j.sink, StateDir: j.state, FromNow: j.newOnly, Schedule: j.schedule,
+	}
+	if j.test {
+		cfg.Source, cfg.Sink, cfg.FromNow, cfg.Schedule = listing{j.from}, printer{j.console}, false, nil
+	}
+	if len(j.aggregates) > 0 {
+		if cfg.Source, err = j.buildAggregates(cfg.Source, code); err != nil {
+			return err
+		}
+	}
+	return j.add(cfg)
+}
+
+// buildAggregates adds their tasks, and returns a source that has their results as well as the documents.
+func (j *job) buildAggregates(documents etl.Source, script string) (etl.Source, error) {
+	all, rest := &union{}, slices.Clone(j.collections)
+	var mapped []string
+	for _, a := range j.aggregates {
+		code, err := readScript(a.value)
+		if err != nil {
+			return nil, err
+		}
+		index, err := aggregate.Compile(a.name, code)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", a.value, err)
+		}
+		err = j.add(etl.Config{
+			Name: a.name, Source: documents, Transforms: index.Transforms(), Sink: index,
+			StateDir: filepath.Join(j.state, "aggregates", strings.ToLower(a.name)),
+		})
+		if err != nil {
+			return nil, err
+		}
+		all.members = append(all.members, member{name: a.name, source: index.Results(), collections: []string{a.name}})
+		rest = slices.DeleteFunc(rest, func(c string) bool { return strings.EqualFold(c, a.name) })
+		for _, t := range index.Transforms() {
+			mapped = append(mapped, t.Collections...)
+		}
+	}
+	// A second feed from a database is not free, so there is one only if the script can have use for it.
+	if loads, _ := regexp.MatchString(`\bload(Path)?\b`, script); loads || len(rest) > 0 || j.collections == nil {
+		if len(rest) == 0 && j.collections != nil {
+			rest = mapped
+		}
+		all.members = append(all.members, member{source: documents, collections: rest})
+	}
+	if j.lasts() && !j.follow {
+		all.before = j.updateIndexes
+	}
+	return all, nil
+}
+
+func (j *job) add(cfg etl.Config) error {
+	cfg.CustomPartitionValue, cfg.Logger = j.partitionValue, j.console.logger(j.lasts())
+	if j.test {
+		cfg.StateDir, cfg.State, cfg.MaxFailures, cfg.Retry.Attempts = "", etltest.NewStore(), -1, 1
+	}
+	task, err := etl.NewTask(cfg)
+	if err == nil {
+		j.tasks = append(j.tasks, task)
+	}
+	return err
+}
+
+// prepare takes the state, which refuses a second process, and makes the changes to it that were asked for.
+func (j *job) prepare(ctx context.Context) (etl.Status, error) {
+	status, err := j.main().Status(ctx)
+	for _, task := range j.tasks {
+		if err == nil && j.reset {
+			err = task.Reset(ctx, "")
+		}
+		if err == nil && j.retry {
+			err = task.RetryDeadLetters(ctx)
+		}
+	}
+	return status, err
+}
+
+func (j *job) run(ctx context.Context) error {
+	err := j.updateIndexes(ctx)
+	switch {
+	case !j.lasts() && err == nil:
+		return runOnce(ctx, j.main())
+	case !j.lasts() || err != nil && ctx.Err() == nil:
+		return err
+	case !j.follow:
+		return j.main().Run(ctx)
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	for _, task := range j.tasks {
+		group.Go(func() error { return task.Run(ctx) })
+	}
+	return group.Wait()
+}
+
+func (j *job) updateIndexes(ctx context.Context) error {
+	for _, task := range j.indexes() {
+		if err := runOnce(ctx, task); err != nil {
+			return fmt.Errorf("aggregate %s: %w", task.Config().Name, err)
+		}
+	}
+	return nil
+}
+
+// runOnce leaves dead letters to the report.
+func runOnce(ctx context.Context, task *etl.Task) error {
+	_, err := task.RunOnce(ctx)
+	if errors.Is(err, etl.ErrDeadLetters) && !errors.Is(err, etl.ErrTooManyFailures) {
+		return nil
+	}
+	return err
+}
+
+// report prints the dead letters and the summary, and returns the job's outcome.
+func (j *job) report(ctx context.Context, before etl.Status, took time.Duration, failure error) error {
+	fresh, older := 0, 0
+	seen := map[string]bool{} // an unreadable line is a dead letter of every task
+	for _, task := range j.tasks {
+		for letter, err := range task.DeadLetters(ctx) {
+			if err != nil {
+				return cmp.Or(failure, err)
+			}
+			text := letter.String()
+			if seen[text] {
+				continue
+			}
+			if len(j.tasks) > 1 {
+				seen[text] = true
+			}
+			if letter.New || j.lasts() && letter.Time.After(time.Now().Add(-took)) {
+				fresh++
+			} else {
+				older++
+			}
+			if letter.New && !j.lasts() || !letter.New && j.retry {
+				j.console.deadLetter(letter)
+			}
+		}
+	}
+	stats := j.main().Stats()
+	if !j.test && (failure == nil || stats.Rows > 0) {
+		j.console.summarize(stats, j.to, took)
+	}
+	if failure != nil {
+		return failure
+	}
+	if stats.Documents == 0 && fresh == 0 && before.LastCommit.IsZero() && !j.newOnly && j.collections != nil {
+		j.console.warn("found no documents in %s", strings.Join(j.collections, ", "))
+	}
+	if before.Transforms[0].OlderRows && !j.reset {
+		j.console.warn("earlier rows came from another version of the script; --reset transforms their documents again")
+	}
+	if older > 0 && !j.retry {
+		j.console.warn("%s from earlier runs; --retry-dead-letters lists them and tries again", count(older, "dead letter"))
+	}
+	if fresh > 0 {
+		j.console.warn("%s", count(fresh, "new dead letter"))
+		return etl.ErrDeadLetters
+	}
+	return nil
+}
