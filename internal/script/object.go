@@ -1,0 +1,301 @@
+package script
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strconv"
+
+	"github.com/dop251/goja"
+
+	"github.com/etl/etl"
+	"github.com/etl/etl/internal/tape"
+)
+
+// Up to this many names are searched in order, and more through a map.
+const maxLinear = 16
+
+// A layout is an immutable list of property names.
+type layout struct {
+	names []string
+	// index gives a repeated name's last place.
+	index map[string]int
+}
+
+func newLayout(names []string) *layout {
+	l := &layout{names: slices.Clip(names), index: make(map[string]int, len(names))}
+	for i, name := range names {
+		l.index[name] = i
+	}
+	return l
+}
+
+// view is what objects and arrays over a document's JSON have in common.
+type view struct {
+	realm  *realm
+	js     *goja.Object
+	node   tape.Node
+	parent *view
+	// doc is the document that node is part of.
+	doc *etl.Document
+	// changed means that node no longer describes the value.
+	changed bool
+}
+
+func (v *view) change() {
+	for ; v != nil && !v.changed; v = v.parent {
+		v.changed = true
+	}
+}
+
+// An object is a JavaScript object that costs no allocation. It is either a lazy
+// view of a JSON object, or a record: a list of names and values. Object literals
+// are records, and a view becomes one when it is first changed.
+type object struct {
+	view
+	lazy bool
+	// root is set on a document itself, and partition on the result of partitionBy.
+	root, partition bool
+	// about is set on a document's metadata.
+	about *etl.Document
+	// loaded is set if doc came from load().
+	loaded bool
+
+	// In a view: reads counts lookups until there is a table, and children keeps
+	// the objects and arrays that were handed out, since they have an identity.
+	reads    int
+	table    *table
+	children []child
+	overflow map[string]goja.Value
+
+	// In a record: names and index are the layout's until one is added or removed.
+	layout *layout
+	names  []string
+	index  map[string]int
+	values []goja.Value
+	// unsorted means that names has array indexes, which JavaScript lists first.
+	unsorted bool
+	// spare is the memory for names of the object's own.
+	spare []string
+}
+
+type child struct {
+	name  string
+	value goja.Value
+}
+
+// Get implements goja.DynamicObject.
+func (o *object) Get(name string) goja.Value {
+	if o.lazy {
+		if n := o.member(name); n.Kind() >= tape.Array {
+			return o.child(name, n)
+		} else if n.Kind() != tape.Missing {
+			return o.realm.scalar(n)
+		}
+	} else if i := o.find(name); i >= 0 {
+		return o.values[i]
+	}
+	return o.implied(name)
+}
+
+// Has implements goja.DynamicObject.
+func (o *object) Has(name string) bool {
+	if o.lazy {
+		return o.member(name).Kind() != tape.Missing
+	}
+	return o.find(name) >= 0
+}
+
+// Set implements goja.DynamicObject.
+func (o *object) Set(name string, v goja.Value) bool {
+	if v == nil {
+		v = goja.Undefined()
+	}
+	o.materialise()
+	o.change()
+	o.put(name, v)
+	return true
+}
+
+// Delete implements goja.DynamicObject.
+func (o *object) Delete(name string) bool {
+	if !o.Has(name) {
+		return true
+	}
+	o.materialise()
+	o.change()
+	o.ownNames()
+	i := o.find(name)
+	o.realm.spend((len(o.names) - i) / maxLinear)
+	o.names, o.values = slices.Delete(o.names, i, i+1), slices.Delete(o.values, i, i+1)
+	if o.index != nil {
+		delete(o.index, name)
+		for ; i < len(o.names); i++ {
+			o.index[o.names[i]] = i
+		}
+	}
+	return true
+}
+
+// Keys implements goja.DynamicObject.
+func (o *object) Keys() []string {
+	o.materialise()
+	o.sort()
+	return slices.Clone(o.names)
+}
+
+func (o *object) member(name string) tape.Node {
+	if o.table == nil {
+		// A scan suits the usual few reads. The table of a loaded document outlasts the run.
+		if o.reads++; o.reads != maxLinear && (!o.loaded || o.reads > 1 || len(o.node.Raw()) < 1024) {
+			return o.node.Get(name)
+		}
+		if o.table = o.realm.tableOf(o); o.table == nil {
+			return o.node.Get(name)
+		}
+	}
+	if i, ok := o.table.index[name]; ok {
+		return o.table.nodes[i]
+	}
+	return tape.Node{}
+}
+
+// kept returns the value that keep was given for name, or nil.
+func (o *object) kept(name string) goja.Value {
+	for i := range o.children {
+		if o.children[i].name == name {
+			return o.children[i].value
+		}
+	}
+	if o.overflow == nil {
+		return nil
+	}
+	return o.overflow[name]
+}
+
+func (o *object) keep(name string, v goja.Value) goja.Value {
+	switch {
+	case len(o.children) < maxLinear:
+		o.children = append(o.children, child{name, v})
+	case o.overflow == nil:
+		o.overflow = map[string]goja.Value{name: v}
+	default:
+		o.overflow[name] = v
+	}
+	return v
+}
+
+func (o *object) child(name string, n tape.Node) goja.Value {
+	if v := o.kept(name); v != nil {
+		return v
+	}
+	if o.root && name == metadataKey && n.Kind() == tape.Object {
+		meta := o.realm.objectView(n, &o.view)
+		meta.about = o.doc
+		return o.keep(name, meta.js)
+	}
+	return o.keep(name, o.realm.value(n, &o.view))
+}
+
+// materialise turns a view into a record.
+func (o *object) materialise() {
+	if !o.lazy {
+		return
+	}
+	o.lazy = false
+	t := o.realm.members(o)
+	o.adopt(t.layout)
+	for i, n := range t.nodes {
+		if n.Kind() >= tape.Array {
+			o.values = append(o.values, o.child(t.names[i], n))
+		} else {
+			o.values = append(o.values, o.realm.scalar(n))
+		}
+	}
+	o.unsorted = t.numbered
+}
+
+func (o *object) adopt(l *layout) {
+	o.layout, o.names, o.index = l, l.names, nil
+	if len(l.names) > maxLinear {
+		o.index = l.index
+	}
+}
+
+func (o *object) find(name string) int {
+	if o.index == nil {
+		return slices.Index(o.names, name)
+	}
+	if i, ok := o.index[name]; ok {
+		return i
+	}
+	return -1
+}
+
+// ownNames makes names and index safe to change.
+func (o *object) ownNames() {
+	if o.layout != nil {
+		o.layout, o.names, o.index = nil, append(o.spare[:0], o.names...), maps.Clone(o.index)
+		o.spare = o.names
+	}
+}
+
+func (o *object) put(name string, v goja.Value) {
+	if i := o.find(name); i >= 0 {
+		o.values[i] = v
+		return
+	}
+	o.ownNames()
+	o.names, o.values = append(o.names, name), append(o.values, v)
+	o.spare = o.names
+	o.unsorted = o.unsorted || isIndex(name)
+	if o.index != nil {
+		o.index[name] = len(o.names) - 1
+	} else if len(o.names) > 2*maxLinear {
+		o.reindex()
+	}
+}
+
+func (o *object) reindex() { o.index = newLayout(o.names).index }
+
+// arrayIndex returns the number that name spells, or 1<<32 if it is no array index.
+func arrayIndex(name string) uint64 {
+	if name != "" && name[0]-'0' <= 9 && (name[0] != '0' || len(name) == 1) {
+		if i, err := strconv.ParseUint(name, 10, 32); err == nil && i < 1<<32-1 {
+			return i
+		}
+	}
+	return 1 << 32
+}
+
+func isIndex(name string) bool { return arrayIndex(name) < 1<<32 }
+
+// sort puts a record's properties in JavaScript's order.
+func (o *object) sort() {
+	if !o.unsorted {
+		return
+	}
+	o.unsorted = false
+	o.ownNames()
+	all := make([]child, len(o.names))
+	for i, name := range o.names {
+		all[i] = child{name, o.values[i]}
+	}
+	slices.SortStableFunc(all, func(a, b child) int { return cmp.Compare(arrayIndex(a.name), arrayIndex(b.name)) })
+	for i, c := range all {
+		o.names[i], o.values[i] = c.name, c.value
+	}
+	if o.index != nil {
+		o.reindex()
+	}
+}
+
+// recordMaker returns the function that stands for a literal with these names.
+func (r *realm) recordMaker(l *layout, partition bool) goja.Value {
+	return r.function("", func(c goja.FunctionCall) goja.Value {
+		o := r.newObject()
+		o.adopt(l)
+		o.values, o.partition = append(o.values, c.Arguments...), partition
+		return o.js
+	})
+}
