@@ -3,6 +3,7 @@
 package amazon
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -54,7 +55,7 @@ func CheckURL(field, text string) error {
 // pool of its own for that many connections, which release empties.
 func (s Settings) Load(ctx context.Context, connections int) (cfg aws.Config, release func(), err error) {
 	options := []func(*config.LoadOptions) error{
-		config.WithRegion(s.Region), config.WithBaseEndpoint(s.Endpoint),
+		config.WithRegion(s.Region),
 		config.WithHTTPClient(awshttp.NewBuildableClient()), config.WithLogger(logging.Nop{}),
 	}
 	if s.Credentials != nil {
@@ -75,13 +76,15 @@ func (s Settings) Load(ctx context.Context, connections int) (cfg aws.Config, re
 	return cfg, transport.CloseIdleConnections, nil
 }
 
-// Region returns the region to sign for. Hosts other than Amazon's rarely care which it is.
-func Region(region string, endpoint *string) (string, error) {
-	switch {
-	case region != "":
-		return region, nil
-	case endpoint != nil:
-		return "us-east-1", nil
+// Place corrects a client's region and endpoint. Endpoint is set here, for one
+// service, because the chain would also send its own requests for a role there.
+func (s Settings) Place(region *string, endpoint **string) error {
+	if s.Endpoint != "" {
+		*endpoint = &s.Endpoint
 	}
-	return "", etl.Permanent(errors.New("no AWS region: set Config.Region or AWS_REGION"))
+	if *region == "" && *endpoint == nil {
+		return etl.Permanent(errors.New("no AWS region: set Config.Region or AWS_REGION"))
+	}
+	*region = cmp.Or(*region, "us-east-1") // Hosts other than Amazon's rarely care.
+	return nil
 }

@@ -54,6 +54,8 @@ func explain(err error) error {
 		return fs.ErrExist
 	case code == "NoSuchUpload":
 		return errNoUpload
+	case amazon.Status(err) == http.StatusMovedPermanently:
+		err = fmt.Errorf("the bucket is in another region, so set Config.Region or AWS_REGION: %w", err)
 	}
 	return amazon.Explain(err)
 }

@@ -159,11 +159,10 @@ func (d *Destination) connect(ctx context.Context) (*bucket, error) {
 			client, d.release = awss3.NewFromConfig(cfg), release
 		}
 		o := client.Options()
-		region, err := amazon.Region(o.Region, o.BaseEndpoint)
-		if err != nil {
+		if err := d.cfg.settings().Place(&o.Region, &o.BaseEndpoint); err != nil {
 			return nil, err
 		}
-		o.Region, o.Retryer, o.Credentials = region, aws.NopRetryer{}, amazon.Guard(o.Credentials)
+		o.Retryer, o.Credentials = aws.NopRetryer{}, amazon.Guard(o.Credentials)
 		o.UsePathStyle = o.UsePathStyle || d.cfg.PathStyle
 		// Over TLS the SDK's default checksum travels in a trailer, which some hosts
 		// store as part of the object. Content-MD5 protects uploads on all of them.

@@ -26,6 +26,8 @@ type history struct {
 	// next, for a source whose deletes carry no revision.
 	Revision []byte  `json:"r,omitempty"`
 	Routes   []route `json:"to,omitempty"`
+	// Consumed means that the delete to come is the outbox's own, and no news.
+	Consumed bool `json:"c,omitempty"`
 }
 
 type route struct {
@@ -69,7 +71,7 @@ func (rs *routes) put(r *etl.Result, h history, sent []message) (err error) {
 		rs.unsaved[routeKey(r)] = nil
 		return nil
 	}
-	h.Revision = []byte(r.Doc.Revision)
+	h.Revision, h.Consumed = []byte(r.Doc.Revision), false
 	// Only the latest keys of a queue are kept, so a history does not grow with the number of versions.
 	h.Routes = slices.DeleteFunc(h.Routes, func(to route) bool {
 		return slices.ContainsFunc(sent, func(m message) bool { return m.queue == to.Queue })
@@ -80,11 +82,31 @@ func (rs *routes) put(r *etl.Result, h history, sent []message) (err error) {
 			added[to], h.Routes = true, append(h.Routes, to)
 		}
 	}
-	if r.Consume {
-		h.Routes = nil // The delete that follows is the outbox's own, and no news.
-	}
 	rs.unsaved[routeKey(r)], err = json.Marshal(h)
 	return err
+}
+
+// noteConsumed takes all transforms' results for one change. If one of them has
+// the document deleted, none of them may announce that.
+func (rs *routes) noteConsumed(ctx context.Context, results []etl.Result) error {
+	if !slices.ContainsFunc(results, func(r etl.Result) bool { return r.Consume }) ||
+		slices.ContainsFunc(results, func(r etl.Result) bool { return r.Err != nil }) {
+		return nil
+	}
+	for i := range results {
+		if results[i].Deleted {
+			continue
+		}
+		h, err := rs.get(ctx, &results[i])
+		if err != nil {
+			return err
+		}
+		h.Consumed = true
+		if rs.unsaved[routeKey(&results[i])], err = json.Marshal(h); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (rs *routes) save(ctx context.Context) error {
@@ -94,6 +116,9 @@ func (rs *routes) save(ctx context.Context) error {
 
 // addDeletes encodes a delete event for each of a document's routes.
 func (w *writer) addDeletes(r *etl.Result, h history) error {
+	if h.Consumed {
+		return nil
+	}
 	for _, to := range h.Routes {
 		row := etl.Row{
 			Shape: &etl.Shape{

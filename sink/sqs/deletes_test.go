@@ -11,6 +11,7 @@ import (
 	"github.com/etl/etl"
 	"github.com/etl/etl/internal/testenv"
 	"github.com/etl/etl/sink/sqs"
+	"github.com/etl/etl/transform"
 )
 
 // expect compares a queue with lines of type and partition key, in order within each key.
@@ -96,6 +97,22 @@ func TestOutbox(t *testing.T) {
 	}
 	r.expect("out.fifo", "1 etl.put")
 	r.expect("copy.fifo", "1 etl.put", "2 etl.put")
+}
+
+func TestOutboxSilencesEveryTransform(t *testing.T) {
+	r := newRig(t, sqs.Config{Queues: []sqs.Queue{{Name: "Out", DeleteProcessed: true}, {Name: "audit.fifo", DeleteEvents: true}}}, nil)
+	r.cfg.Transforms = append(r.cfg.Transforms, etl.Transform{Transformer: transform.Func(func(_ context.Context, _ *etl.Document, out *etl.Output) error {
+		out.Send("audit.fifo", nil)
+		return nil
+	})})
+	r.source.Put("Outbox", "1", sends(to("Out", "", "")))
+	r.source.Put("Outbox", "2", sends())
+	r.mustRun()
+	r.source.Delete("2")
+	if r.mustRun(); r.source.Len() != 0 {
+		t.Error("the document was not consumed")
+	}
+	r.expect("audit.fifo", "1 etl.put", "2 etl.put", "2 etl.delete")
 }
 
 func TestOutboxKeepsANewerVersion(t *testing.T) {

@@ -47,11 +47,10 @@ func (s *Sink) connect(ctx context.Context, tries uint) (*service, error) {
 		client, release = awssqs.NewFromConfig(cfg), closeIdle
 	}
 	o := client.Options()
-	region, err := amazon.Region(o.Region, o.BaseEndpoint)
-	if err != nil {
+	if err := s.cfg.settings().Place(&o.Region, &o.BaseEndpoint); err != nil {
 		return nil, fmt.Errorf("sqs: %w", err)
 	}
-	o.Region, o.Retryer, o.Credentials = region, aws.NopRetryer{}, amazon.Guard(o.Credentials)
+	o.Retryer, o.Credentials = aws.NopRetryer{}, amazon.Guard(o.Credentials)
 	return &service{client: awssqs.New(o), tries: tries, release: release}, nil
 }
 

@@ -57,10 +57,19 @@ func newWriter(ctx context.Context, s *Sink, svc *service, env etl.Env) (etl.Wri
 }
 
 func (w *writer) Write(ctx context.Context, results []etl.Result) error {
+	first := 0 // of the results of the change at hand, one for each transform
 	for i := range results {
+		doc := results[i].Doc
 		if err := w.write(ctx, &results[i]); err != nil {
 			return err
 		}
+		if w.routes == nil || i+1 < len(results) && results[i+1].Doc.ID == doc.ID && results[i+1].Doc.Revision == doc.Revision {
+			continue
+		}
+		if err := w.routes.noteConsumed(ctx, results[first:i+1]); err != nil {
+			return err
+		}
+		first = i + 1
 	}
 	if w.routes != nil {
 		return w.routes.save(ctx)

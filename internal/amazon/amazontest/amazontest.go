@@ -3,8 +3,7 @@
 package amazontest
 
 import (
-	"bytes"
-	"errors"
+	"context"
 	"fmt"
 	"io"
 	"log"
@@ -13,8 +12,6 @@ import (
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
-	"os"
-	"os/exec"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -108,58 +105,14 @@ func (f *Flaky) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// ChildEnv names the variable that tells a TestMain to run a task instead of the tests.
-const ChildEnv = "ETL_TEST_CHILD"
-
-// Killer is a handler that kills a child process between a request and its reply.
-type Killer struct {
-	Next http.Handler
-
-	mu      sync.Mutex
-	child   *os.Process
-	left    int
-	serving sync.WaitGroup
-}
-
-func (k *Killer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	k.mu.Lock()
-	k.left--
-	child, due := k.child, k.left == 0
-	if child == nil {
-		k.mu.Unlock()
-		panic(http.ErrAbortHandler) // from a child that is gone
-	}
-	k.serving.Add(1)
-	k.mu.Unlock()
-	defer k.serving.Done()
-	if !due {
-		k.Next.ServeHTTP(w, r)
-		return
-	}
-	defer child.Kill() //nolint:errcheck // It may have ended by itself.
-	k.Next.ServeHTTP(httptest.NewRecorder(), r)
-}
-
-// Run runs the test binary with ChildEnv set to job, and kills it at its nth
-// request, or never if n is 0. It reports whether the kill came before the end.
-func (k *Killer) Run(t testing.TB, job string, n int) (killed bool) {
-	t.Helper()
-	var output bytes.Buffer
-	cmd := exec.Command(os.Args[0])
-	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), ChildEnv+"="+job), &output, &output
-	k.mu.Lock()
-	err := cmd.Start()
-	k.child, k.left = cmd.Process, n
-	k.mu.Unlock()
-	if err == nil {
-		err = cmd.Wait()
-	}
-	k.mu.Lock()
-	k.child, killed = nil, n > 0 && k.left <= 0 && errors.As(err, new(*exec.ExitError)) && output.Len() == 0
-	k.mu.Unlock()
-	k.serving.Wait()
-	if err != nil && !killed {
-		t.Fatalf("the child process: %v\n%s", err, &output)
-	}
-	return killed
+// OneAtATime serves requests in turn, each to its end even if its client has gone.
+func OneAtATime(next http.Handler) http.Handler {
+	var turn sync.Mutex
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		turn.Lock()
+		defer turn.Unlock()
+		ctx, cancel := context.WithCancel(context.WithoutCancel(r.Context()))
+		defer cancel()
+		next.ServeHTTP(w, r.WithContext(ctx))
+	})
 }
