@@ -68,10 +68,3 @@ func BenchmarkFirstLoad(b *testing.B) {
 		})
 	}
 }
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
