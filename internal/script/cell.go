@@ -39,7 +39,6 @@ func (r *realm) cell(column string, v goja.Value) etl.Value {
 	if container == nil {
 		return cell
 	}
-	// The buffer is taken out of the realm because a getter may write a row meanwhile.
 	buf := r.rows.json
 	r.rows.json = nil
 	buf = r.appendContainer(buf[:0], column, container, 0)

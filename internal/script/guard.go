@@ -43,6 +43,19 @@ func (r *realm) guard(v goja.Value) {
 	r.touched[o] = restore
 }
 
+// reparent runs before v gets a new prototype. goja does not check pooled objects for
+// cycles, which would overflow Go's stack, and they must not keep the prototype.
+func (r *realm) reparent(v, prototype goja.Value) {
+	r.guard(v)
+	o, _ := v.(*goja.Object)
+	for p, _ := prototype.(*goja.Object); p != nil; p = p.Prototype() {
+		if p == o {
+			r.throw("an object cannot be its own prototype")
+		}
+	}
+	r.objectPool, r.arrayPool = pool[object]{}, pool[array]{}
+}
+
 func (r *realm) guardArgument(c goja.FunctionCall) goja.Value {
 	r.guard(c.Arguments[0])
 	return c.Arguments[0]
@@ -95,12 +108,21 @@ func (r *realm) builtin(path ...string) *goja.Object {
 func (r *realm) guardBuiltins() {
 	this := func(c goja.FunctionCall) { r.guard(c.This) }
 	first := func(c goja.FunctionCall) { r.guard(c.Argument(0)) }
-	r.before(r.builtin("Object"), first, "assign", "defineProperty", "defineProperties", "setPrototypeOf", "freeze", "seal", "preventExtensions")
-	r.before(r.builtin("Reflect"), first, "set", "defineProperty", "deleteProperty", "setPrototypeOf", "preventExtensions")
+	r.before(r.builtin("Object"), first, "assign", "defineProperty", "defineProperties", "freeze", "seal", "preventExtensions")
+	r.before(r.builtin("Reflect"), first, "set", "defineProperty", "deleteProperty", "preventExtensions")
 	r.before(r.builtin("Reflect"), func(c goja.FunctionCall) { r.guard(c.Argument(3)) }, "set")
 	r.before(r.builtin("Error"), first, "captureStackTrace")
 	r.before(r.objectPrototype, this, "__defineGetter__", "__defineSetter__")
 	r.before(r.arrayPrototype, this, "push", "pop", "shift", "unshift", "splice", "sort", "reverse", "fill", "copyWithin")
+
+	reparent := func(c goja.FunctionCall) { r.reparent(c.Argument(0), c.Argument(1)) }
+	r.before(r.builtin("Object"), reparent, "setPrototypeOf")
+	r.before(r.builtin("Reflect"), reparent, "setPrototypeOf")
+	setProto := r.callable(invoke(r.callable(r.objectPrototype.Get("__lookupSetter__")), r.objectPrototype, r.string("__proto__")))
+	r.check(r.objectPrototype.DefineAccessorProperty("__proto__", nil, r.function("__proto__", func(c goja.FunctionCall) goja.Value {
+		r.reparent(c.This, c.Argument(0))
+		return setProto(c)
+	}), goja.FLAG_TRUE, goja.FLAG_FALSE))
 
 	r.before(r.builtin("Array"), func(c goja.FunctionCall) {
 		if o, ok := c.Argument(0).(*goja.Object); ok && o.ClassName() == "Object" {

@@ -209,7 +209,7 @@ func (w *rewriter) record(n *ast.ObjectLiteral) ast.Expression {
 	var values []ast.Expression
 	for _, p := range n.Value {
 		name, value, ok := plainProperty(p)
-		if !ok || isIndex(name) {
+		if !ok || isIndex(name) || name == "__proto__" {
 			return n
 		}
 		switch value.(type) {

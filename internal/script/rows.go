@@ -14,7 +14,8 @@ import (
 const defaultKey = "_partition"
 
 // rowBuffer holds a row until all of its values are converted, so that a caught
-// error leaves no half of one. It is a stack, since a getter may write rows too.
+// error leaves no half of one. Its slices are taken out while in use, because a
+// getter may write a row meanwhile.
 type rowBuffer struct {
 	cells  []etl.Value
 	json   []byte
@@ -22,7 +23,6 @@ type rowBuffer struct {
 }
 
 func (b *rowBuffer) release() {
-	b.cells = b.cells[:0]
 	if cap(b.json) > 1<<20 {
 		b.json = nil
 	}
@@ -101,9 +101,10 @@ func isRow(v goja.Value) bool {
 
 // write appends a row to the output.
 func (r *realm) write(recent *recentShapes, table string, kind rowKind, keys fields, row *goja.Object) {
-	base := len(r.rows.cells)
+	cells := r.rows.cells[:0]
+	r.rows.cells = nil
 	for i, v := range keys.values {
-		r.push(r.cell(keys.names[i], v))
+		cells = append(cells, r.cell(keys.names[i], v))
 	}
 	want := signature{table: table, event: kind == eventRow, keys: keys.names, keyLayout: keys.layout}
 	h := hosted[object](row)
@@ -113,9 +114,9 @@ func (r *realm) write(recent *recentShapes, table string, kind rowKind, keys fie
 		want.names, want.layout = t.names, t.layout
 		for i, n := range t.nodes {
 			if n.Kind() == tape.Object && kind == tableRow && n.Get("Type").Kind() == tape.String {
-				r.push(r.tableCell(&want, i, h.child(t.names[i], n)))
+				cells = append(cells, r.tableCell(&want, i, h.child(t.names[i], n)))
 			} else {
-				r.push(r.nodeCell(n))
+				cells = append(cells, r.nodeCell(n))
 			}
 		}
 	} else {
@@ -129,13 +130,12 @@ func (r *realm) write(recent *recentShapes, table string, kind rowKind, keys fie
 		want.names, want.layout = f.names, f.layout
 		for i, v := range f.values {
 			if _, isObject := v.(*goja.Object); isObject && kind == tableRow {
-				r.push(r.tableCell(&want, i, v))
+				cells = append(cells, r.tableCell(&want, i, v))
 			} else {
-				r.push(r.cell(f.names[i], v))
+				cells = append(cells, r.cell(f.names[i], v))
 			}
 		}
 	}
-	cells := r.rows.cells[len(r.rows.cells)-len(want.keys)-len(want.names):]
 	const rowBytes, cellBytes = 56, 24
 	size := rowBytes + cellBytes*len(cells)
 	for i := range cells {
@@ -144,10 +144,8 @@ func (r *realm) write(recent *recentShapes, table string, kind rowKind, keys fie
 	r.produce(size)
 	out := r.out.Append(r.rows.shapes.find(recent, &want))
 	copy(out.Values, cells[copy(out.Keys, cells):])
-	r.rows.cells = r.rows.cells[:base]
+	r.rows.cells = cells
 }
-
-func (r *realm) push(v etl.Value) { r.rows.cells = append(r.rows.cells, v) }
 
 // tableCell converts the object in column i, which may be {Value, Type}.
 func (r *realm) tableCell(want *signature, i int, v goja.Value) etl.Value {

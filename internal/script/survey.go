@@ -197,6 +197,6 @@ func (s *survey) reflective() bool {
 	}
 	return slices.ContainsFunc([]string{
 		"freeze", "seal", "preventExtensions", "defineProperty", "defineProperties",
-		"__defineGetter__", "__defineSetter__", "setPrototypeOf", "__proto__",
+		"__defineGetter__", "__defineSetter__",
 	}, func(name string) bool { return s.words[name] || s.used[name] })
 }
