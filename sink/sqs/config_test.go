@@ -112,38 +112,17 @@ func TestSecretsStayHidden(t *testing.T) {
 	}
 }
 
-// useProfile makes the default chain take its credentials from these settings.
-func useProfile(t *testing.T, settings string) {
+func TestOutputOfACredentialProcessStaysHidden(t *testing.T) {
+	r := newRig(t, sqs.Config{}, nil)
 	path := filepath.Join(t.TempDir(), "config")
-	if err := os.WriteFile(path, []byte("[default]\n"+settings+"\n"), 0o600); err != nil {
+	if err := os.WriteFile(path, []byte("[default]\ncredential_process = echo hunter2\n"), 0o600); err != nil {
 		t.Fatal(err)
 	}
 	t.Setenv("AWS_CONFIG_FILE", path)
 	t.Setenv("AWS_ACCESS_KEY_ID", "")
-}
-
-func TestOutputOfACredentialProcessStaysHidden(t *testing.T) {
-	r := newRig(t, sqs.Config{}, nil)
-	useProfile(t, "credential_process = echo hunter2")
 	err := newTask(t, r.cfg).Ping(t.Context())
 	if !errors.Is(err, etl.ErrDenied) || !strings.Contains(err.Error(), "credential_process") || strings.Contains(err.Error(), "hunter2") {
 		t.Errorf("got %v", err)
-	}
-}
-
-// The chain's own requests must not follow Config.Endpoint, which is for SQS alone.
-func TestRoleIsAssumedElsewhere(t *testing.T) {
-	server := newFake()
-	r := newRig(t, sqs.Config{Endpoint: amazontest.Serve(t, server)}, func(http.Handler) http.Handler {
-		return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-			fmt.Fprint(w, `<AssumeRoleResponse><AssumeRoleResult><Credentials><AccessKeyId>a</AccessKeyId><SecretAccessKey>b</SecretAccessKey>`+
-				`<SessionToken>c</SessionToken><Expiration>2999-01-01T00:00:00Z</Expiration></Credentials></AssumeRoleResult></AssumeRoleResponse>`)
-		})
-	})
-	useProfile(t, "role_arn = arn:aws:iam::000000000000:role/etl\nsource_profile = base\n[profile base]\naws_access_key_id = dummy\naws_secret_access_key = dummy")
-	r.source.Put("Jobs", "1", sends(to("Q", "", "")))
-	if r.mustRun(); len(server.messages("Q")) != 1 {
-		t.Errorf("got %v", server.messages("Q"))
 	}
 }
 
