@@ -175,6 +175,7 @@ func (f *feed) step(ctx context.Context) (batch etl.Batch, wait time.Duration, e
 
 // poll starts a pass if there is cause, or says how long to wait.
 func (f *feed) poll(ctx context.Context) (wait time.Duration, err error) {
+	f.index.handles.close()
 	began := time.Now()
 	thorough := f.Clock.Now().Sub(f.thoroughAt) >= thoroughEvery
 	p, err := f.survey(ctx, thorough)
@@ -263,5 +264,6 @@ func (f *feed) Close() error {
 	if f.pass != nil {
 		f.pass.close()
 	}
+	f.index.handles.close()
 	return f.index.spool.close()
 }

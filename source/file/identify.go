@@ -18,7 +18,17 @@ var (
 // identify fills in what a parsed document says about itself, and returns its
 // @last-modified or the zero time.
 func (r *record) identify(root tape.Node) time.Time {
+	// The metadata mostly comes last, and then no other name needs a look.
 	var metadata tape.Node
+	for c := root.Children(); c.Next(); {
+		metadata = c.Node
+	}
+	if metadata.Kind() == tape.Object && metadata.Key() == "@metadata" {
+		if modified := r.readMetadata(metadata); r.id != "" {
+			return modified
+		}
+	}
+	metadata = tape.Node{}
 	var ids [3]tape.Node
 	for c := root.Children(); c.Next(); {
 		slot := 0

@@ -28,7 +28,8 @@ type index struct {
 	cache   map[uint64][]record
 	cached  int64
 
-	spool spool
+	handles handles
+	spool   spool
 }
 
 // located is a block of the latest pass.

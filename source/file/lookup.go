@@ -5,11 +5,9 @@ import (
 	"context"
 	"errors"
 	"io"
-	"os"
 	"slices"
 	"sort"
 	"strings"
-	"sync"
 
 	"github.com/zeebo/xxh3"
 
@@ -71,11 +69,10 @@ func (f *feed) Lookup(ctx context.Context, ids []string) ([]*etl.Document, error
 	}
 	slices.SortFunc(answers, func(a, b answer) int { return byRank(*a.candidate, *b.candidate) })
 
-	r := fetcher{spool: &x.spool, parser: tape.Parser{MaxDepth: f.MaxDepth}}
-	defer r.close()
+	parser := tape.Parser{MaxDepth: f.MaxDepth}
 	docs := make([]*etl.Document, len(ids))
 	for _, a := range answers {
-		if docs[a.slot], err = r.fetch(a.candidate); err != nil {
+		if docs[a.slot], err = f.fetch(a.candidate, &parser); err != nil {
 			return nil, err
 		}
 	}
@@ -146,133 +143,28 @@ func (f *feed) winner(id string, candidates []candidate) *candidate {
 	return winner
 }
 
-// fetcher reads the documents of one lookup.
-type fetcher struct {
-	spool  *spool
-	parser tape.Parser
-	file   *file
-	handle *os.File
-}
-
-func (r *fetcher) close() {
-	if r.handle != nil {
-		_ = r.handle.Close() // it was only read
-	}
-}
-
-func (r *fetcher) read(text []byte, c *candidate) (err error) {
-	if c.block.Coded {
-		return r.spool.read(text, c)
-	}
-	if r.file != c.file {
-		r.close()
-		if r.handle, err = os.Open(c.file.path); err != nil {
-			return err
-		}
-		r.file = c.file
-	}
-	_, err = r.handle.ReadAt(text, c.block.Offset+int64(c.start))
-	return err
-}
-
-func (r *fetcher) fetch(c *candidate) (*etl.Document, error) {
+func (f *feed) fetch(c *candidate, parser *tape.Parser) (*etl.Document, error) {
 	text := make([]byte, c.end-c.start)
 	if !c.block.Refused {
-		if err := r.read(text, c); errors.Is(err, io.EOF) || err == nil && xxh3.Hash(text) != c.hash {
+		read := f.index.handles.read
+		if c.block.Coded {
+			read = f.index.spool.read
+		}
+		if err := read(text, c); errors.Is(err, io.EOF) || err == nil && xxh3.Hash(text) != c.hash {
 			return nil, changedError(c.file)
 		} else if err != nil {
 			return nil, err
 		}
 	}
+	// A broken line is handed over as it is, and fails the documents that load it.
 	revisions := newRevisions(c.file, c.block, 1)
 	doc := &etl.Document{ID: c.id, Collection: c.collection(c.file), Revision: revisions.of(&c.record), Modified: c.file.modified(), JSON: text}
-	// A broken line is handed over as it is, and fails the documents that load it.
-	if strings.Contains(frozen(text), "last-modified") {
-		r.parser.Reset()
-		root, _ := r.parser.Parse(text)
+	if strings.Contains(frozen(text), "-modified") {
+		parser.Reset()
+		root, _ := parser.Parse(text)
 		if modified := new(record).readMetadata(root.Get("@metadata")); !modified.IsZero() {
 			doc.Modified = modified
 		}
 	}
 	return doc, nil
-}
-
-// spool keeps the blocks of coded files in a temporary file, where they can be
-// read in any order. A file is copied when a lookup first needs it.
-type spool struct {
-	mu      sync.Mutex
-	temp    *os.File
-	unlink  string // its name, where an open file cannot be removed
-	offsets map[uint64]int64
-	size    int64
-}
-
-func (s *spool) read(text []byte, c *candidate) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if _, ok := s.offsets[c.block.Serial]; !ok {
-		if err := s.add(c.file); err != nil {
-			return err
-		}
-	}
-	_, err := s.temp.ReadAt(text, s.offsets[c.block.Serial]+int64(c.start))
-	return err
-}
-
-func (s *spool) add(f *file) error {
-	if s.temp == nil {
-		temp, err := os.CreateTemp("", "etl-lookup-")
-		if err != nil {
-			return err
-		}
-		if s.temp, s.offsets = temp, map[uint64]int64{}; os.Remove(temp.Name()) != nil {
-			s.unlink = temp.Name()
-		}
-	}
-	from, err := openStream(f)
-	if err != nil {
-		return err
-	}
-	defer from.close()
-	for i := range f.blocks {
-		b := &f.blocks[i]
-		if _, ok := s.offsets[b.Serial]; ok || b.Refused {
-			continue
-		}
-		data, err := from.load(b)
-		if err != nil {
-			return err
-		}
-		if _, err := s.temp.WriteAt(data, s.size); err != nil {
-			return err
-		}
-		s.offsets[b.Serial] = s.size
-		s.size += b.Size
-	}
-	return nil
-}
-
-// keep empties the spool if most of it has left the folder.
-func (s *spool) keep(blocks map[uint64]*located) error {
-	var live int64
-	for serial := range s.offsets {
-		if at := blocks[serial]; at != nil {
-			live += at.block.Size
-		}
-	}
-	if live >= s.size/2 {
-		return nil
-	}
-	return s.close()
-}
-
-func (s *spool) close() (err error) {
-	if s.temp != nil {
-		err = s.temp.Close()
-	}
-	if s.unlink != "" {
-		err = errors.Join(err, os.Remove(s.unlink))
-	}
-	s.temp, s.unlink, s.offsets, s.size = nil, "", nil, 0
-	return err
 }

@@ -2,7 +2,9 @@ package file
 
 import (
 	"bytes"
+	"encoding/binary"
 	"io"
+	"math/bits"
 	"strings"
 
 	"github.com/etl/etl/internal/tape"
@@ -23,25 +25,28 @@ func (s *scanner) scan(text []byte) (n int, done bool) {
 	for i := 0; i < len(text); i++ {
 		c := text[i]
 		switch {
+		case s.escaped && c != '\n':
+			s.escaped = false
+			continue
 		case s.inString:
-			for !s.escaped && c != '"' && c != '\\' && c != '\n' && i+1 < len(text) {
-				i++
-				c = text[i]
-			}
 			// No string spans lines, so a lost quote spoils only its own.
-			if s.inString = c != '\n' && (c != '"' || s.escaped); !s.inString && s.depth == 0 {
-				return i + 1, true
+			if i = stringStop(text, i); i < len(text) {
+				s.escaped = text[i] == '\\'
+				if s.inString = s.escaped; !s.inString && s.depth == 0 {
+					return i + 1, true
+				}
 			}
-			s.escaped = c == '\\' && !s.escaped
 			continue
 		case s.bare:
 			if c == ',' || c == ']' || c == '{' || c == '}' || c == '\n' {
 				return i, true
 			}
-		case c <= ' ' && s.depth > 0:
-			continue
 		case c == '"':
 			s.inString = true
+		case s.depth > 0 && c < '[':
+			if c <= ' ' {
+				continue
+			}
 		case c == '{' && s.objects&1 != 0 && s.previous == ',':
 			return i, true // a brace was never closed, and this is the next item
 		case c == '{':
@@ -58,6 +63,22 @@ func (s *scanner) scan(text []byte) (n int, done bool) {
 		s.previous = c
 	}
 	return len(text), false
+}
+
+// stringStop returns the offset of the next quote, backslash or newline, looking at eight bytes at a time.
+func stringStop(text []byte, i int) int {
+	const ones, highs = 0x0101010101010101, 0x8080808080808080
+	for ; i+8 <= len(text); i += 8 {
+		w := binary.LittleEndian.Uint64(text[i:])
+		quote, backslash, newline := w^ones*'"', w^ones*'\\', w^ones*'\n'
+		if m := ((quote - ones) | (backslash - ones) | (newline - ones)) &^ w & highs; m != 0 {
+			return i + bits.TrailingZeros64(m)/8
+		}
+	}
+	for i < len(text) && text[i] != '"' && text[i] != '\\' && text[i] != '\n' {
+		i++
+	}
+	return i
 }
 
 // peek moves past white space and the given separators, and returns the next byte.
