@@ -150,7 +150,9 @@ func (a *Arena) decode(p *plan, n tape.Node, to unsafe.Pointer) error {
 
 func (a *Arena) decodeStruct(p *plan, n tape.Node, to unsafe.Pointer) error {
 	next := 0 // documents mostly list their fields in the struct's order
-	for c := n.Children(); c.Next(); {
+	// A cursor that is declared in the for clause is copied on every turn.
+	c := n.Children()
+	for c.Next() {
 		name, i := c.Key(), next
 		if name == "" || p.initials>>(name[0]&31)&1 == 0 && name[0] < utf8.RuneSelf {
 			continue
@@ -174,7 +176,8 @@ func (a *Arena) decodeStruct(p *plan, n tape.Node, to unsafe.Pointer) error {
 }
 
 func (a *Arena) decodeItems(elem *plan, n tape.Node, items unsafe.Pointer, count int) error {
-	for c, i := n.Children(), 0; i < count && c.Next(); i++ {
+	c := n.Children()
+	for i := 0; i < count && c.Next(); i++ {
 		if err := a.decode(elem, c.Node, unsafe.Add(items, uintptr(i)*elem.size)); err != nil {
 			return under("["+strconv.Itoa(i)+"]", err)
 		}

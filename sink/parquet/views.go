@@ -1,0 +1,264 @@
+package parquet
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/etl/etl"
+	"github.com/etl/etl/internal/delta"
+	"github.com/etl/etl/partition"
+)
+
+// Dialect names a query engine.
+type Dialect string
+
+// The dialects.
+const (
+	DuckDB Dialect = "duckdb"
+	Athena Dialect = "athena"
+)
+
+// ViewConfig says which views [Sink.Views] defines. Only Table is required.
+type ViewConfig struct {
+	Table string
+	// Dialect defaults to DuckDB.
+	Dialect Dialect
+	// Name is the main view's name, and the start of the others'. It defaults to the table's.
+	Name string
+	// Location is the first destination as the engine reaches it, if that differs from how the task does.
+	Location string
+	// PartitionTypes sets the types of a plain table's partition keys. Any other key is
+	// a bool, int64 or date if all its present values are spelled as one, and else a string.
+	PartitionTypes map[string]etl.Kind
+	// Computed adds columns that are worked out from each row, such as "Gross - Net".
+	Computed []Expression
+	// Measures are aggregates, such as "sum(Net) / sum(Gross)", for each group of
+	// the columns in GroupBy. Both may use the computed columns.
+	Measures []Expression
+	GroupBy  []string
+}
+
+// Expression is a named column of a view.
+type Expression struct {
+	Name string
+	// SQL goes into the view as it is. It is code: never build it from untrusted text.
+	SQL string
+}
+
+// Views returns SQL statements, to be run in order, that define a table's views:
+//
+//   - Name has all rows, with typed partition keys and the computed columns.
+//   - Name_latest, for a history table, has the rows of each document's last version, unless that was a delete.
+//   - Name_measures, if there are measures, has them over the latest rows.
+//
+// The statements replace earlier definitions, and have no final semicolon. The
+// table must have been written. Views may be called at any time.
+func (s *Sink) Views(ctx context.Context, cfg ViewConfig) ([]string, error) {
+	if err := s.Validate(); err != nil {
+		return nil, err
+	}
+	defer s.closeIdle()
+	statements, err := defineViews(ctx, s.cfg.To[0], cfg)
+	if err != nil {
+		return nil, fmt.Errorf("parquet: views of %q: %w", cfg.Table, err)
+	}
+	return statements, nil
+}
+
+// viewed is a table as its views see it.
+type viewed struct {
+	ViewConfig
+	etl.Shape
+	history, delta bool
+	folder         string // as the engine reaches it
+	keyKinds       []etl.Kind
+}
+
+// relation is how one engine reads a table.
+type relation struct {
+	setup []string
+	// from has fileColumn too, if the table is a history.
+	from string
+	// columns lists the table's own columns, for a relation that also has the working ones.
+	columns func(working ...string) string
+}
+
+// The working columns of a history table's views.
+const (
+	fileColumn   = `"_etl_file"`
+	latestColumn = `"_etl_latest"`
+)
+
+func defineViews(ctx context.Context, d Destination, cfg ViewConfig) ([]string, error) {
+	if err := checkTableName(cfg.Table); err != nil {
+		return nil, err
+	}
+	entries, err := readCatalog(ctx, d, catalogFolder+"/"+fold(cfg.Table))
+	if err != nil {
+		return nil, err
+	}
+	e, ok := entries[fold(cfg.Table)]
+	if !ok {
+		return nil, fmt.Errorf("%s has no such table: %w", d, etl.ErrNotFound)
+	}
+	cfg.Name = cmp.Or(cfg.Name, e.Schema.Name)
+	v := &viewed{
+		ViewConfig: cfg, Shape: e.Schema.shape(e.Delta), history: e.History, delta: e.Delta,
+		folder: strings.TrimSuffix(cmp.Or(cfg.Location, d.String()), "/") + "/" + e.Schema.Name,
+	}
+	if err := v.check(); err != nil {
+		return nil, err
+	}
+	if !v.delta {
+		if err := v.findKeyKinds(ctx, d); err != nil {
+			return nil, err
+		}
+	}
+	var r relation
+	switch cmp.Or(cfg.Dialect, DuckDB) {
+	case DuckDB:
+		r = v.duckDB()
+	case Athena:
+		r, err = v.athena()
+	default:
+		err = fmt.Errorf("ViewConfig.Dialect is %q, not %q or %q", cfg.Dialect, DuckDB, Athena)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return v.statements(r), nil
+}
+
+func (v *viewed) check() error {
+	for key, kind := range v.PartitionTypes {
+		switch {
+		case v.delta:
+			return errors.New("ViewConfig.PartitionTypes is set, but a Delta table's log has the types")
+		case !slices.Contains(v.Keys, key):
+			return fmt.Errorf("ViewConfig.PartitionTypes has %q, which is none of the keys %q", key, v.Keys)
+		case sqlType(kind) == "":
+			return fmt.Errorf("ViewConfig.PartitionTypes[%q]: a folder's name cannot be read as %s", key, kind)
+		}
+	}
+	names := slices.Clone(v.Keys)
+	for _, c := range v.Columns {
+		names = append(names, c.Name)
+	}
+	for _, name := range names {
+		if quoted := identifier(fold(name)); v.history && (quoted == fileColumn || quoted == latestColumn) {
+			return fmt.Errorf("the views need the name of the column %s for themselves", quoted)
+		}
+	}
+	names, err := withNames(names, "Computed", v.Computed)
+	if err != nil {
+		return err
+	}
+	for _, name := range v.GroupBy {
+		if !slices.ContainsFunc(names, func(n string) bool { return fold(n) == fold(name) }) {
+			return fmt.Errorf("ViewConfig.GroupBy has %q, which is no column", name)
+		}
+	}
+	if len(v.GroupBy) > 0 && len(v.Measures) == 0 {
+		return errors.New("ViewConfig.GroupBy needs Measures")
+	}
+	_, err = withNames(slices.Clone(v.GroupBy), "Measures", v.Measures)
+	return err
+}
+
+// withNames adds the names of expressions to those that a view has.
+func withNames(names []string, field string, expressions []Expression) ([]string, error) {
+	for i, e := range expressions {
+		if e.Name == "" || strings.TrimSpace(e.SQL) == "" {
+			return nil, fmt.Errorf("ViewConfig.%s[%d] needs a Name and SQL", field, i)
+		}
+		if slices.ContainsFunc(names, func(n string) bool { return fold(n) == fold(e.Name) }) {
+			return nil, fmt.Errorf("ViewConfig.%s[%d]: there is a column %q already", field, i, e.Name)
+		}
+		names = append(names, e.Name)
+	}
+	return names, nil
+}
+
+func (v *viewed) findKeyKinds(ctx context.Context, d Destination) error {
+	v.keyKinds = make([]etl.Kind, len(v.Keys))
+	if len(v.PartitionTypes) < len(v.Keys) {
+		for f, err := range d.List(ctx, v.Shape.Table) {
+			if err != nil {
+				return err
+			}
+			keys, err := partition.Parse(path.Dir(strings.TrimPrefix(f.Path, v.Shape.Table+"/")))
+			if err != nil || len(keys) != len(v.Keys) {
+				continue // not one of the table's files
+			}
+			for i, key := range keys {
+				if !key.Value.IsNull() {
+					v.keyKinds[i] = delta.KeyKind(v.keyKinds[i], key.Value.Text())
+				}
+			}
+		}
+	}
+	for i, key := range v.Keys {
+		v.keyKinds[i] = cmp.Or(v.PartitionTypes[key], v.keyKinds[i], etl.KindString)
+	}
+	return nil
+}
+
+// statements holds the SQL that both engines understand.
+func (v *viewed) statements(r relation) []string {
+	statements, newest := r.setup, ""
+	define := func(name, query string) {
+		statements = append(statements, "CREATE OR REPLACE VIEW "+identifier(name)+" AS\n"+query)
+		newest = identifier(name)
+	}
+	computed := selectList(nil, v.Computed)
+	rows := func(columns, from string) string {
+		return "SELECT " + strings.Join(append([]string{columns}, computed...), ",\n  ") + "\nFROM " + from
+	}
+	if !v.history {
+		define(v.Name, rows(r.columns(), r.from))
+	} else {
+		define(v.Name, rows(r.columns(fileColumn), r.from))
+		// Each transform of each task numbers a document's versions by itself, and the
+		// start of a file's name tells them apart. The window spans all partitions,
+		// because a version may lie in another one than its predecessor.
+		version, deleted := identifier(v.Columns[versionColumn].Name), identifier(v.Columns[deletedColumn].Name)
+		numbered := fmt.Sprintf("(\n  SELECT *, max(%s) OVER (PARTITION BY %s, regexp_extract(%s, %s, 1)) AS %s\n  FROM %s\n) AS versions",
+			version, identifier(v.Columns[idColumn].Name), fileColumn, literal(writerPattern), latestColumn, r.from)
+		last := fmt.Sprintf("\nWHERE %s = %s AND NOT %s", version, latestColumn, deleted)
+		define(v.Name+"_latest", rows(r.columns(fileColumn, latestColumn), numbered)+last)
+	}
+	if len(v.Measures) > 0 {
+		query := "SELECT " + strings.Join(selectList(v.GroupBy, v.Measures), ",\n  ") + "\nFROM " + newest
+		if len(v.GroupBy) > 0 {
+			query += "\nGROUP BY " + strings.Join(selectList(v.GroupBy, nil), ", ")
+		}
+		define(v.Name+"_measures", query)
+	}
+	return statements
+}
+
+// writerPattern finds the task and the transform in a table file's name.
+const writerPattern = `([a-z0-9]+-[a-z0-9]+)-[0-9]+-[0-9]+[.]parquet$`
+
+func selectList(columns []string, expressions []Expression) (list []string) {
+	for _, name := range columns {
+		list = append(list, identifier(name))
+	}
+	for _, e := range expressions {
+		end := ")"
+		if strings.Contains(e.SQL, "--") {
+			end = "\n  )" // a comment runs to the end of its line
+		}
+		list = append(list, "("+e.SQL+end+" AS "+identifier(e.Name))
+	}
+	return list
+}
+
+func identifier(name string) string { return `"` + strings.ReplaceAll(name, `"`, `""`) + `"` }
+
+func literal(text string) string { return "'" + strings.ReplaceAll(text, "'", "''") + "'" }
