@@ -60,6 +60,13 @@ type Updater struct {
 	byOwner          map[string]*Removal
 	old, new, packed []byte
 	values           [][]byte
+	levels           []scratch
+}
+
+// scratch holds the children of the node being visited on one level.
+type scratch struct {
+	children []Partial
+	records  []byte
 }
 
 // NewUpdater returns an Updater for the trees in store, which they have to themselves.
@@ -75,13 +82,14 @@ func NewUpdater(store etl.Store, layout Layout, reducer Reducer) *Updater {
 func (u *Updater) Update(ctx context.Context, root Root, key string, removals []Removal, adds []Add) (Root, error) {
 	u.group, u.key, u.removals, u.adds = root.Group, key, removals, keepInPlace(removals, adds)
 	top, err := u.visit(ctx, root.Height, 0, root.Partial, nil)
+	grown := len(u.adds) > 0
 	for err == nil && len(u.adds) > 0 {
 		first := top
 		u.putPartial(root.Height, 0, first)
 		root.Height++
 		top, err = u.visit(ctx, root.Height, 0, Partial{}, &first)
 	}
-	if root.Height > 0 && !top.equal(root.Partial) {
+	if grown || root.Height > 0 && !top.equal(root.Partial) {
 		u.putPartial(root.Height, 0, top)
 	}
 	root.Partial = top
@@ -173,17 +181,23 @@ func (u *Updater) visit(ctx context.Context, level, index int, old Partial, form
 }
 
 // children reads the nodes of a level from first on, up to the last that has the same parent.
+// They are valid until the next call for that level.
 func (u *Updater) children(ctx context.Context, level, first int) ([]Partial, error) {
-	var children []Partial
+	for len(u.levels) <= level {
+		u.levels = append(u.levels, scratch{})
+	}
+	children, records := u.levels[level].children[:0], u.levels[level].records[:0]
 	var damage error
 	from, to := nodeKey(u.group, level, first), nodeKey(u.group, level, first+u.layout.Fanout)
 	err := u.store.Scan(ctx, from, to, func(key string, record []byte) bool {
 		_, index := parseNodeKey(key)
-		r := Reader{Rest: bytes.Clone(record)}
+		records = append(records, record...)
+		r := Reader{Rest: records[len(records)-len(record):]}
 		children = append(append(children, make([]Partial, index-first-len(children))...), r.Partial())
 		damage = r.Err
 		return damage == nil
 	})
+	u.levels[level] = scratch{children, records}
 	return children, cmp.Or(err, damage)
 }
 
@@ -202,6 +216,8 @@ func (u *Updater) combine(children []Partial) (p Partial, err error) {
 	if len(u.values) > 1 && !p.Failed {
 		u.Reduced++
 		p, err = u.reducer.Reduce(u.values, nil)
+	} else {
+		p.Value = bytes.Clone(p.Value) // it is a child's
 	}
 	p.Entries, p.full = entries, full
 	return p, err

@@ -100,6 +100,23 @@ func TestChurnDoesNotGrowATree(t *testing.T) {
 	}
 }
 
+func TestDeletedGroupsLeaveNoNodes(t *testing.T) {
+	source, ix, state := memory.New(), summaries(), &meter{Store: etltest.NewStore()}
+	ix.Shrink()
+	task := indexTask(t, source, ix.Index, state)
+	for i := range 2000 {
+		source.Put("Items", fmt.Sprint(i), item{fmt.Sprint(i % 100), 1})
+	}
+	runOnce(t, task)
+	before, _ := state.size(t)
+	source.Truncate("Items")
+	runOnce(t, task)
+	// What remains is the log, and the pages of documents' ids until they are next merged.
+	if after, _ := state.size(t); before < 2000 || after > 60 {
+		t.Errorf("the state went from %d keys to %d", before, after)
+	}
+}
+
 func TestSmallGroupsTakeTwoKeysAndTheLogIsBounded(t *testing.T) {
 	const groups = 1000
 	source, ix, state := memory.New(), summaries(), &meter{Store: etltest.NewStore()}

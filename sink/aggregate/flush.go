@@ -18,7 +18,8 @@ func (w *writer) flush(ctx context.Context) error {
 	if len(w.pending.docs) == 0 {
 		return nil
 	}
-	removals, err := w.findRemovals(ctx)
+	docs := w.pending.latest()
+	removals, err := w.findRemovals(ctx, docs)
 	if err != nil {
 		return err
 	}
@@ -27,16 +28,16 @@ func (w *writer) flush(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	var linked, unlinked []multimap.Pair
+	var linked, unlinked [][]multimap.Pair
 	var written, reduced int64
 	for _, u := range updaters {
 		if err := w.state.trees.Apply(ctx, u.Writes); err != nil {
 			return err
 		}
 		written, reduced = written+size(u.Writes), reduced+u.Reduced
-		linked, unlinked = append(linked, u.Linked...), append(unlinked, u.Unlinked...)
+		linked, unlinked = append(linked, u.Linked), append(unlinked, u.Unlinked)
 	}
-	if err := w.owners.Update(ctx, linked, unlinked); err != nil {
+	if err := w.owners.update(ctx, docs, slices.Concat(linked...), slices.Concat(unlinked...)); err != nil {
 		return err
 	}
 	writes := w.recordResults(groups)
@@ -58,13 +59,12 @@ func size(writes map[string][]byte) (bytes int64) {
 }
 
 // findRemovals tells each group which of its leaves hold earlier entries of the pending documents.
-func (w *writer) findRemovals(ctx context.Context) (count int, err error) {
-	docs := w.pending.latest()
+func (w *writer) findRemovals(ctx context.Context, docs []multimap.Pair) (count int, err error) {
 	hashes := make([]uint64, len(docs))
 	for i, d := range docs {
 		hashes[i] = d.Key
 	}
-	found, err := w.owners.Find(ctx, hashes)
+	found, err := w.owners.find(ctx, hashes)
 	if err != nil {
 		return 0, err
 	}
@@ -104,6 +104,8 @@ func (w *writer) updateTrees(ctx context.Context, groups []*group) ([]*reducetre
 			return nil, err
 		}
 		updaters[i] = reducetree.NewUpdater(w.state.trees, w.ix.layout, r)
+		// Workers that go at about the same pace never outgrow this.
+		updaters[i].Linked = make([]multimap.Pair, 0, w.pending.entries*5/4/len(updaters))
 	}
 	var taken, numbered atomic.Uint64
 	numbered.Store(w.meta.Groups)

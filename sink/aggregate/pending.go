@@ -26,6 +26,7 @@ type pending struct {
 	spelled map[string]*group
 	// named does the same for a key that is one string, which saves quoting it too.
 	named      map[string]*group
+	entries    int
 	entryBytes int64
 	// repeats means that some document is superseded.
 	repeats bool
@@ -86,7 +87,8 @@ func (p *pending) reset() {
 	clear(p.groups)
 	clear(p.named)
 	clear(p.spelled)
-	p.docs, p.owners, p.entryBytes, p.size, p.repeats = p.docs[:0], p.owners[:0], 0, 0, false
+	p.docs, p.owners, p.repeats = p.docs[:0], p.owners[:0], false
+	p.entries, p.entryBytes, p.size = 0, 0, 0
 }
 
 func (p *pending) owner(doc int) []byte { return p.owners[p.docs[doc].from:p.docs[doc].to] }
@@ -109,6 +111,7 @@ func (p *pending) add(transform int, id string, rows []etl.Row) (hash uint64, re
 		g.tail = reducetree.AppendEntry(binary.AppendUvarint(binary.LittleEndian.AppendUint64(g.tail, hash), doc), owner, value)
 		p.size, p.entryBytes, from = p.size+entryOverhead, p.entryBytes+int64(len(owner)+len(value)), e.end
 	}
+	p.entries += len(p.staged)
 	return hash, nil
 }
 

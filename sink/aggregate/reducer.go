@@ -48,7 +48,7 @@ func (r *reducer) call(values [][]byte) (result []byte, err error) {
 func (r *reducer) Reduce(values [][]byte, leaf []byte) (reducetree.Partial, error) {
 	result, err := r.call(values)
 	if err != nil {
-		return reducetree.Partial{Failed: true, Value: []byte(r.blame(leaf) + err.Error())}, nil
+		return reducetree.Partial{Failed: true, Value: []byte(r.blame(leaf) + err.Error())}, nil //nolint:nilerr // it is the group's
 	}
 	calls := &r.ix.reductions[min(len(values), 2)-1]
 	if leaf == nil {

@@ -163,17 +163,22 @@ func (t *Typed[K, V]) newReduce(reduce func([]V) V) reduceFunc {
 	return func(_ []byte, values [][]byte) ([]byte, error) {
 		decoded = slices.Grow(decoded[:0], len(values))[:len(values)]
 		clear(decoded)
+		// Strings decoded from JSON point into it, and the caller reuses its own.
+		var held []byte
 		for i, v := range values {
 			var err error
 			if v[0] == packedMark {
 				err = unpack(c.packed, v, &decoded[i])
 			} else {
-				// Decoded strings point into the JSON, and the caller reuses its own.
-				err = c.decodeObject(&parser, &arena, bytes.Clone(v), &decoded[i])
+				if len(held) == 0 {
+					held = bytes.Join(values[i:], nil)
+				}
+				err = c.decodeObject(&parser, &arena, held[:len(v)], &decoded[i])
 			}
 			if err != nil {
 				return nil, err
 			}
+			held = held[min(len(v), len(held)):]
 		}
 		result := reduce(decoded)
 		clear(row.Values)

@@ -10,7 +10,6 @@ import (
 
 	"github.com/etl/etl"
 	"github.com/etl/etl/internal/kv"
-	"github.com/etl/etl/internal/multimap"
 	"github.com/etl/etl/internal/reducetree"
 )
 
@@ -23,7 +22,7 @@ type writer struct {
 
 	meta   meta
 	stored []byte // meta, as last written
-	owners *multimap.Map
+	owners *owners
 	log    logWriter
 	// caughtUp means that the feed has said so, perhaps in a commit that was not Settled.
 	caughtUp bool
@@ -40,7 +39,8 @@ const (
 	// leafCost is about what rewriting a leaf takes.
 	leafCost = 4 << 10
 	// minBudget keeps flushes worthwhile, whatever the task lends.
-	minBudget = 256 << 10
+	minBudget      = 256 << 10
+	maxFilterBytes = 1 << 30
 )
 
 // Open implements [etl.Sink].
@@ -69,7 +69,7 @@ func (ix *Index) Open(ctx context.Context, env etl.Env) (etl.Writer, error) {
 	w.state, w.saved = newView(env.State, w.meta.Generation), newView(env.Saved, w.meta.Generation)
 	w.log = logWriter{meta: &w.meta}
 	w.pending = newPending(ix.key, ix.entry, w.meta.Seed)
-	if w.owners, err = multimap.Open(ctx, kv.Prefix(w.state.data, ownerPrefix)); err != nil {
+	if w.owners, err = openOwners(ctx, kv.Prefix(w.state.data, ownerPrefix), min(w.budget()/16, maxFilterBytes)); err != nil {
 		return nil, err
 	}
 	if ix.compiled {
@@ -133,7 +133,7 @@ func (w *writer) Write(ctx context.Context, results []etl.Result) error {
 		}
 	}
 	slices.Sort(sample)
-	found, err := w.owners.Find(ctx, sample)
+	found, err := w.owners.find(ctx, sample)
 	if err != nil {
 		return err
 	}
@@ -148,6 +148,9 @@ func (w *writer) Write(ctx context.Context, results []etl.Result) error {
 
 func (w *writer) Prepare(ctx context.Context, at etl.Checkpoint) error {
 	if err := w.flush(ctx); err != nil {
+		return err
+	}
+	if err := w.owners.wait(); err != nil {
 		return err
 	}
 	writes := map[string][]byte{}
@@ -197,4 +200,7 @@ func (w *writer) Commit(context.Context) error {
 	return nil
 }
 
-func (w *writer) Close() error { return nil }
+func (w *writer) Close() error {
+	_ = w.owners.wait() // what it writes is dropped
+	return nil
+}
