@@ -23,7 +23,8 @@ type item struct {
 func (a *array) Len() int {
 	if !a.listed {
 		a.listed = true
-		for c := a.node.Children(); c.Next(); {
+		c := a.node.Children()
+		for c.Next() {
 			a.items = append(a.items, item{node: c.Node})
 		}
 	}

@@ -104,7 +104,7 @@ func (r *realm) objectLeaf(column string, o *goja.Object, useToJSON bool) (etl.V
 	case "Boolean":
 		return etl.Bool(o.ToFloat() != 0), nil
 	}
-	if h := hosted[object](o); h != nil && !h.changed {
+	if h := r.object(o); h != nil && !h.changed {
 		return etl.Value{}, o
 	} else if h == nil {
 		if o.ExportType() == reflect.TypeFor[[]byte]() {
@@ -152,7 +152,7 @@ func (r *realm) appendContainer(dst []byte, column string, o *goja.Object, depth
 		r.throw("%q is circular, or nested too deeply", column)
 	}
 	start, closer := len(dst), byte('}')
-	if v := unchanged(o); v != nil {
+	if v := r.unchanged(o); v != nil {
 		dst = v.node.AppendCompact(dst)
 		r.checkSize(column, len(dst))
 		return dst
@@ -180,8 +180,8 @@ func (r *realm) appendContainer(dst []byte, column string, o *goja.Object, depth
 }
 
 // unchanged returns the view behind o, if its JSON still describes it.
-func unchanged(o *goja.Object) *view {
-	if h := hosted[object](o); h != nil && !h.changed {
+func (r *realm) unchanged(o *goja.Object) *view {
+	if h := r.object(o); h != nil && !h.changed {
 		return &h.view
 	}
 	if a := hosted[array](o); a != nil && !a.changed {
@@ -221,7 +221,7 @@ func (o *object) fields() fields {
 }
 
 func (r *realm) fieldsOf(o *goja.Object) fields {
-	if h := hosted[object](o); h != nil {
+	if h := r.object(o); h != nil {
 		return h.fields()
 	}
 	f := fields{names: o.Keys()}

@@ -12,16 +12,35 @@ import (
 // dates holds goja's own Date, which works in time.Local. The prelude hides it
 // behind one that works in UTC.
 type dates struct {
-	native              *goja.Object
-	parse, utc, getTime native
+	native                       *goja.Object
+	parse, utc, getTime, setTime native
+	// argument saves allocating a list for each call of setTime.
+	argument [1]goja.Value
 }
 
 func (r *realm) findDates() {
-	date := r.rt.Get("Date").(*goja.Object)
+	d, prototype := r.builtin("Date"), r.builtin("Date", "prototype")
 	r.dates = dates{
-		native: date, parse: r.callable(date.Get("parse")), utc: r.callable(date.Get("UTC")),
-		getTime: r.callable(date.Get("prototype").(*goja.Object).Get("getTime")),
+		native: d, parse: r.callable(d.Get("parse")), utc: r.callable(d.Get("UTC")),
+		getTime: r.callable(prototype.Get("getTime")), setTime: r.callable(prototype.Get("setTime")),
 	}
+}
+
+// A date is a pooled Date.
+type date struct{ js *goja.Object }
+
+// newDate stands for new Date.
+func (r *realm) newDate(c goja.FunctionCall) goja.Value {
+	v := r.timeValue(c)
+	d := r.datePool.take(r.poolSize())
+	if d.js == nil {
+		var err error
+		d.js, err = r.rt.New(r.dates.native)
+		r.check(err)
+	}
+	r.dates.argument[0] = v
+	r.dates.setTime(goja.FunctionCall{This: d.js, Arguments: r.dates.argument[:]})
+	return d.js
 }
 
 // timeValue reduces the arguments of new Date to one that means the same in every zone.
@@ -36,7 +55,7 @@ func (r *realm) timeValue(c goja.FunctionCall) goja.Value {
 	v := c.Arguments[0]
 	if o, ok := v.(*goja.Object); ok {
 		if o.ClassName() == "Date" {
-			return o
+			return invoke(r.dates.getTime, o)
 		}
 		v = invoke(r.primitive, goja.Undefined(), o)
 	}

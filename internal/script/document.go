@@ -3,7 +3,6 @@ package script
 import (
 	"fmt"
 	"strings"
-	"unsafe"
 
 	"github.com/dop251/goja"
 
@@ -13,32 +12,9 @@ import (
 
 const metadataKey = "@metadata"
 
-// A memo is what a realm keeps with a loaded document. Scripts cannot reach it:
-// each run gets a view of its own, which takes that run's changes.
-type memo struct {
-	realm *realm
-	// view is the document's object during run.
-	run  uint64
-	view *object
-	// tables holds those of the document's large objects, by address; nil if one has few members.
-	tables map[*byte]*table
-}
-
-func rawAddress(n tape.Node) *byte { return unsafe.StringData(n.Raw()) }
-
-func (r *realm) memoOf(doc *etl.Document) *memo {
-	slot := doc.Memo()
-	m, _ := (*slot).(*memo)
-	if m == nil || m.realm != r {
-		m = &memo{realm: r}
-		*slot = m
-	}
-	return m
-}
-
 func (r *realm) document(doc *etl.Document) *object {
 	o := r.objectView(tape.Node(doc.Root), nil)
-	o.doc, o.root = doc, true
+	o.doc = doc
 	return o
 }
 
@@ -47,7 +23,7 @@ func (r *realm) document(doc *etl.Document) *object {
 // that a document which is copied whole stays as it is.
 func (o *object) implied(name string) goja.Value {
 	switch {
-	case o.root && name == metadataKey:
+	case o.doc != nil && name == metadataKey:
 		if v := o.kept(impliedMetadata); v != nil {
 			return v
 		}
@@ -96,7 +72,7 @@ func (r *realm) getMetadata(c goja.FunctionCall) goja.Value {
 		return c.Argument(0)
 	}
 	v := r.objectArgument("getMetadata", c).Get(metadataKey)
-	if meta := hosted[object](v); meta != nil && meta.about != nil {
+	if meta := r.object(v); meta != nil && meta.about != nil {
 		meta.complete()
 	}
 	return v
@@ -117,7 +93,7 @@ func (r *realm) documentOf(v goja.Value) *etl.Document {
 	if o, _ := v.(*goja.Object); r.this != nil && o == r.this.js {
 		return r.this.doc
 	}
-	if o := hosted[object](v); o != nil && o.root {
+	if o := r.object(v); o != nil {
 		return o.doc
 	}
 	return nil
@@ -177,11 +153,12 @@ func (r *realm) loadOne(v goja.Value, collection string) goja.Value {
 		}
 		return goja.Undefined()
 	}
-	m := r.memoOf(doc)
-	if m.run != r.runs {
-		m.run, m.view = r.runs, r.document(doc)
-		m.view.loaded = true
+	m := memoOf(doc)
+	if m.place >= len(r.loaded) || r.loaded[m.place].doc != doc {
+		o := r.document(doc)
+		o.memo, m.place = m, len(r.loaded)
+		r.loaded = append(r.loaded, o)
 		r.credit(len(doc.JSON))
 	}
-	return m.view.js
+	return r.loaded[m.place].js
 }

@@ -13,20 +13,31 @@ import (
 type guards struct {
 	// builtins maps each object that outlasts a run to its restorer, once it has one.
 	builtins map[*goja.Object]native
-	touched  map[*goja.Object]native
+	touched  map[write]native
 
 	// These come from the prelude.
 	listBuiltins, snapshot, primitive native
 }
 
-func (r *realm) guard(v goja.Value) {
+// A write is a change to a property of a built-in, or with no key to any part of it.
+type write struct {
+	target *goja.Object
+	key    string
+}
+
+func (r *realm) guard(v goja.Value) { r.guardKey(v, goja.Undefined()) }
+
+func (r *realm) guardKey(v, key goja.Value) {
 	o, ok := v.(*goja.Object)
 	if !ok || o.ExportType() == reflect.TypeFor[*object]() {
 		return
 	}
+	if o.ClassName() == "Date" {
+		r.datePool = pool[date]{} // it may be a pooled one
+	}
 	if r.builtins == nil {
 		// Listing makes goja build every built-in, so it waits for the first write.
-		r.builtins, r.touched = map[*goja.Object]native{}, map[*goja.Object]native{}
+		r.builtins, r.touched = map[*goja.Object]native{}, map[write]native{}
 		list := invoke(r.listBuiltins, goja.Undefined()).(*goja.Object)
 		for i := range list.Get("length").ToInteger() {
 			r.builtins[list.GetIdx(i).(*goja.Object)] = nil
@@ -40,7 +51,8 @@ func (r *realm) guard(v goja.Value) {
 		restore = r.callable(invoke(r.snapshot, goja.Undefined(), o))
 		r.builtins[o] = restore
 	}
-	r.touched[o] = restore
+	name, _ := r.text(key)
+	r.touched[write{o, name}] = restore
 }
 
 // reparent runs before v gets a new prototype. goja does not check pooled objects for
@@ -57,7 +69,7 @@ func (r *realm) reparent(v, prototype goja.Value) {
 }
 
 func (r *realm) guardArgument(c goja.FunctionCall) goja.Value {
-	r.guard(c.Arguments[0])
+	r.guardKey(c.Arguments[0], c.Argument(1))
 	return c.Arguments[0]
 }
 
@@ -65,9 +77,9 @@ func (r *realm) restoreBuiltins() {
 	if len(r.touched) == 0 || r.spoilt {
 		return
 	}
-	for _, restore := range r.touched {
+	for w, restore := range r.touched {
 		restored := false
-		err := r.protect(func() { restored = invoke(restore, goja.Undefined()).ToBoolean() })
+		err := r.protect(func() { restored = invoke(restore, goja.Undefined(), r.string(w.key)).ToBoolean() })
 		r.spoilt = r.spoilt || err != nil || !restored
 	}
 	clear(r.touched)

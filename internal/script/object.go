@@ -2,7 +2,6 @@ package script
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"strconv"
 
@@ -36,8 +35,8 @@ type view struct {
 	js     *goja.Object
 	node   tape.Node
 	parent *view
-	// doc is the document that node is part of.
-	doc *etl.Document
+	// memo is set if node is part of a loaded document.
+	memo *memo
 	// changed means that node no longer describes the value.
 	changed bool
 }
@@ -54,12 +53,10 @@ func (v *view) change() {
 type object struct {
 	view
 	lazy bool
-	// root is set on a document itself, and partition on the result of partitionBy.
-	root, partition bool
-	// about is set on a document's metadata.
-	about *etl.Document
-	// loaded is set if doc came from load().
-	loaded bool
+	// partition is set on the result of partitionBy.
+	partition bool
+	// doc is set on a document itself, and about on its metadata.
+	doc, about *etl.Document
 
 	// In a view: reads counts lookups until there is a table, and children keeps
 	// the objects and arrays that were handed out, since they have an identity.
@@ -75,8 +72,9 @@ type object struct {
 	values []goja.Value
 	// unsorted means that names has array indexes, which JavaScript lists first.
 	unsorted bool
-	// spare is the memory for names of the object's own.
-	spare []string
+	// spare and spareIndex are the memory for names of the object's own.
+	spare      []string
+	spareIndex map[string]int
 }
 
 type child struct {
@@ -86,16 +84,30 @@ type child struct {
 
 // Get implements goja.DynamicObject.
 func (o *object) Get(name string) goja.Value {
-	if o.lazy {
-		if n := o.member(name); n.Kind() >= tape.Array {
-			return o.child(name, n)
-		} else if n.Kind() != tape.Missing {
-			return o.realm.scalar(n)
+	if !o.lazy {
+		if i := o.find(name); i >= 0 {
+			return o.values[i]
 		}
-	} else if i := o.find(name); i >= 0 {
-		return o.values[i]
+		return o.implied(name)
 	}
-	return o.implied(name)
+	loaded := o.memo != nil && o.doc != nil
+	if loaded {
+		if v := o.memo.scalar(name); v != nil {
+			return v
+		}
+	} else if len(o.children) > 0 && o.children[0].name == name {
+		return o.children[0].value
+	}
+	n := o.member(name)
+	switch kind := n.Kind(); {
+	case kind == tape.Missing:
+		return o.implied(name)
+	case kind >= tape.Array:
+		return o.child(name, n)
+	case loaded:
+		o.memo.keepScalar(o.realm, name, n)
+	}
+	return o.realm.scalar(n)
 }
 
 // Has implements goja.DynamicObject.
@@ -146,11 +158,13 @@ func (o *object) Keys() []string {
 
 func (o *object) member(name string) tape.Node {
 	if o.table == nil {
-		// A scan suits the usual few reads. The table of a loaded document outlasts the run.
-		if o.reads++; o.reads != maxLinear && (!o.loaded || o.reads > 1 || len(o.node.Raw()) < 1024) {
-			return o.node.Get(name)
+		// A scan suits the usual few reads. A loaded document's table lasts, so it pays at once.
+		if o.reads++; o.reads == 1 && o.memo != nil && len(o.node.Raw()) >= 1024 {
+			o.table = o.memo.table(o)
+		} else if o.reads == maxLinear && o.node.Len() > maxLinear {
+			o.table = o.realm.members(o)
 		}
-		if o.table = o.realm.tableOf(o); o.table == nil {
+		if o.table == nil {
 			return o.node.Get(name)
 		}
 	}
@@ -189,7 +203,7 @@ func (o *object) child(name string, n tape.Node) goja.Value {
 	if v := o.kept(name); v != nil {
 		return v
 	}
-	if o.root && name == metadataKey && n.Kind() == tape.Object {
+	if o.doc != nil && name == metadataKey && n.Kind() == tape.Object {
 		meta := o.realm.objectView(n, &o.view)
 		meta.about = o.doc
 		return o.keep(name, meta.js)
@@ -235,8 +249,11 @@ func (o *object) find(name string) int {
 // ownNames makes names and index safe to change.
 func (o *object) ownNames() {
 	if o.layout != nil {
-		o.layout, o.names, o.index = nil, append(o.spare[:0], o.names...), maps.Clone(o.index)
+		o.layout, o.names = nil, append(o.spare[:0], o.names...)
 		o.spare = o.names
+		if o.index != nil {
+			o.reindex()
+		}
 	}
 }
 
@@ -256,7 +273,16 @@ func (o *object) put(name string, v goja.Value) {
 	}
 }
 
-func (o *object) reindex() { o.index = newLayout(o.names).index }
+func (o *object) reindex() {
+	if o.spareIndex == nil {
+		o.spareIndex = map[string]int{}
+	}
+	o.index = o.spareIndex
+	clear(o.index)
+	for i, name := range o.names {
+		o.index[name] = i
+	}
+}
 
 // arrayIndex returns the number that name spells, or 1<<32 if it is no array index.
 func arrayIndex(name string) uint64 {
@@ -298,4 +324,22 @@ func (r *realm) recordMaker(l *layout, partition bool) goja.Value {
 		o.values, o.partition = append(o.values, c.Arguments...), partition
 		return o.js
 	})
+}
+
+// spread copies the second argument's properties into the first, a new record.
+func (r *realm) spread(c goja.FunctionCall) goja.Value {
+	target, source := r.object(c.Arguments[0]), c.Arguments[1]
+	if absent(source) {
+		return target.js
+	}
+	f := r.fieldsOf(source.ToObject(r.rt))
+	if len(target.names) == 0 && f.layout != nil {
+		target.adopt(f.layout)
+		target.values = append(target.values, f.values...)
+		return target.js
+	}
+	for i, name := range f.names {
+		target.put(name, f.values[i])
+	}
+	return target.js
 }

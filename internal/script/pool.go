@@ -14,6 +14,11 @@ type pools struct {
 	objectPool pool[object]
 	arrayPool  pool[array]
 	tablePool  pool[table]
+	datePool   pool[date]
+
+	// loaded are the views of the documents that this run has loaded.
+	loaded   []*object
+	interned []string
 
 	layouts      map[int][]table
 	scratchNames []string
@@ -56,6 +61,9 @@ func (p *pools) release() {
 	p.objectPool.release(func(o *object) int { return cap(o.values)/4 + len(o.overflow) })
 	p.arrayPool.release(func(a *array) int { return cap(a.items) })
 	p.tablePool.release(func(t *table) int { return cap(t.nodes) / 4 })
+	p.datePool.used = 0
+	clear(p.loaded)
+	p.loaded = p.loaded[:0]
 	if cap(p.scratchNames) > maxCachedLayout {
 		p.scratchNames = nil
 	}
@@ -75,8 +83,8 @@ func (r *realm) newObject() *object {
 		o.realm, o.js = r, r.rt.NewDynamicObject(o)
 	}
 	// Field by field, because copying the whole struct is slow while the collector runs.
-	o.parent, o.doc, o.about, o.table, o.overflow, o.layout, o.index = nil, nil, nil, nil, nil, nil, nil
-	o.changed, o.lazy, o.root, o.partition, o.loaded, o.unsorted, o.reads = true, false, false, false, false, false, 0
+	o.parent, o.memo, o.doc, o.about, o.table, o.overflow, o.layout, o.index = nil, nil, nil, nil, nil, nil, nil, nil
+	o.changed, o.lazy, o.partition, o.unsorted, o.reads = true, false, false, false, 0
 	o.children, o.names, o.values = o.children[:0], o.spare[:0], o.values[:0]
 	return o
 }
@@ -85,8 +93,7 @@ func (r *realm) objectView(n tape.Node, parent *view) *object {
 	o := r.newObject()
 	o.node, o.parent, o.lazy, o.changed = n, parent, true, false
 	if parent != nil {
-		o.doc = parent.doc
-		o.loaded = o.doc != nil && o.doc.Memo() != nil
+		o.memo = parent.memo
 	}
 	return o
 }
@@ -96,9 +103,9 @@ func (r *realm) arrayView(n tape.Node, parent *view) *array {
 	if a.js == nil {
 		a.realm, a.js = r, r.rt.NewDynamicArray(a)
 	}
-	a.node, a.parent, a.doc, a.changed, a.listed, a.items = n, parent, nil, false, false, a.items[:0]
+	a.node, a.parent, a.memo, a.changed, a.listed, a.items = n, parent, nil, false, false, a.items[:0]
 	if parent != nil {
-		a.doc = parent.doc
+		a.memo = parent.memo
 	}
 	return a
 }
@@ -128,6 +135,21 @@ func (r *realm) scalar(n tape.Node) goja.Value {
 	default:
 		return goja.Undefined()
 	}
+}
+
+// object returns the object behind v, or nil if v is anything else.
+func (r *realm) object(v goja.Value) *object {
+	js, ok := v.(*goja.Object)
+	if !ok {
+		return nil
+	}
+	// A function's arguments are mostly the objects that were made last.
+	for i := r.objectPool.used - 1; i >= max(r.objectPool.used-4, 0); i-- {
+		if o := r.objectPool.all[i]; o.js == js {
+			return o
+		}
+	}
+	return hosted[object](js)
 }
 
 // hosted returns the T behind v, or nil if v is anything else.

@@ -231,11 +231,13 @@
     },
 
     // snapshot returns a function that puts o back as it is now, and reports
-    // whether it could. Both may run while other built-ins are changed.
+    // whether it could. It is quick if told of a property that was added.
+    // Both may run while other built-ins are changed.
     snapshot(o) {
       const prototype = getPrototypeOf(o), extensible = isExtensible(o), keys = ownKeys(o), saved = { __proto__: null };
       for (let i = 0; i < keys.length; i++) saved[keys[i]] = describe(o, keys[i]);
-      return () => {
+      return added => {
+        if (added && !saved[added]) return deleteProperty(o, added);
         let ok = isExtensible(o) === extensible && setPrototypeOf(o, prototype), kept = 0;
         const now = ownKeys(o);
         for (let i = 0; i < now.length; i++) {

@@ -51,7 +51,6 @@ type realm struct {
 	ctx   context.Context
 	out   *etl.Output
 	this  *object
-	runs  uint64
 	input int
 	steps int
 	// output is the number of bytes written so far.
@@ -114,7 +113,6 @@ func (h *host) run(ctx context.Context, out *etl.Output, input int, work func(*r
 	r := h.realm
 	r.ctx, r.out, r.this, r.blame = ctx, out, nil, 0
 	r.input, r.steps, r.output = 0, baseSteps, 0
-	r.runs++
 	r.credit(input)
 	err := r.protect(func() { work(r) })
 	r.restoreBuiltins()

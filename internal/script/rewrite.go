@@ -16,11 +16,12 @@ import (
 //
 //	a.b                      (a ?? NULL).b
 //	a.length, a[k], a.f()    ((t = a) ?? (t === null ? NULL : UNDEFINED)).length
-//	a.b = v                  GUARD(a).b = v
+//	a.b = v                  GUARD(a, 'b').b = v
 //	loop or function body    { STEP.step; body }
 //	{x: a, y: b}             RECORD(a, b)
+//	{...a, y: b}             SPREAD(SPREAD(RECORD(), a), RECORD(b))
 //	partitionBy(['k', v])    PARTITION(v)
-//	new Date(a)              new NATIVEDATE(TIME(a))
+//	new Date(a)              DATE(a)
 //	'text' + a               'text' + DIGITS(a)
 //
 // New nodes take the position of what they stand for, so errors keep the user's
@@ -96,10 +97,10 @@ func (w *rewriter) through(name string, method func(*realm, goja.FunctionCall) g
 func (w *rewriter) leave(node ast.Node) ast.Node {
 	switch n := node.(type) {
 	case *ast.DotExpression:
-		n.Left = w.base(n.Left, w.roles[n], n.Identifier.Name == "length", n.Identifier.Idx)
+		n.Left = w.base(n.Left, w.roles[n], &ast.StringLiteral{Idx: n.Identifier.Idx, Value: n.Identifier.Name}, n.Identifier.Idx)
 	case *ast.BracketExpression:
-		key, literal := n.Member.(*ast.StringLiteral)
-		n.Left = w.base(n.Left, w.roles[n], !literal || key.Value == "length", n.LeftBracket)
+		key, _ := n.Member.(*ast.StringLiteral)
+		n.Left = w.base(n.Left, w.roles[n], key, n.LeftBracket)
 
 	case *ast.FunctionLiteral:
 		w.counted(n.Body, n.Function)
@@ -133,8 +134,7 @@ func (w *rewriter) leave(node ast.Node) ast.Node {
 	case *ast.NewExpression:
 		w.arraySize(n.Callee, n.ArgumentList)
 		if w.isGlobal(n.Callee, "Date") && !w.plain {
-			n.Callee = w.hook("Date", n.New, func(r *realm) goja.Value { return r.dates.native })
-			n.ArgumentList = []ast.Expression{w.through("time", (*realm).timeValue, n.New, n.ArgumentList...)}
+			return w.through("Date", (*realm).newDate, n.New, n.ArgumentList...)
 		}
 	case *ast.BinaryExpression:
 		if isText(n) {
@@ -168,12 +168,14 @@ func coalesce(a, b ast.Expression) ast.Expression {
 	return &ast.BinaryExpression{Operator: token.COALESCE, Left: a, Right: b}
 }
 
-// base rewrites the object of a member expression. mayBeLength says that null and undefined could differ on it.
-func (w *rewriter) base(e ast.Expression, use role, mayBeLength bool, at file.Idx) ast.Expression {
+// base rewrites the object of a member expression. key is nil if it is computed.
+func (w *rewriter) base(e ast.Expression, use role, key *ast.StringLiteral, at file.Idx) ast.Expression {
 	if _, super := e.(*ast.SuperExpression); super || w.roles[e] == document {
 		return e
 	}
 	switch _, optional := e.(*ast.Optional); {
+	case use == written && key != nil && !isIndex(key.Value.String()):
+		return w.through("guard", (*realm).guardArgument, at, e, key)
 	case use == written:
 		return w.through("guard", (*realm).guardArgument, at, e)
 	case use == deletedIfPresent:
@@ -186,7 +188,7 @@ func (w *rewriter) base(e ast.Expression, use role, mayBeLength bool, at file.Id
 	switch {
 	case use == called:
 		null, undefined = standIn("null()", (*realm).nullMethods), standIn("undefined()", (*realm).undefinedMethods)
-	case mayBeLength:
+	case key == nil || key.Value == "length":
 		null, undefined = standIn("null", (*realm).nullMembers), standIn("undefined", (*realm).undefinedMembers)
 	default:
 		return coalesce(e, standIn("null", (*realm).nullMembers))
@@ -202,27 +204,55 @@ func (w *rewriter) base(e ast.Expression, use role, mayBeLength bool, at file.Id
 
 // record turns an object literal whose names are all known into a call with its values.
 func (w *rewriter) record(n *ast.ObjectLiteral) ast.Expression {
-	if w.plain {
+	if w.plain || !fitsRecord(n) {
 		return n
+	}
+	var result ast.Expression
+	add := func(part ast.Expression) {
+		if result != nil {
+			part = w.through("spread", (*realm).spread, n.LeftBrace, result, part)
+		}
+		result = part
 	}
 	var names []string
 	var values []ast.Expression
-	for _, p := range n.Value {
-		name, value, ok := plainProperty(p)
-		if !ok || isIndex(name) || name == "__proto__" {
-			return n
+	flush := func() {
+		if len(names) > 0 || result == nil {
+			l := newLayout(names)
+			add(callOf(w.site(n.LeftBrace, func(r *realm) goja.Value { return r.recordMaker(l, false) }), n.LeftBrace, values...))
+			names, values = nil, nil
 		}
+	}
+	for _, p := range n.Value {
+		if spread, ok := p.(*ast.SpreadElement); ok {
+			flush()
+			add(spread.Expression)
+		} else {
+			name, value, _ := plainProperty(p)
+			names, values = append(names, name), append(values, value)
+		}
+	}
+	flush()
+	return result
+}
+
+func fitsRecord(n *ast.ObjectLiteral) bool {
+	seen := map[string]bool{"__proto__": true}
+	for _, p := range n.Value {
+		if _, ok := p.(*ast.SpreadElement); ok {
+			continue
+		}
+		name, value, ok := plainProperty(p)
+		if !ok || isIndex(name) || seen[name] {
+			return false
+		}
+		seen[name] = true
 		switch value.(type) {
 		case *ast.FunctionLiteral, *ast.ArrowFunctionLiteral, *ast.ClassLiteral:
-			return n // it would lose the name that the property gives it
+			return false // it would lose the name that the property gives it
 		}
-		names, values = append(names, name), append(values, value)
 	}
-	l := newLayout(names)
-	if len(l.index) < len(names) {
-		return n
-	}
-	return callOf(w.site(n.LeftBrace, func(r *realm) goja.Value { return r.recordMaker(l, false) }), n.LeftBrace, values...)
+	return true
 }
 
 // plainProperty matches `name: value` and `name`.

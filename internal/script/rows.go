@@ -56,7 +56,7 @@ func (r *realm) loadTo(table string) native {
 		if len(args) == 0 || len(args) > 2 {
 			r.throw("%s takes (partitionBy(...) or noPartition(), row) for a table, or (data, attributes) for a queue", name)
 		}
-		first := hosted[object](args[0])
+		first := r.object(args[0])
 		if first != nil && first.partition {
 			if len(args) < 2 || !isRow(args[1]) {
 				r.throw("%s needs an object as the row after its partition, not %s", name, typeName(argument(args, 1)))
@@ -71,7 +71,7 @@ func (r *realm) loadTo(table string) native {
 		data := args[0].(*goja.Object)
 		var attributes fields
 		if second := argument(args, 1); isRow(second) {
-			if h := hosted[object](second); h != nil && h.partition {
+			if h := r.object(second); h != nil && h.partition {
 				r.throw("%s needs partitionBy(...) or noPartition() before the row, not after it", name)
 			}
 			attributes = r.fieldsOf(second.(*goja.Object))
@@ -107,7 +107,7 @@ func (r *realm) write(recent *recentShapes, table string, kind rowKind, keys fie
 		cells = append(cells, r.cell(keys.names[i], v))
 	}
 	want := signature{table: table, event: kind == eventRow, keys: keys.names, keyLayout: keys.layout}
-	h := hosted[object](row)
+	h := r.object(row)
 	if h != nil && h.lazy && !h.changed && !r.members(h).numbered {
 		// A document that is copied whole need not pass through JavaScript values.
 		t := h.table
@@ -174,7 +174,7 @@ func (r *realm) tableCell(want *signature, i int, v goja.Value) etl.Value {
 		}
 	}
 	// A document may well hold {"Type": "Mobile", "Value": "555"} as data.
-	if value < 0 || others || declared.kind == etl.KindNull && unchanged(o) != nil {
+	if value < 0 || others || declared.kind == etl.KindNull && r.unchanged(o) != nil {
 		return r.cell(column, v)
 	}
 	if declared.kind == etl.KindNull {

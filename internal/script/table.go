@@ -22,31 +22,6 @@ const (
 	maxCachedLayout = 1024
 )
 
-// tableOf returns the table of a wide view, and nil for one that is quick to scan.
-func (r *realm) tableOf(o *object) *table {
-	if !o.loaded {
-		if o.node.Len() <= maxLinear {
-			return nil
-		}
-		return r.members(o)
-	}
-	m := r.memoOf(o.doc)
-	key := rawAddress(o.node)
-	t, known := m.tables[key]
-	if !known {
-		if o.node.Len() > maxLinear {
-			fresh := *r.members(o)
-			fresh.nodes = slices.Clone(fresh.nodes)
-			t = &fresh
-		}
-		if m.tables == nil {
-			m.tables = map[*byte]*table{}
-		}
-		m.tables[key] = t
-	}
-	return t
-}
-
 // members returns the table of a view. It lasts for the current run.
 func (r *realm) members(o *object) *table {
 	if o.table != nil {
@@ -54,7 +29,8 @@ func (r *realm) members(o *object) *table {
 	}
 	t := r.tablePool.take(r.poolSize())
 	names, nodes := r.scratchNames[:0], t.nodes[:0]
-	for c := o.node.Children(); c.Next(); {
+	c := o.node.Children()
+	for c.Next() {
 		names, nodes = append(names, c.Key()), append(nodes, c.Node)
 	}
 	r.scratchNames = names
