@@ -42,10 +42,8 @@ func TestChanges(t *testing.T) {
 			f.run()
 			f.exec("INSERT INTO t SELECT generate_series(1, 260000)")
 			d := f.open()
-			for len(f.log) == 0 || d.next().Position == nil {
-				if len(f.log) == 0 {
-					d.next()
-				}
+			for resumable := false; !resumable || len(f.log) == 0; {
+				resumable = d.next().Position != nil
 			}
 			if len(f.log) == 260000 {
 				f.Fatal("no position inside the transaction")
@@ -156,21 +154,21 @@ func TestChanges(t *testing.T) {
 			f.equal(string(changes[1].JSON), `{"id":1,"n":1,"v":"`+was+`"}`)
 		},
 		"GeneratedColumns": func(f *fixture) {
-			f.exec("CREATE TABLE t (id int PRIMARY KEY, twice int GENERATED ALWAYS AS (2 * id) STORED, virtual int GENERATED ALWAYS AS (3 * id))",
+			f.exec("CREATE TABLE t (id int PRIMARY KEY, twice int GENERATED ALWAYS AS (2 * id) STORED"+
+				f.since18(", virtual int GENERATED ALWAYS AS (3 * id))", ")"),
 				"INSERT INTO t VALUES (1)")
 			f.run()
 			f.exec("INSERT INTO t VALUES (2)")
 			f.run()
-			f.equal([]string{f.json("t/1"), f.json("t/2")}, []string{`{"id":1,"twice":2}`, `{"id":2,"twice":4}`})
+			f.equal(f.json("t/1")+f.json("t/2"), f.since18(`{"id":1,"twice":2}{"id":2,"twice":4}`, `{"id":1}{"id":2}`))
 		},
 		"CommitsThatAreNotFlushedYet": func(f *fixture) {
 			f.exec(plainTable)
-			f.run()
-			d := f.twin().open()
+			d := f.open()
 			d.catchUp()
 			f.exec("SET LOCAL synchronous_commit = off; INSERT INTO t VALUES (1)")
 			d.follow()
-			d.f.mirrors("t")
+			f.mirrors("t")
 		},
 		"AwkwardNames": func(f *fixture) {
 			const table = `"Sa""les"."O'r; DROP"`

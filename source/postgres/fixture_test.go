@@ -258,6 +258,14 @@ func (f *fixture) mirrors(table string) {
 	f.equal(f.differences(table), "")
 }
 
+// since18 returns the text for the server's version: generated columns changed in 18.
+func (f *fixture) since18(text, before string) string {
+	if f.text("current_setting('server_version_num')::int >= 180000") == "true" {
+		return text
+	}
+	return before
+}
+
 func (f *fixture) slot() string {
 	return f.text("SELECT slot_name FROM pg_replication_slots WHERE database = current_database()")
 }

@@ -78,8 +78,11 @@ func (s *Source) parse() (*pgxpool.Config, error) {
 // strayAt reports whether a URL has an @ other than the one before the host, or in the value of a parameter.
 func strayAt(url string) bool {
 	_, rest, _ := strings.Cut(url, "://")
-	rest, _, _ = strings.Cut(rest, "=")
-	at, end := strings.IndexByte(rest, '@'), strings.IndexAny(rest, "/?#")
+	if query := strings.IndexByte(rest, '?'); query >= 0 {
+		name, _, _ := strings.Cut(rest[query:], "=")
+		rest = rest[:query] + name
+	}
+	at, end := strings.IndexByte(rest, '@'), strings.IndexAny(rest, "/?")
 	return strings.Count(rest, "@") > 1 || end >= 0 && at > end
 }
 

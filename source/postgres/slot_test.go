@@ -82,13 +82,13 @@ func TestSlots(t *testing.T) {
 			f.equal(f.run(), lines("put t/1"))
 		},
 		"GivenSlotAndPublication": func(f *fixture) {
-			f.exec(plainTable, `CREATE PUBLICATION "It's given" FOR ALL TABLES`, "SELECT pg_create_logical_replication_slot('given', 'pgoutput', false, false, true)",
+			f.exec(plainTable, `CREATE PUBLICATION "It's given" FOR ALL TABLES`, "SELECT pg_create_logical_replication_slot('given', 'pgoutput', twophase => true)",
 				"INSERT INTO t VALUES (1)", "CREATE TABLE u (id int PRIMARY KEY)")
 			f.as("reader", "REPLICATION IN ROLE pg_read_all_data", postgres.Config{Slot: "given", Publication: "It's given"})
 			f.equal(f.run(), lines("put t/1"))
 			f.exec("INSERT INTO t VALUES (2); INSERT INTO u VALUES (1)")
 			f.equal(f.run(), lines("put t/2"))
-			f.equal(f.text("SELECT failover FROM pg_replication_slots WHERE slot_name = 'given'"), "true") // so it was not made anew
+			f.equal(f.text("SELECT two_phase FROM pg_replication_slots WHERE slot_name = 'given'"), "true") // so it was not made anew
 			f.must(f.source.Drop(f.ctx))
 			f.equal(f.published(), "t u")
 		},
@@ -98,8 +98,14 @@ func TestSlots(t *testing.T) {
 			f.exec("INSERT INTO t SELECT i, repeat('.', 1000) FROM generate_series(1, 5000) i")
 			d := f.open()
 			f.equal(d.Feed.(etl.Lagger).Lag().Bytes > 5_000_000, true)
-			d.catchUp()
-			f.equal(d.Feed.(etl.Lagger).Lag().Time > 0 || len(f.docs) == 5000, true)
+			for len(f.docs) == 0 {
+				d.next()
+			}
+			f.equal(d.Feed.(etl.Lagger).Lag().Time > 0, true)
+			testenv.Eventually(f, "the lag to go", func() bool {
+				d.next()
+				return d.Feed.(etl.Lagger).Lag().Time == 0
+			})
 		},
 	}, "wal_sender_timeout=3s")
 }
@@ -143,7 +149,6 @@ func TestRefusals(t *testing.T) {
 		"IdentityNothing":    unusable(plainTable+"; ALTER TABLE t REPLICA IDENTITY NOTHING", noKey),
 		"DeferrableKey":      unusable("CREATE TABLE t (id int PRIMARY KEY DEFERRABLE)", noKey),
 		"PartitionWithNoKey": unusable(partitionedTable+"; ALTER TABLE t2 REPLICA IDENTITY NOTHING", "t2 has "+noKey),
-		"VirtualInIdentity":  unusable("CREATE TABLE t (id int PRIMARY KEY, v int GENERATED ALWAYS AS (id)); ALTER TABLE t REPLICA IDENTITY FULL", noKey),
 		"Unlogged":           unusable("CREATE UNLOGGED TABLE t (id int PRIMARY KEY)", "SET LOGGED"),
 		"View":               unusable("CREATE VIEW t AS TABLE good", "is a view"),
 		"Missing":            unusable("SELECT", `no table "t"`),
@@ -153,6 +158,10 @@ func TestRefusals(t *testing.T) {
 		"DeletesUnpublished": given("CREATE PUBLICATION p FOR TABLE t WITH (publish = 'insert')", "SET (publish ="),
 		"RowFilter":          given("CREATE PUBLICATION p FOR TABLE t WHERE (id > 1)", "row filter"),
 
+		"GeneratedColumnThatCannotBeStreamed": func(f *fixture) {
+			unusable(f.since18("CREATE TABLE t (id int PRIMARY KEY, v int GENERATED ALWAYS AS (id)); ALTER TABLE t REPLICA IDENTITY FULL",
+				"CREATE TABLE t (id int GENERATED ALWAYS AS (v) STORED PRIMARY KEY, v int)"), noKey)(f)
+		},
 		"Ambiguous": func(f *fixture) {
 			f.exec(`CREATE TABLE "Ab" (id int PRIMARY KEY); CREATE TABLE "aB" (id int PRIMARY KEY)`)
 			f.req.Collections = []string{"ab"}

@@ -34,7 +34,7 @@ type stream struct {
 	lsn  pglogrepl.LSN
 	skip uint64
 	txn  transaction
-	// delay is how long after its commit the last transaction was sent.
+	// delay is how long after its commit the last transaction of this read was sent.
 	delay time.Duration
 	// pressed means that the server asked for a confirmation, as it does before shutting down.
 	pressed bool
@@ -78,6 +78,9 @@ func (s *stream) read(ctx context.Context, goal pglogrepl.LSN) (idle bool, err e
 	defer context.AfterFunc(ctx, s.sock.interrupt)()
 	if s.split || len(s.batch.changes) > 0 {
 		s.sock.wait = linger
+	}
+	if !s.txn.open {
+		s.delay = 0
 	}
 	started := s.sock.heard
 	for {
@@ -172,7 +175,8 @@ func (s *stream) decode(ctx context.Context, r *reader) error {
 	switch op := r.byte(); op {
 	case 'B':
 		s.txn = transaction{open: true, commit: pglogrepl.LSN(r.uint64()), time: r.time()}
-		if s.txn.commit == s.lsn {
+		header.bytes(8 + 8)
+		if s.delay = header.time().Sub(s.txn.time); s.txn.commit == s.lsn {
 			s.txn.delivered = s.skip
 		}
 		if xid := r.uint32(); !s.seen.sees(xid) {
@@ -180,8 +184,7 @@ func (s *stream) decode(ctx context.Context, r *reader) error {
 		}
 	case 'C':
 		r.bytes(1 + 8)
-		header.bytes(8 + 8)
-		s.lsn, s.skip, s.txn.open, s.delay = pglogrepl.LSN(r.uint64()), 0, false, header.time().Sub(s.txn.time)
+		s.lsn, s.skip, s.txn.open = pglogrepl.LSN(r.uint64()), 0, false
 	case 'R':
 		return s.announce(ctx, r.relation(), announced)
 	case 'I', 'U', 'D', 'T':
