@@ -30,7 +30,7 @@ func (s *session) apply(ctx context.Context, c *chunk) error {
 		}
 		var err error
 		switch change := &c.changes[i]; change.Op {
-		case OpPut, OpDelete:
+		case OpPut, OpDelete, opWithdraw:
 			err = s.applyDocument(ctx, c, change, next, end)
 		case OpMark, OpSweep:
 			err = s.applyListing(ctx, c.lane, change)
@@ -69,7 +69,7 @@ func (s *session) applyDocument(ctx context.Context, c *chunk, change *Change, f
 	consume, failed := false, false
 	for i := from; i < to; i++ {
 		result, r := &c.results[i], c.notes[i].route
-		if result.Deleted {
+		if change.Op != OpPut {
 			r.ledger.Delete(change.ID)
 		} else {
 			loadsStart := 0
@@ -83,7 +83,7 @@ func (s *session) applyDocument(ctx context.Context, c *chunk, change *Change, f
 			failed = true
 			err = s.fail(ctx, c.lane, r, result.Version, change, result.Err)
 		} else {
-			consume = consume || result.Consume && !result.Deleted
+			consume = consume || result.Consume && change.Op == OpPut
 			s.successes++
 			s.stats.countRows(result.Rows)
 			err = s.dead.clear(ctx, r.Number, change.ID)
@@ -94,7 +94,7 @@ func (s *session) applyDocument(ctx context.Context, c *chunk, change *Change, f
 	}
 	switch {
 	case from == to:
-	case change.Op == OpDelete:
+	case change.Op != OpPut:
 		s.stats.Deleted++
 	case c.lane.round != 0:
 		s.stats.Refreshed++

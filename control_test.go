@@ -86,18 +86,16 @@ func TestResetDeletesWhatTheFeedMissed(t *testing.T) {
 }
 
 func TestChangingTheTransforms(t *testing.T) {
-	for mirror, removal := range map[bool]string{true: "-b o1, -b p1", false: ""} {
-		r := twoTransforms(t)
-		r.sink.traits.Mirror = mirror
-		r.src.Put("Products", "p1", body("p", ""))
-		r.once("")
-		r.cfg.Transforms[1].Collections = []string{"orders", "products"}
-		r.once("b p1")
-		r.cfg.Transforms = r.cfg.Transforms[:1]
-		r.once(removal)
-		r.cfg.Transforms = append(r.cfg.Transforms, etl.Transform{Transformer: named})
-		r.once("transform-2 o1, transform-2 p1")
-	}
+	r := twoTransforms(t)
+	r.src.Put("Products", "p1", body("p", ""))
+	r.once("")
+	r.cfg.Transforms[1].Collections = []string{"orders", "products"}
+	r.once("b p1")
+	r.cfg.Transforms = r.cfg.Transforms[:1]
+	r.once("b o1, b p1") // with no rows, and not as deletes, since the documents exist
+	r.await(map[string]string{"a o1": row("x")})
+	r.cfg.Transforms = append(r.cfg.Transforms, etl.Transform{Transformer: named})
+	r.once("transform-2 o1, transform-2 p1")
 }
 
 func TestFromNow(t *testing.T) {

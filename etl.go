@@ -148,6 +148,7 @@ type Lookuper interface {
 	// is at least as new as every change that Next has returned, and any later
 	// change to it will appear in the feed. One version of a document should have
 	// the same JSON bytes here as in the feed, or dependants re-run needlessly.
+	// An answer's ID may differ from the one asked for in case or in double quotes.
 	// It is safe for concurrent use.
 	Lookup(ctx context.Context, ids []string) ([]*Document, error)
 }
@@ -196,7 +197,8 @@ type Transformer interface {
 // previous result with the same Transform and Doc.ID.
 type Result struct {
 	Transform string
-	// Doc always has its ID. A deleted or unreadable document has no body.
+	// Doc always has its ID. It has no body if it is deleted or unreadable, or if
+	// it gives no rows because the transform no longer reads it.
 	Doc *Document
 	// Version rises with every result of the task. After a crash, the versions
 	// that were not committed may be given out differently.
@@ -262,8 +264,7 @@ type Checkpoint struct {
 // Traits is what a [Sink] asks of the task.
 type Traits struct {
 	// Mirror means that the sink holds the source's present state, not a log of it.
-	// Lookup refresh is then on by default, and a transform that is taken out of
-	// the task has its rows deleted.
+	// Lookup refresh is then on by default, and a reset always reads every document.
 	Mirror bool
 	// Consume means that the sink sets [Result.Consume], so the feed must be a [Deleter].
 	Consume bool

@@ -26,6 +26,7 @@ type jobKind string
 
 const (
 	jobSweep      jobKind = "sweep"       // delete documents
+	jobWithdraw   jobKind = "withdraw"    // end the rows of documents that moved to another collection
 	jobRefresh    jobKind = "refresh"     // transform again those that loaded Prints
 	jobRefreshAll jobKind = "refresh-all" // transform documents again
 	jobRetry      jobKind = "retry"       // transform dead letters again
@@ -64,7 +65,7 @@ func (s *session) findJobs(ctx context.Context) error {
 			return err
 		}
 		for _, e := range displaced {
-			if err := s.addJob(ctx, r, job{Kind: jobSweep, From: e.Ordinal, Below: e.Ordinal + 1}); err != nil {
+			if err := s.addJob(ctx, r, job{Kind: jobWithdraw, From: e.Ordinal, Below: e.Ordinal + 1}); err != nil {
 				return err
 			}
 		}
@@ -149,7 +150,7 @@ func (s *session) runJob(ctx context.Context, r *route, key string, j *job, room
 		var err error
 		limit := min(step, room())
 		switch j.Kind {
-		case jobSweep:
+		case jobSweep, jobWithdraw:
 			changes, err = s.nextSwept(ctx, r, j, limit)
 		case jobRetry:
 			changes, err = s.nextRetried(ctx, r, j, limit)
@@ -184,18 +185,14 @@ func (s *session) nextSwept(ctx context.Context, r *route, j *job, limit int) (c
 		return nil, err
 	}
 	for _, e := range docs {
-		switch {
-		case j.Collection != "" && !strings.EqualFold(j.Collection, e.Collection) || containsFold(j.Keep, e.Collection):
-		case s.traits.Mirror || r.wants(e.Collection):
-			changes = append(changes, Change{Op: OpDelete, Document: Document{ID: e.ID, Collection: e.Collection, Modified: s.cfg.Clock.Now()}})
-		default:
-			// The document still exists, and a log must not say otherwise.
-			r.ledger.Delete(e.ID)
-			s.changes++
-			if err := s.dead.clear(ctx, r.Number, e.ID); err != nil {
-				return nil, err
-			}
+		if j.Collection != "" && !strings.EqualFold(j.Collection, e.Collection) || containsFold(j.Keep, e.Collection) {
+			continue
 		}
+		op := OpDelete
+		if j.Kind == jobWithdraw || !r.wants(e.Collection) || !s.cfg.Shard.Owns(e.ID) {
+			op = opWithdraw
+		}
+		changes = append(changes, Change{Op: op, Document: Document{ID: e.ID, Collection: e.Collection, Modified: s.cfg.Clock.Now()}})
 	}
 	return changes, nil
 }

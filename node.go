@@ -32,7 +32,8 @@ func (n Node) Items() iter.Seq[Node] {
 		if tape.Node(n).Kind() != tape.Array {
 			return
 		}
-		for c := tape.Node(n).Children(); c.Next(); {
+		c := tape.Node(n).Children()
+		for c.Next() {
 			if !yield(Node(c.Node)) {
 				return
 			}
@@ -46,7 +47,8 @@ func (n Node) Fields() iter.Seq2[string, Node] {
 		if tape.Node(n).Kind() != tape.Object {
 			return
 		}
-		for c := tape.Node(n).Children(); c.Next(); {
+		c := tape.Node(n).Children()
+		for c.Next() {
 			if !yield(c.Key(), Node(c.Node)) {
 				return
 			}

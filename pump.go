@@ -24,6 +24,7 @@ func (s *session) pump(ctx context.Context, st *stream) error {
 	var (
 		head      *chunk // the oldest one under way
 		timer     <-chan time.Time
+		idle      <-chan time.Time
 		ticks     int
 		stop      = s.stop
 		resumable = true // the sink has nothing past the last position
@@ -55,7 +56,11 @@ func (s *session) pump(ctx context.Context, st *stream) error {
 			caughtUp = false
 		}
 		if timer == nil && (dirty || s.hasJobs() && st.follow) {
-			timer = s.cfg.Clock.After(s.cfg.BatchTime)
+			timer, idle = s.cfg.Clock.After(s.cfg.BatchTime), nil
+		}
+		// Tasks that share tables learn of each other's schema changes when they commit.
+		if timer == nil && idle == nil && st.follow && (s.cfg.Shard.Count > 1 || s.cfg.CustomPartitionValue != "") {
+			idle = s.cfg.Clock.After(backlogTicks * s.cfg.BatchTime)
 		}
 
 		queue, done := rd.queue, (chan struct{})(nil)
@@ -91,6 +96,8 @@ func (s *session) pump(ctx context.Context, st *stream) error {
 			ticks++
 			due = due || ticks >= backlogTicks || st.follow && (caughtUp || !busy || ticks == 1 && !dirty)
 			timer, busy = nil, false
+		case <-idle:
+			idle, due, caughtUp = nil, true, true
 		case <-stop:
 			stop = nil
 		case <-ctx.Done():

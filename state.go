@@ -105,6 +105,9 @@ func loadState(ctx context.Context, store Store) (st *taskState, found bool, err
 	if !found {
 		return &taskState{Format: formatVersion, ID: rand.Text(), Transforms: map[string]*transformState{}}, false, nil
 	}
+	if st.Format < 0 { // a copy keeps this mark in its target until it is whole
+		return nil, false, Permanent(errors.New("the state is an unfinished copy; copy it again"))
+	}
 	if st.Format != formatVersion {
 		return nil, false, Permanent(fmt.Errorf("the state has format version %d, and this release reads version %d", st.Format, formatVersion))
 	}

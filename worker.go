@@ -18,6 +18,8 @@ const (
 	// opUnread stands, among parked changes, for a put that the transform does not
 	// read. It still matters if the id used to name a document that it did read.
 	opUnread = OpSweep + 1 + iota
+	// opWithdraw ends the rows of a document that still exists, but is no longer the transform's.
+	opWithdraw
 	// opForeign marks a change to a document of another shard.
 	opForeign
 )
@@ -103,10 +105,10 @@ type worker struct {
 func (w *worker) run(ctx context.Context, c *chunk) error {
 	for i := range c.changes {
 		change := &c.changes[i]
-		if change.Op > OpDelete {
+		if change.Op > OpDelete && change.Op != opWithdraw {
 			continue
 		}
-		if change.ID != "" && !w.s.cfg.Shard.Owns(change.ID) {
+		if change.Op != opWithdraw && change.ID != "" && !w.s.cfg.Shard.Owns(change.ID) {
 			change.Op = opForeign
 			continue
 		}
@@ -122,7 +124,7 @@ func (w *worker) run(ctx context.Context, c *chunk) error {
 			}
 			r, run := w.s.routes[index], &w.runners[index]
 			result := Result{Transform: r.name, Doc: &change.Document, Deleted: change.Op == OpDelete, Err: change.Err}
-			if !result.Deleted && result.Err == nil {
+			if change.Op == OpPut && result.Err == nil {
 				if err := run.transform(ctx, &c.arena, &result); err != nil {
 					return err
 				}

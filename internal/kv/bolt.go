@@ -10,6 +10,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"time"
 
@@ -36,15 +37,18 @@ func OpenBolt(dir string) (*Bolt, error) {
 		}
 	}
 	// The wait covers a predecessor that was just killed.
-	db, err := bbolt.Open(path, 0o600, &bbolt.Options{
-		Timeout: 500 * time.Millisecond, FreelistType: bbolt.FreelistMapType,
-	})
+	options := &bbolt.Options{Timeout: 500 * time.Millisecond, FreelistType: bbolt.FreelistMapType}
+	if runtime.GOOS != "windows" { // where the file would grow to match
+		options.InitialMmapSize = 256 << 20 // remapping copies the transaction, and waits for readers
+	}
+	db, err := bbolt.Open(path, 0o600, options)
 	if errors.Is(err, berrors.ErrTimeout) {
 		err = ErrInUse
 	}
 	if err != nil {
 		return nil, fmt.Errorf("open the state in %s: %w", dir, err)
 	}
+	db.AllocSize = 1 << 20 // the step in which the file grows
 	return &Bolt{db}, nil
 }
 

@@ -20,15 +20,17 @@ type Load struct {
 	Print uint64 // from Print
 }
 
-// Key hashes an id so that ids which differ only in case agree, since a source may answer one with the other.
+// Key hashes an id so that ids which differ only in case or quotes agree, since a source may answer one with the other.
 func Key(id string) uint64 {
 	var buf [64]byte
 	folded, all := buf[:0], byte(0)
 	for i := range len(id) {
-		folded, all = append(folded, id[i]|0x20), all|id[i]
+		if id[i] != '"' {
+			folded, all = append(folded, id[i]|0x20), all|id[i]
+		}
 	}
 	if all >= utf8.RuneSelf {
-		return xxh3.HashString(strings.ToLower(strings.ToUpper(id)))
+		return xxh3.HashString(strings.ToLower(strings.ToUpper(strings.ReplaceAll(id, `"`, ""))))
 	}
 	return xxh3.Hash(folded)
 }

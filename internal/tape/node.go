@@ -1,10 +1,11 @@
 package tape
 
 import (
-	"encoding/json"
 	"math"
 	"strconv"
 	"strings"
+	"unicode"
+	"unicode/utf16"
 	"unsafe"
 )
 
@@ -49,10 +50,13 @@ func (n Node) Raw() string {
 // Key returns the name under which n stands in its object.
 func (n Node) Key() string {
 	if n.e.meta&escapedKey != 0 {
-		return unescape(n.src[n.e.key-1 : n.e.keyEnd+1])
+		return n.escapedKey()
 	}
 	return n.src[n.e.key:n.e.keyEnd]
 }
+
+//go:noinline
+func (n Node) escapedKey() string { return unescape(n.src[n.e.key-1 : n.e.keyEnd+1]) }
 
 // Text returns the content of a string, and "" for any other kind.
 func (n Node) Text() string {
@@ -65,10 +69,32 @@ func (n Node) Text() string {
 	return n.src[n.e.val+1 : n.e.end-1]
 }
 
+// unescape decodes a string that the parser has validated. Half a surrogate pair becomes U+FFFD.
 func unescape(quoted string) string {
-	var s string
-	_ = json.Unmarshal([]byte(quoted), &s) // the parser has validated it
-	return s
+	s := quoted[1 : len(quoted)-1]
+	hex := func(s string) rune {
+		r, _ := strconv.ParseUint(s[:4], 16, 16)
+		return rune(r)
+	}
+	var b strings.Builder
+	b.Grow(len(s))
+	for {
+		plain, rest, escaped := strings.Cut(s, `\`)
+		if b.WriteString(plain); !escaped {
+			return b.String()
+		}
+		if s = rest[1:]; rest[0] != 'u' {
+			b.WriteByte("\"\\/\b\f\n\r\t"[strings.IndexByte(`"\/bfnrt`, rest[0])])
+			continue
+		}
+		r := hex(s)
+		if s = s[4:]; strings.HasPrefix(s, `\u`) {
+			if pair := utf16.DecodeRune(r, hex(s[2:])); pair != unicode.ReplacementChar {
+				r, s = pair, s[6:]
+			}
+		}
+		b.WriteRune(r)
+	}
 }
 
 // Int returns a number that is whole and fits, however it is written (2, 2.0, 2e0).
@@ -169,7 +195,8 @@ func (n Node) Get(name string) Node {
 // Len returns the number of elements of an array or members of an object.
 func (n Node) Len() int {
 	count := 0
-	for c := n.Children(); c.Next(); {
+	c := n.Children()
+	for c.Next() {
 		count++
 	}
 	return count
@@ -181,7 +208,8 @@ type Cursor struct {
 	rest []entry
 }
 
-// Children returns a cursor that stands before the first child of n.
+// Children returns a cursor that stands before the first child of n. On a hot
+// path declare it before the loop: a loop variable is copied on every turn.
 func (n Node) Children() Cursor {
 	if n.e == nil {
 		return Cursor{}
@@ -207,7 +235,8 @@ func (n Node) AppendCompact(dst []byte) []byte {
 	}
 	raw := n.Raw()
 	dst = append(dst, raw[0])
-	for c, first := n.Children(), true; c.Next(); first = false {
+	c := n.Children()
+	for first := true; c.Next(); first = false {
 		if !first {
 			dst = append(dst, ',')
 		}
