@@ -1,0 +1,2 @@
+// 200 columns, copied by passing the document itself.
+loadToWide(noPartition(), this);
