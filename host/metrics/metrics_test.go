@@ -1,0 +1,71 @@
+package metrics_test
+
+import (
+	"errors"
+	"testing"
+
+	"go.opentelemetry.io/otel/attribute"
+	sdk "go.opentelemetry.io/otel/sdk/metric"
+	"go.opentelemetry.io/otel/sdk/metric/metricdata"
+
+	"github.com/etl/etl"
+	"github.com/etl/etl/host/metrics"
+	"github.com/etl/etl/sink/parquet"
+	"github.com/etl/etl/source/memory"
+	"github.com/etl/etl/transform/js"
+)
+
+func TestARunIsReported(t *testing.T) {
+	check := func(err error) {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	source := memory.New()
+	source.Put("Orders", "o1", `{"Lines":[1,2,3]}`)
+	source.Put("Orders", "o2", `[]`)
+	script, err := js.Compile("s.js", `for (const n of this.Lines) loadToSales(noPartition(), {n})`)
+	check(err)
+	task, err := etl.NewTask(etl.Config{
+		Name: "sales", Source: source, Transforms: []etl.Transform{{Transformer: script}}, StateDir: t.TempDir(),
+		Sink: parquet.New(parquet.Config{To: []parquet.Destination{parquet.Dir(t.TempDir())}}),
+	})
+	check(err)
+	defer task.Close()
+	reader := sdk.NewManualReader()
+	registration, err := metrics.Register(sdk.NewMeterProvider(sdk.WithReader(reader)), task)
+	check(err)
+	stats, err := task.RunOnce(t.Context())
+	if !errors.Is(err, etl.ErrDeadLetters) || stats.Counters["bytes"] == 0 || stats.CommitTime == 0 {
+		t.Fatal(stats, err)
+	}
+
+	var collected metricdata.ResourceMetrics
+	check(errors.Join(reader.Collect(t.Context(), &collected), registration.Unregister()))
+	got := map[string]float64{}
+	for _, m := range collected.ScopeMetrics[0].Metrics {
+		sum, _ := m.Data.(metricdata.Sum[float64])
+		gauge, _ := m.Data.(metricdata.Gauge[float64])
+		for _, p := range append(sum.DataPoints, gauge.DataPoints...) {
+			got[m.Name+" "+p.Attributes.Encoded(attribute.DefaultEncoder())] = p.Value
+		}
+	}
+	for name, want := range map[string]float64{
+		"etl.documents etl.operation=put,etl.task=sales": 2,
+		"etl.rows etl.table=Sales,etl.task=sales":        3,
+		"etl.bytes etl.task=sales":                       float64(stats.Counters["bytes"]),
+		"etl.counters etl.counter=files,etl.task=sales":  1,
+		"etl.commits etl.task=sales":                     1,
+		"etl.commit.time etl.task=sales":                 stats.CommitTime.Seconds(),
+		"etl.retries etl.task=sales":                     0,
+		"etl.dead_letters etl.task=sales":                1,
+		"etl.dead_letters.standing etl.task=sales":       1,
+		"etl.lag.time etl.task=sales":                    0,
+		"etl.phase etl.phase=stopped,etl.task=sales":     1,
+	} {
+		if value, ok := got[name]; !ok || value != want {
+			t.Errorf("%s is %v (reported: %v), want %v", name, value, ok, want)
+		}
+	}
+}

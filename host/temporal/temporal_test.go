@@ -1,0 +1,138 @@
+//go:build integration
+
+package temporal_test
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"go.temporal.io/sdk/client"
+	sdk "go.temporal.io/sdk/temporal"
+
+	"github.com/etl/etl/host/temporal"
+	"github.com/etl/etl/internal/testenv"
+)
+
+func servers(t testing.TB) (*testenv.Postgres, string) {
+	return testenv.StartPostgres(t, "max_replication_slots=40", "max_wal_senders=40"), testenv.StartTemporal(t)
+}
+
+func TestOnARealServer(t *testing.T) {
+	pg, address := servers(t)
+
+	t.Run("four shards survive a killed worker", func(t *testing.T) {
+		f := newFleet(t, pg, address, 60000)
+		f.BatchSize = 500
+		doomed := f.worker()
+		f.worker() // each has room for two shards
+		run := f.start(temporal.Job{Shards: 4})
+		testenv.Eventually(t, "a commit by each shard", func() bool {
+			owners := map[string]bool{}
+			for _, file := range f.files() {
+				owner, _, _ := strings.Cut(filepath.Base(file), "-")
+				owners[owner] = true
+			}
+			return len(owners) == 4
+		})
+		check(t, doomed.Kill())
+		var summary temporal.Summary
+		check(t, run.Get(t.Context(), &summary))
+		if summary.Documents == 0 || summary.Documents >= 60000 {
+			t.Errorf("the survivor did %d documents, so the kill was not in mid-run", summary.Documents)
+		}
+		f.equalsUnsharded()
+
+		testenv.PSQL(t, f.Shop, `UPDATE buyers SET name = 'Renamed' WHERE id = 7; DELETE FROM orders WHERE id % 1000 = 1`)
+		if summary, err := f.run(temporal.Job{Shards: 4}); err != nil || summary.Deleted != 60 {
+			t.Fatalf("%+v, %v", summary, err)
+		}
+		f.equalsUnsharded()
+	})
+
+	t.Run("a changed shard count needs a reset", func(t *testing.T) {
+		f := newFleet(t, pg, address, 500)
+		f.worker()
+		for _, shards := range []int{2, 3, 1} {
+			if _, err := f.run(temporal.Job{Shards: shards}); shards != 2 && (err == nil || !strings.Contains(err.Error(), "needs Job.Reset")) {
+				t.Fatalf("%d shards: %v", shards, err)
+			}
+			_, err := f.run(temporal.Job{Shards: shards, Reset: true})
+			check(t, err)
+			f.equalsUnsharded()
+		}
+		if slots := testenv.PSQL(t, f.Shop, `SELECT count(*) FROM pg_replication_slots WHERE database = current_database()`); strings.TrimSpace(slots) != "1" {
+			t.Errorf("%s replication slots are left for one shard", slots)
+		}
+	})
+
+	t.Run("refusals", func(t *testing.T) {
+		f := newFleet(t, pg, address, 10)
+		f.worker()
+		for task, want := range map[string]string{"local": "all workers share", "index": "results would be partial", "unknown": "no task of that name"} {
+			if _, err := f.run(temporal.Job{Task: task, Shards: 2}); err == nil || !strings.Contains(err.Error(), want) {
+				t.Errorf("%s: %v", task, err)
+			}
+		}
+	})
+
+	t.Run("following moves on when a worker stops", func(t *testing.T) {
+		f := newFleet(t, pg, address, 100)
+		first := f.worker()
+		run := f.start(temporal.Job{Shards: 2, Follow: true})
+		f.awaitBuyer("Buyer 7")
+		if _, err := temporal.Start(t.Context(), f.client, f.Queue, temporal.Job{Task: f.Queue}); err == nil {
+			t.Error("a second run of the task was started")
+		}
+		check(t, first.Signal(os.Interrupt))
+		f.worker()
+		testenv.PSQL(t, f.Shop, `UPDATE buyers SET name = 'Renamed'`)
+		f.awaitBuyer("Renamed")
+		check(t, f.client.CancelWorkflow(t.Context(), run.GetID(), ""))
+		if err := run.Get(t.Context(), nil); !sdk.IsCanceledError(err) {
+			t.Error(err)
+		}
+	})
+
+	t.Run("schedule", func(t *testing.T) {
+		f := newFleet(t, pg, address, 100)
+		f.worker()
+		spec := client.ScheduleSpec{Intervals: []client.ScheduleIntervalSpec{{Every: 2 * time.Second}}}
+		schedule, err := temporal.Schedule(t.Context(), f.client, f.Queue, temporal.Job{Task: f.Queue}, spec)
+		check(t, err)
+		f.awaitBuyer("Buyer 7")
+		testenv.PSQL(t, f.Shop, `UPDATE buyers SET name = 'Renamed'`)
+		f.awaitBuyer("Renamed")
+		check(t, schedule.Delete(t.Context()))
+	})
+}
+
+func (f *fleet) awaitBuyer(name string) {
+	f.Helper()
+	testenv.Eventually(f, "the buyer "+name, func() bool {
+		return len(f.files()) > 0 && len(testenv.DuckDB[struct{}](f, "FROM '"+f.Dir+"/lake/Sales/**/*.parquet' WHERE Buyer = '"+name+"' LIMIT 1")) > 0
+	})
+}
+
+// BenchmarkScaling reports how much faster two single-core workers load four shards than one does.
+func BenchmarkScaling(b *testing.B) {
+	pg, address := servers(b)
+	var took [2]time.Duration
+	for b.Loop() {
+		for i, cores := range [][]string{{"0"}, {"0", "1"}} {
+			f := newFleet(b, pg, address, 1_000_000)
+			for _, core := range cores {
+				f.worker("taskset", "--cpu-list", core)
+			}
+			start := time.Now()
+			summary, err := f.run(temporal.Job{Shards: 4})
+			if took[i] += time.Since(start); err != nil || summary.Documents != 1_000_000 {
+				b.Fatalf("%+v, %v", summary, err)
+			}
+		}
+	}
+	b.ReportMetric(took[0].Seconds()/float64(b.N), "s/one-worker")
+	b.ReportMetric(float64(took[0])/float64(took[1]), "speedup")
+}
