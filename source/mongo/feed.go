@@ -62,7 +62,7 @@ func (s *Source) Open(ctx context.Context, req etl.Request) (etl.Feed, error) {
 	f := &feed{
 		db: db, shard: req.Shard, rescan: req.Rescan, batchSize: s.cfg.BatchSize, pageBytes: min(memory/16, 4<<20),
 		scope: scope{read: req.Collections}, lookups: lookups{room: memory / 4},
-		spare: make(chan []etl.Change, 16), encoder: encoder{blockSize: 128 << 10},
+		spare: make(chan []etl.Change, 16), encoder: encoder{blockSize: 128 << 10}, stream: stream{window: keysPerQuery},
 	}
 	var cancel func()
 	f.ctx, cancel = context.WithCancel(ctx)

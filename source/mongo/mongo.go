@@ -10,8 +10,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
-	"net"
 	"net/url"
 	"strings"
 	"sync"
@@ -22,6 +20,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 	"go.mongodb.org/mongo-driver/v2/mongo/readconcern"
 	"go.mongodb.org/mongo-driver/v2/mongo/readpref"
+	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/connstring"
 
 	"github.com/etl/etl"
 )
@@ -57,10 +56,12 @@ func New(cfg Config) *Source {
 	return &Source{cfg: cfg}
 }
 
+const srvScheme = "mongodb+srv://"
+
 // databaseOf avoids the driver's parser, which asks DNS about a mongodb+srv URL.
 func databaseOf(uri string) string {
 	_, rest, _ := strings.Cut(uri, "://")
-	rest, _, _ = strings.Cut(rest[strings.Index(rest, "@")+1:], "?")
+	rest, _, _ = strings.Cut(rest[strings.LastIndex(rest, "@")+1:], "?") // what comes before an @ may be a password
 	_, path, _ := strings.Cut(rest, "/")
 	name, _ := url.PathUnescape(path) // Validate refuses an empty name
 	return name
@@ -75,7 +76,7 @@ func (s *Source) Validate() error {
 	if (c.URL == "") == (c.Client == nil) {
 		return errors.New("mongo: Config.URL or Config.Client is required, but not both")
 	}
-	if c.URL != "" && !strings.HasPrefix(c.URL, "mongodb+srv://") {
+	if c.URL != "" && !strings.HasPrefix(c.URL, srvScheme) {
 		if _, err := clientOptions(c.URL); err != nil {
 			return fmt.Errorf("mongo: %w", err)
 		}
@@ -92,21 +93,24 @@ func (s *Source) Validate() error {
 }
 
 func clientOptions(uri string) (*options.ClientOptions, error) {
+	const form = "it should read like mongodb://user:password@host:27017/database, with any of %:/?#[]@ in the password percent-encoded"
+	// The driver would take a part of such a password for a host, and name that in errors.
+	if strings.Count(uri, "@") > 1 {
+		return nil, etl.Permanent(errors.New("Config.URL has more than one @: " + form))
+	}
 	// The task retries, so one attempt need not wait the driver's 30 s. The URL can say otherwise.
 	opts := options.Client().SetAppName("etl").SetServerSelectionTimeout(5 * time.Second).ApplyURI(uri)
-	err := opts.Validate()
-	if err == nil {
+	switch err := opts.Validate(); { // these errors quote no credentials
+	case err == nil:
 		return opts, nil
+	case !errors.Is(err, connstring.ErrInvalidConnString) && !errors.Is(err, connstring.ErrInvalidPercentEncoding):
+		return nil, etl.Permanent(fmt.Errorf("Config.URL: %w", err))
+	case strings.HasPrefix(uri, srvScheme):
+		// A failed DNS query looks the same, and may pass.
+		return nil, fmt.Errorf("%w: DNS has no hosts for Config.URL, or it is not valid: %s", etl.ErrUnreachable, form)
+	default:
+		return nil, etl.Permanent(errors.New("Config.URL is not valid: " + form))
 	}
-	if cause, ok := errors.AsType[*net.DNSError](err); ok {
-		return nil, fmt.Errorf("%w: look up the host in Config.URL: %s", etl.ErrUnreachable, cause.Err)
-	}
-	if cause, ok := errors.AsType[*fs.PathError](err); ok {
-		return nil, etl.Permanent(fmt.Errorf("a file named in Config.URL: %w", cause))
-	}
-	// The driver's message quotes parts of the URL, which may be the password.
-	return nil, etl.Permanent(errors.New("Config.URL is not a valid connection string: check its options, " +
-		"that it reads like mongodb://user:password@host:27017/database, and that any of %:/?#[]@ in the password are percent-encoded"))
 }
 
 // connect returns the database, read on the primary as far as a majority has it. release must be called once.

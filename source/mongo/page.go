@@ -2,6 +2,7 @@ package mongo
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -26,10 +27,22 @@ type pager struct {
 
 // next returns the next page, which is empty at the end.
 func (p *pager) next(ctx context.Context) ([][]byte, error) {
-	docs, repeated, err := p.find(ctx, false)
-	if err == nil && len(docs) == 0 && repeated {
-		// The end, unless the next document did not fit into the reply beside the repeated one.
-		docs, _, err = p.find(ctx, true)
+	var bound bson.D
+	if p.after != nil {
+		if p.after.value().Type == bson.TypeMaxKey {
+			return nil, nil
+		}
+		// A bound on the index takes in every later type of _id, where $gt would keep to one.
+		bound = bson.D{{Key: "min", Value: bson.M{"_id": p.after.value()}}}
+	}
+	docs, err := p.find(ctx, bound)
+	if err == nil && len(docs) == 0 && p.after != nil {
+		// The bound is inclusive, and the next document may not have fitted into the reply beside the repeated one.
+		docs, err = p.find(ctx, append(bound, bson.E{Key: "filter", Value: bson.M{"_id": bson.M{"$ne": p.after.value()}}}))
+		if err == nil && len(docs) == 0 {
+			// A bounded scan also stops short of the highest _id that there can be.
+			docs, err = p.find(ctx, bson.D{{Key: "filter", Value: bson.M{"_id": bson.MaxKey{}}}})
+		}
 	}
 	if err != nil || len(docs) == 0 {
 		return nil, err
@@ -42,14 +55,15 @@ func (p *pager) next(ctx context.Context) ([][]byte, error) {
 	return docs, nil
 }
 
-func (p *pager) find(ctx context.Context, strict bool) (docs [][]byte, repeated bool, err error) {
+// find runs one query, and leaves out the document that was read last.
+func (p *pager) find(ctx context.Context, selection bson.D) ([][]byte, error) {
 	const firstLimit = 256
-	limit := p.limit
-	if limit == 0 {
-		limit = firstLimit
-	}
+	limit := cmp.Or(p.limit, firstLimit)
 	if p.most > 0 {
 		limit = min(limit, p.most)
+	}
+	if p.after != nil {
+		limit++
 	}
 	concern := bson.M{"level": "majority", "afterClusterTime": p.at.timestamp()}
 	if p.exact {
@@ -57,35 +71,26 @@ func (p *pager) find(ctx context.Context, strict bool) (docs [][]byte, repeated 
 	}
 	command := bson.D{
 		{Key: "find", Value: p.collection}, {Key: "hint", Value: bson.M{"_id": 1}}, {Key: "sort", Value: bson.M{"_id": 1}},
-		{Key: "singleBatch", Value: true}, {Key: "readConcern", Value: concern},
+		{Key: "limit", Value: limit}, {Key: "batchSize", Value: limit}, {Key: "singleBatch", Value: true}, {Key: "readConcern", Value: concern},
 	}
-	if p.after != nil {
-		// A bound on the index takes in every later type of _id, where $gt would keep to one. It is inclusive.
-		command = append(command, bson.E{Key: "min", Value: bson.M{"_id": p.after.value()}})
-		if strict {
-			command = append(command, bson.E{Key: "filter", Value: bson.M{"_id": bson.M{"$ne": p.after.value()}}})
-		} else {
-			limit++
-		}
-	}
-	reply, err := p.db.RunCommand(ctx, append(command, bson.E{Key: "limit", Value: limit}, bson.E{Key: "batchSize", Value: limit})).Raw()
+	reply, err := p.db.RunCommand(ctx, append(command, selection...)).Raw()
 	if p.exact && hasCode(err, codeSnapshotTooOld, codeSnapshotUnavailable, codeInvalidOptions /* a capped collection */) {
 		p.exact = false
-		return p.find(ctx, strict)
+		return p.find(ctx, selection)
 	}
 	if err != nil {
-		return nil, false, err
+		return nil, err
 	}
-	docs = make([][]byte, 0, limit)
+	docs := make([][]byte, 0, limit)
 	e := walk(field(field(reply, "cursor").Value, "firstBatch").Value)
 	for e.next() {
 		docs = append(docs, e.value.Value)
 	}
 	if e.malformed {
-		return nil, false, errMalformed
+		return nil, errMalformed
 	}
 	if len(docs) > 0 && bytes.Equal(keyOf(field(docs[0], "_id")), p.after) {
-		return docs[1:], true, nil
+		return docs[1:], nil
 	}
-	return docs, false, nil
+	return docs, nil
 }

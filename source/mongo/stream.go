@@ -27,7 +27,7 @@ type stream struct {
 	names  []string // the scope that cursor was opened with
 	fresh  bool     // cursor still holds the answer to its opening, which need not have waited
 	full   bool     // the latest answer was cut short, so more is waiting
-	window int      // how many events to take at once; it shrinks for large documents
+	window int      // how many updates to complete at once; it shrinks for large documents
 
 	buffer      []byte // what events point into
 	events, all []event

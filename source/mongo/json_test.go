@@ -1,0 +1,145 @@
+package mongo
+
+import (
+	"encoding/json"
+	"math"
+	"math/big"
+	"math/rand/v2"
+	"strconv"
+	"testing"
+	"time"
+	"unicode/utf8"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/etl/etl"
+)
+
+func marshal(t testing.TB, v any) []byte {
+	t.Helper()
+	doc, err := bson.Marshal(bson.M{"v": v})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return doc
+}
+
+func toJSON(t testing.TB, v any) string {
+	t.Helper()
+	text, err := appendNested(nil, false, marshal(t, v), 1)
+	if err != nil || !json.Valid(text) {
+		t.Fatalf("%#v gave %s, %v", v, text, err)
+	}
+	return string(text[len(`{"v":`) : len(text)-1])
+}
+
+type mapping struct {
+	value any
+	want  string
+}
+
+func mappings() []mapping {
+	decimal := func(s string) bson.Decimal128 {
+		d, _ := bson.ParseDecimal128(s)
+		return d
+	}
+	return []mapping{
+		{"a\"\\\n\x00é\xff", `"a\"\\\n\u0000é` + "\uFFFD" + `"`}, {true, "true"}, {nil, "null"}, {bson.Undefined{}, "null"},
+		{int32(-5), "-5"}, {int64(9007199254740993), "9007199254740993"},
+		{2.0, "2"}, {0.1, "0.1"}, {1e300, "1e+300"}, {math.NaN(), `"NaN"`}, {math.Inf(-1), `"-Infinity"`},
+		{decimal("19.90"), "19.90"}, {decimal("-0.005"), "-0.005"}, {decimal("0"), "0"}, {decimal("1E+3"), "1E+3"},
+		{decimal("1234567890123456789012345678.901234"), "1234567890123456789012345678.901234"}, {decimal("NaN"), `"NaN"`}, {decimal("Infinity"), `"Infinity"`},
+		{bson.DateTime(1007), `"1970-01-01T00:00:01.007Z"`}, {bson.DateTime(-1), `"1969-12-31T23:59:59.999Z"`},
+		{bson.DateTime(3e14), `"+011476-08-15T05:20:00.000Z"`}, {bson.DateTime(math.MinInt64), `"-292275055-05-16T16:47:04.192Z"`},
+		{bson.ObjectID{0xab}, `"ab0000000000000000000000"`},
+		{[]byte{1, 2}, `"AQI="`}, {bson.Binary{Subtype: 2, Data: []byte{1, 2}}, `"AQI="`},
+		{bson.Binary{Subtype: 4, Data: []byte("0123456789abcdef")}, `"30313233-3435-3637-3839-616263646566"`},
+		{bson.Timestamp{T: 1, I: 2}, `{"t":1,"i":2}`}, {bson.Regex{Pattern: `a\d`, Options: "i"}, `"/a\\d/i"`},
+		{bson.JavaScript("f()"), `"f()"`}, {bson.Symbol("s"), `"s"`},
+		{bson.CodeWithScope{Code: "f()", Scope: bson.M{"a": 1}}, `{"$code":"f()","$scope":{"a":1}}`},
+		{bson.DBPointer{DB: "c", Pointer: bson.ObjectID{1}}, `{"$ref":"c","$id":"010000000000000000000000"}`},
+		{bson.MinKey{}, `{"$minKey":1}`}, {bson.MaxKey{}, `{"$maxKey":1}`},
+		{bson.A{}, "[]"}, {bson.D{}, "{}"}, {bson.A{1, bson.D{{Key: "b", Value: bson.A{}}, {Key: `"`, Value: nil}}}, `[1,{"b":[],"\"":null}]`},
+	}
+}
+
+func TestMappings(t *testing.T) {
+	for _, m := range mappings() {
+		if got := toJSON(t, m.value); got != m.want {
+			t.Errorf("%#v gave %s, want %s", m.value, got, m.want)
+		}
+	}
+}
+
+func TestRandomValuesStayExact(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	for range 5000 {
+		high := random.Uint64N(2)<<63 | (6176+3-random.Uint64N(28))<<49 | random.Uint64N(2)*random.Uint64N(1<<40)
+		d := bson.NewDecimal128(high, random.Uint64()>>random.IntN(65))
+		got, _ := new(big.Rat).SetString(toJSON(t, d))
+		if want, _ := new(big.Rat).SetString(d.String()); got.Cmp(want) != 0 {
+			t.Fatalf("the decimal %s gave %s", d, toJSON(t, d))
+		}
+		for _, f := range []float64{math.Float64frombits(random.Uint64N(0x7ff << 52)), float64(random.Int64N(1e9)-5e8) / 100, random.NormFloat64()} {
+			if got, _ := strconv.ParseFloat(toJSON(t, f), 64); got != f || toJSON(t, f) != etl.Float(f).String() {
+				t.Fatalf("the double %v gave %s", f, toJSON(t, f))
+			}
+		}
+		at := time.UnixMilli(random.Int64N(3e14) - 6e13).UTC()
+		if got := toJSON(t, at); got != at.Format(`"2006-01-02T15:04:05.000Z"`) {
+			t.Fatalf("%v gave %s", at, got)
+		}
+	}
+}
+
+func TestDocumentsCostNoAllocation(t *testing.T) {
+	price, _ := bson.ParseDecimal128("19.90")
+	doc := marshal(t, bson.M{"at": time.Now(), "lines": bson.A{bson.M{"price": price, "share": 0.25, "n": 3, "of": bson.ObjectID{}, "text": "é"}}})
+	e, id := encoder{blockSize: 1 << 20}, stringKey("1-A").value()
+	if n := testing.AllocsPerRun(1000, func() {
+		var c etl.Change
+		e.identify(&c, "orders", id)
+		e.fill(&c, doc, "token", time.Time{})
+	}); n != 0 {
+		t.Errorf("%v allocations for each document", n)
+	}
+}
+
+func FuzzJSON(f *testing.F) {
+	for _, m := range mappings() {
+		f.Add(marshal(f, m.value))
+	}
+	f.Fuzz(func(t *testing.T, doc []byte) {
+		text, err := appendNested(nil, false, doc, 1)
+		if err == nil && (!json.Valid(text) || !utf8.Valid(text)) {
+			t.Errorf("%q is not JSON", text)
+		}
+	})
+}
+
+// FuzzKey takes its input as an id's key, and as an _id.
+func FuzzKey(f *testing.F) {
+	for _, m := range mappings() {
+		k := keyOf(field(marshal(f, m.value), "v"))
+		f.Add(string(k))
+		f.Add(string(appendKey(nil, k.value())))
+	}
+	f.Fuzz(func(t *testing.T, s string) {
+		parseKey(s)
+		for _, k := range []key{key(s), stringKey(s)} {
+			if !k.queryable() {
+				continue
+			}
+			name := string(appendKey(nil, k.value()))
+			back := parseKey(name)
+			if back == nil || !utf8.ValidString(name) {
+				t.Fatalf("the _id %q has the key %q, which does not parse", k, name)
+			}
+			_, number := wholeNumber(k.value())
+			got, _ := appendJSON(nil, bson.Type(back[0]), back[1:], 0)
+			if want, _ := appendJSON(nil, bson.Type(k[0]), k[1:], 0); !number && (back[0] != k[0] || string(got) != string(want)) {
+				t.Fatalf("the _id %q has the key %q, which parses to %q", k, name, back)
+			}
+		}
+	})
+}
