@@ -52,7 +52,7 @@ type Texts struct {
 	recent *[recentTexts]uint64
 }
 
-const textBlock, recentTexts = 1 << 16, 1 << 15
+const textBlock, maxSpareBlocks, recentTexts = 1 << 16, 48, 1 << 15
 
 // MaxTexts bounds [Texts.Size], so that references fit 32 bits.
 const MaxTexts = 1 << 31
@@ -112,13 +112,13 @@ func view(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }
 // Size returns the memory in use.
 func (t *Texts) Size() int { return t.size }
 
-// Reset forgets all strings, and keeps the memory.
+// Reset forgets all strings, and keeps some of the memory.
 func (t *Texts) Reset() {
 	if t.size == 0 {
 		return
 	}
 	for _, block := range t.blocks {
-		if cap(block) == textBlock {
+		if cap(block) == textBlock && len(t.spare) < maxSpareBlocks {
 			t.spare = append(t.spare, block[:0])
 		}
 	}

@@ -95,11 +95,11 @@ func (d *dictionary) index(kind etl.Kind, cells []uint64, texts *Texts) bool {
 	if kind == etl.KindString {
 		d.unify(texts)
 	}
-	// arrow-go may take two zeros or two NaNs for one entry, which would shift the others.
-	return kind != etl.KindFloat64 || !slices.ContainsFunc(d.values, func(cell uint64) bool {
-		return cell == 1<<63 || math.IsNaN(math.Float64frombits(cell))
-	})
+	// arrow-go may take the two zeros for one entry, which would shift the others.
+	return kind != etl.KindFloat64 || !slices.Contains(d.values, 1<<63)
 }
+
+func isNaN(cell uint64) bool { return cell<<1 > 0x7ff<<53 }
 
 func (s *scratch) writeIndexed(cw file.ColumnChunkWriter, d *dictionary, v Vector, texts *Texts) error {
 	var entries arrow.Array

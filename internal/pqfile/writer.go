@@ -5,12 +5,15 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/apache/arrow-go/v18/parquet"
 	"github.com/apache/arrow-go/v18/parquet/compress"
 	"github.com/apache/arrow-go/v18/parquet/file"
 	"github.com/apache/arrow-go/v18/parquet/metadata"
 	"github.com/klauspost/compress/s2"
+
+	"github.com/etl/etl"
 )
 
 const (
@@ -23,9 +26,9 @@ const (
 // copies of existing ones. It drives arrow-go's column writers itself, because
 // file.Writer can neither copy a row group nor choose an encoding for each.
 type Writer struct {
-	codec          compress.Compression
-	plain, indexed *parquet.WriterProperties
-	pager          pager
+	codec                compress.Compression
+	plain, indexed, bare *parquet.WriterProperties
+	pager                pager
 	scratch
 	dictionary
 
@@ -57,16 +60,19 @@ func (p *pager) Compress(buffer *bytes.Buffer, page []byte) []byte {
 // NewWriter returns a Writer for one goroutine.
 func NewWriter(codec compress.Compression) *Writer {
 	memory := new(recycler)
-	properties := func(dictionary bool) *parquet.WriterProperties {
-		return parquet.NewWriterProperties(parquet.WithAllocator(memory), parquet.WithCompression(codec), parquet.WithDictionaryDefault(dictionary),
+	properties := func(dictionary, statistics bool) *parquet.WriterProperties {
+		return parquet.NewWriterProperties(parquet.WithAllocator(memory), parquet.WithCompression(codec), parquet.WithDictionaryDefault(dictionary), parquet.WithStats(statistics),
 			parquet.WithDataPageSize(pageBytes), parquet.WithBatchSize(pageBytes/8), parquet.WithMaxStatsSize(512))
 	}
-	return &Writer{codec: codec, plain: properties(false), indexed: properties(true), pager: pager{snappy: codec == compress.Codecs.Snappy}}
+	return &Writer{
+		codec: codec, pager: pager{snappy: codec == compress.Codecs.Snappy},
+		plain: properties(false, true), indexed: properties(true, true), bare: properties(false, false),
+	}
 }
 
-// Start begins a file.
-func (w *Writer) Start(layout *Layout) {
-	w.out.Reset()
+// Start begins a file, in the memory of buffer as far as that goes.
+func (w *Writer) Start(layout *Layout, buffer []byte) {
+	w.out.Buffer = *bytes.NewBuffer(buffer[:0])
 	w.out.WriteString(magic)
 	w.layout, w.groups, w.footer = layout, nil, metadata.NewFileMetadataBuilder(layout.schema, w.plain, nil)
 }
@@ -97,13 +103,28 @@ func (w *Writer) encodeColumn(meta *metadata.ColumnChunkMetaDataBuilder, b *Batc
 	if err != nil {
 		return err
 	}
-	v := b.Vectors[i]
-	if w.index(w.layout.Columns[i].Kind, v.Cells, b.Texts) {
+	v, kind, properties := b.Vectors[i], w.layout.Columns[i].Kind, w.plain
+	if !wantsStatistics(kind, v.Cells, b.Texts) {
+		properties = w.bare
+	} else if w.index(kind, v.Cells, b.Texts) {
 		cw := file.NewColumnChunkWriter(meta, &w.pager, w.indexed)
 		return errors.Join(w.writeIndexed(cw, &w.dictionary, v, b.Texts), cw.Close())
 	}
-	cw := file.NewColumnChunkWriter(meta, &w.pager, w.plain)
+	cw := file.NewColumnChunkWriter(meta, &w.pager, properties)
 	return errors.Join(w.writePlain(cw, v, b.Texts), cw.Close())
+}
+
+func wantsStatistics(kind etl.Kind, cells []uint64, texts *Texts) bool {
+	switch kind {
+	case etl.KindFloat32, etl.KindFloat64:
+		// A minimum and maximum leave NaN out, so readers would skip rows that match a filter.
+		return !slices.ContainsFunc(cells, isNaN)
+	case etl.KindString, etl.KindBinary:
+		// arrow-go would copy each long value several times, and then drop the bounds as too long.
+		return len(cells) == 0 || len(texts.At(cells[0])) < pageBytes
+	default:
+		return true
+	}
 }
 
 // Copy adds a row group that has the file's layout, without decoding it. That uses the group up.
@@ -138,9 +159,10 @@ func (w *Writer) Finish() ([]byte, error) {
 			footer.NumRows += int64(g.Rows)
 		}
 	}
-	w.groups = nil
 	size, err := footer.WriteTo(&w.out, nil)
 	w.out.Write(binary.LittleEndian.AppendUint32(nil, uint32(size)))
 	w.out.WriteString(magic)
-	return bytes.Clone(w.out.Bytes()), err
+	data := w.out.Bytes()
+	w.out, w.groups = sink{}, nil
+	return data, err
 }

@@ -112,7 +112,7 @@ func (w *writer) read(ctx context.Context, file string, size int64) ([]byte, err
 // join returns one file with the rows of all sources that are not superseded, or nil if
 // there are none or nothing would change. It decodes only the row groups that it must.
 func (w *writer) join(e *encoder, b *bundle, sources []source) ([]byte, error) {
-	e.Start(b.layout)
+	e.Start(b.layout, make([]byte, 0, b.size+b.size/32))
 	e.batch.Reset(len(b.layout.Columns))
 	e.batch.Texts = &e.texts
 	defer e.texts.Reset()

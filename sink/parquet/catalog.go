@@ -35,10 +35,18 @@ type claim struct {
 	Shard, Shards        int
 }
 
-// rivals reports whether two tasks would write the same documents.
-func (c claim) rivals(other claim) bool {
-	return c.ID != other.ID && c.CustomPartitionValue == other.CustomPartitionValue &&
-		(c.Shards != other.Shards || c.Shard == other.Shard)
+// rivals returns the writers that would write the same documents as c. Shards of
+// different counts would, unless the count is being changed: the task sees to that
+// with a reset, after which a listed writer is the first to have the new count.
+func (c claim) rivals(writers []claim) (rivals []claim) {
+	alike := func(o claim) bool { return o.CustomPartitionValue == c.CustomPartitionValue }
+	resharded := slices.ContainsFunc(writers, func(o claim) bool { return o.ID == c.ID || alike(o) && o.Shards == c.Shards })
+	for _, o := range writers {
+		if o.ID != c.ID && alike(o) && (o.Shard == c.Shard || o.Shards != c.Shards && !resharded) {
+			rivals = append(rivals, o)
+		}
+	}
+	return rivals
 }
 
 func (e entry) lists(id string) bool {
@@ -153,7 +161,7 @@ func (w *writer) openLog(ctx context.Context, t *table, log *tableLog, d Destina
 	e := entries[fold(t.name)]
 	// The files of a table whose name is spelt differently were not listed, so its claims stand.
 	if t.written == nil && e.Schema != nil && e.Schema.Name == t.name {
-		log.gone = slices.DeleteFunc(slices.Clone(e.Writers), func(c claim) bool { return !c.rivals(w.claim) })
+		log.gone = w.claim.rivals(e.Writers)
 	}
 	log.set(e)
 	for id, file := range owners {
@@ -181,8 +189,8 @@ func (w *writer) adopt(t *table, e entry) (err error) {
 		return etl.Permanent(fmt.Errorf("table %q was written with History: %t and Delta: %t, and these cannot change. "+
 			"Use another destination and a new state", t.name, e.History, e.Delta))
 	}
-	if i := slices.IndexFunc(e.Writers, w.claim.rivals); i >= 0 {
-		return errUnknownOutput(t.name, fmt.Sprintf("another writer, task %q", e.Writers[i].Task))
+	if rivals := w.claim.rivals(e.Writers); len(rivals) > 0 {
+		return errUnknownOutput(t.name, fmt.Sprintf("another writer, task %q", rivals[0].Task))
 	}
 	merged, err := t.schema.merge(e.Schema)
 	if err == nil {
@@ -257,7 +265,11 @@ func (w *writer) agreeWith(ctx context.Context, t *table, log *tableLog, d Desti
 	for {
 		last, taken := log.last, false
 		p := entryPath(t.name, last.Number+1)
-		if !slices.Contains(last.Writers, w.claim) || !last.Schema.covers(t.schema) {
+		if changes := !last.Schema.covers(t.schema); changes || !slices.Contains(last.Writers, w.claim) {
+			if changes && log == &t.logs[0] {
+				// This is counted first, since the entry may be made even if Create fails.
+				w.env.Count("schema_changes", 1)
+			}
 			others := slices.DeleteFunc(slices.Clone(last.Writers), func(c claim) bool { return c.ID == w.claim.ID })
 			next := entry{format, last.Number + 1, w.cfg.History, w.cfg.Delta, t.schema, append(others, w.claim)}
 			data, err := json.MarshalIndent(next, "", " ")

@@ -23,7 +23,7 @@ type intent struct {
 // Commit implements [etl.Writer].
 func (w *writer) Commit(ctx context.Context) error {
 	in := w.intent
-	if err := w.finish(ctx); err != nil || in == nil || w.env.Count == nil {
+	if err := w.finish(ctx); err != nil || in == nil {
 		return err
 	}
 	var bytes int64

@@ -12,6 +12,8 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 
@@ -21,32 +23,39 @@ import (
 
 // Dir returns a local folder as a [Destination]. The folder is made when there
 // is something to write. It must lie on one file system that has hard links.
-func Dir(path string) Destination { return dir(path) }
+func Dir(path string) Destination { return &dir{root: path} }
 
 // A dir stages a file as _etl/staged/<owner>-<epoch>-<random>.tmp, and publishes it by renaming.
-type dir string
+type dir struct {
+	root string
+
+	// Files that are staged together share one sync of their folder.
+	mu       sync.Mutex
+	begun    atomic.Uint64
+	finished uint64
+}
 
 const stagedFolder = metaFolder + "/staged"
 
-func (d dir) String() string { return string(d) }
+func (d *dir) String() string { return d.root }
 
-func (d dir) Validate() error {
-	if d == "" {
+func (d *dir) Validate() error {
+	if d.root == "" {
 		return errors.New("the folder's path is empty")
 	}
 	return nil
 }
 
-// local returns the system's paths, or an error for one that leads out of the folder.
-func (d dir) local(p string) (string, error) {
+// local returns the system's path, or an error for one that leads out of the folder.
+func (d *dir) local(p string) (string, error) {
 	rel, err := filepath.Localize(p)
 	if err != nil {
 		return "", fmt.Errorf("%q is not a path inside %s: %w", p, d, err)
 	}
-	return filepath.Join(string(d), rel), nil
+	return filepath.Join(d.root, rel), nil
 }
 
-func (d dir) Stage(ctx context.Context, owner Owner, p string, data []byte) (Staged, error) {
+func (d *dir) Stage(ctx context.Context, owner Owner, p string, data []byte) (Staged, error) {
 	if _, err := d.local(p); err != nil {
 		return Staged{}, err
 	}
@@ -54,10 +63,25 @@ func (d dir) Stage(ctx context.Context, owner Owner, p string, data []byte) (Sta
 	if err != nil {
 		return Staged{}, err
 	}
-	return Staged{Path: p, Size: int64(len(data)), Token: filepath.Base(temp)}, fsync.Dir(filepath.Dir(temp))
+	return Staged{Path: p, Size: int64(len(data)), Token: filepath.Base(temp)}, d.syncStaged(filepath.Dir(temp))
 }
 
-func (d dir) writeTemp(ctx context.Context, owner Owner, data []byte) (string, error) {
+func (d *dir) syncStaged(folder string) error {
+	tooEarly := d.begun.Load()
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.finished > tooEarly {
+		return nil
+	}
+	n := d.begun.Add(1)
+	if err := fsync.Dir(folder); err != nil {
+		return err
+	}
+	d.finished = n
+	return nil
+}
+
+func (d *dir) writeTemp(ctx context.Context, owner Owner, data []byte) (string, error) {
 	name, err := d.local(fmt.Sprintf("%s/%s-%d-%s.tmp", stagedFolder, owner.ID, owner.Epoch, rand.Text()))
 	if err = errors.Join(err, ctx.Err()); err != nil {
 		return "", err
@@ -127,7 +151,7 @@ func unlessMissing(err error) error {
 	return err
 }
 
-func (d dir) Publish(ctx context.Context, files []Staged, remove []string) error {
+func (d *dir) Publish(ctx context.Context, files []Staged, remove []string) error {
 	// All that can be done beforehand is, so that nothing slow lies between the first visible step and the last.
 	changed := folders{}
 	from, to, gone := make([]string, len(files)), make([]string, len(files)), make([]string, len(remove))
@@ -143,13 +167,13 @@ func (d dir) Publish(ctx context.Context, files []Staged, remove []string) error
 			return err
 		}
 		changed[filepath.Dir(from[i])] = true
-		changed.touch(string(d), to[i])
+		changed.touch(d.root, to[i])
 	}
 	for i, p := range remove {
 		if gone[i], err = d.local(p); err != nil {
 			return err
 		}
-		changed.touch(string(d), gone[i])
+		changed.touch(d.root, gone[i])
 	}
 	if err := ctx.Err(); err != nil {
 		return err
@@ -166,7 +190,7 @@ func (d dir) Publish(ctx context.Context, files []Staged, remove []string) error
 	}
 	for _, name := range gone {
 		// Removing a folder fails unless it is empty.
-		for name = filepath.Dir(name); name != filepath.Clean(string(d)) && os.Remove(name) == nil; {
+		for name = filepath.Dir(name); name != filepath.Clean(d.root) && os.Remove(name) == nil; {
 			name = filepath.Dir(name)
 		}
 	}
@@ -187,8 +211,8 @@ func move(from, to string, size int64) error {
 	return nil
 }
 
-func (d dir) Discard(_ context.Context, owner Owner) error {
-	folder := filepath.Join(string(d), filepath.FromSlash(stagedFolder))
+func (d *dir) Discard(_ context.Context, owner Owner) error {
+	folder := filepath.Join(d.root, filepath.FromSlash(stagedFolder))
 	entries, err := os.ReadDir(folder)
 	if err != nil {
 		return unlessMissing(err)
@@ -205,7 +229,7 @@ func (d dir) Discard(_ context.Context, owner Owner) error {
 	return nil
 }
 
-func (d dir) Create(ctx context.Context, owner Owner, p string, data []byte) error {
+func (d *dir) Create(ctx context.Context, owner Owner, p string, data []byte) error {
 	name, err := d.local(p)
 	if err != nil {
 		return err
@@ -223,7 +247,7 @@ func (d dir) Create(ctx context.Context, owner Owner, p string, data []byte) err
 	return errors.Join(os.Link(temp, name), changed.sync())
 }
 
-func (d dir) Read(ctx context.Context, p string) ([]byte, error) {
+func (d *dir) Read(ctx context.Context, p string) ([]byte, error) {
 	name, err := d.local(p)
 	if err = errors.Join(err, ctx.Err()); err != nil {
 		return nil, err
@@ -231,9 +255,9 @@ func (d dir) Read(ctx context.Context, p string) ([]byte, error) {
 	return os.ReadFile(name)
 }
 
-func (d dir) List(ctx context.Context, folder string) iter.Seq2[File, error] {
+func (d *dir) List(ctx context.Context, folder string) iter.Seq2[File, error] {
 	return func(yield func(File, error) bool) {
-		err := fs.WalkDir(os.DirFS(string(d)), folder, func(p string, e fs.DirEntry, err error) error {
+		err := fs.WalkDir(os.DirFS(d.root), folder, func(p string, e fs.DirEntry, err error) error {
 			if err != nil || e.IsDir() {
 				return errors.Join(unlessMissing(err), ctx.Err())
 			}
@@ -250,8 +274,8 @@ func (d dir) List(ctx context.Context, folder string) iter.Seq2[File, error] {
 }
 
 // Ping writes a file to the folder, or to the nearest one above it that exists, and removes it.
-func (d dir) Ping(context.Context) error {
-	folder := filepath.Clean(string(d))
+func (d *dir) Ping(context.Context) error {
+	folder := filepath.Clean(d.root)
 	f, err := os.CreateTemp(folder, ".etl-ping-*")
 	for errors.Is(err, fs.ErrNotExist) && filepath.Dir(folder) != folder {
 		folder = filepath.Dir(folder)

@@ -3,6 +3,7 @@ package parquet
 import (
 	"context"
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	"github.com/etl/etl/internal/pqfile"
@@ -116,10 +117,19 @@ type piece struct {
 	// until is the number of results that had been written when it was sealed.
 	until uint32
 
-	// The rest is set when done is closed. A piece without rows has no size.
-	done chan struct{}
+	// The rest is set when done has been waited for. A piece without rows has no size.
+	done sync.WaitGroup
 	spooled
 	err error
+}
+
+// makeRoom is for when the generation has outgrown w.room.
+func (w *writer) makeRoom(ctx context.Context) error {
+	if w.filling.size() >= w.limits.generation {
+		return w.seal(ctx)
+	}
+	w.room = w.limits.generation
+	return w.encoding.Wait()
 }
 
 // seal hands the generation to the encoders, and starts another.
@@ -143,11 +153,13 @@ func (w *writer) seal(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		pieces[i] = &piece{layout: layout, until: w.docs.len(), done: make(chan struct{})}
+		pieces[i] = &piece{layout: layout, until: w.docs.len()}
+		pieces[i].done.Add(1)
 		r.part.open, r.part.lastDoc, r.part.pieces = nil, 0, append(r.part.pieces, pieces[i])
 	}
 	superseded := slices.Clone(w.docs.superseded)
 	w.filling, w.sealed, w.lastPlan = w.sealed, g, nil
+	w.room = max(w.limits.generations-g.size(), 0)
 	w.encoding.Go(func() error {
 		defer g.reset()
 		var next atomic.Int64
@@ -157,7 +169,7 @@ func (w *writer) seal(ctx context.Context) error {
 					err = w.encodeRun(g, g.runs[i], superseded, pieces[i])
 				}
 				pieces[i].err = err
-				close(pieces[i].done)
+				pieces[i].done.Done()
 			}
 			return err
 		})
@@ -173,6 +185,7 @@ type encoder struct {
 	batch  pqfile.Batch
 	texts  pqfile.Texts
 	drop   []bool
+	out    []byte
 }
 
 func (w *writer) encodeRun(g *generation, r *run, superseded bitset, out *piece) error {
@@ -182,11 +195,18 @@ func (w *writer) encodeRun(g *generation, r *run, superseded bitset, out *piece)
 	if !w.cfg.History {
 		out.docs = docs
 	}
-	e.Start(out.layout)
+	if r.weight > w.limits.rowGroup/2 && cap(e.out) < r.weight {
+		// Growing by doubling could take twice as much.
+		e.out = make([]byte, 0, max(r.weight, w.limits.rowGroup)+r.weight/16)
+	}
+	e.Start(out.layout, e.out)
 	if err := e.Encode(batch); err != nil {
 		return err
 	}
 	data, err := e.Finish()
+	if data != nil {
+		e.out = data
+	}
 	if err == nil {
 		out.spooled, err = w.spool.put(data)
 	}

@@ -139,7 +139,7 @@ func (w *writer) bundle(ctx context.Context, p *part, backlog bool) ([]*bundle, 
 		}
 	}
 	for _, piece := range p.pieces {
-		if <-piece.done; piece.err != nil {
+		if piece.done.Wait(); piece.err != nil {
 			return nil, piece.err
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -48,7 +49,13 @@ func newRig(t *testing.T, cfg parquet.Config) *rig {
 		r.cfg.To = []parquet.Destination{newBucket("lake")}
 	}
 	r.out, _ = r.cfg.To[0].(*bucket)
-	r.env = etl.Env{Task: "test", StateID: rand.Text(), Memory: 64 << 20, Workers: 2, Count: func(name string, n int64) { r.counts[name] += n }}
+	r.env = etl.Env{Task: "test", StateID: rand.Text(), Memory: 64 << 20, Workers: 2}
+	var mu sync.Mutex
+	r.env.Count = func(name string, n int64) {
+		mu.Lock()
+		defer mu.Unlock()
+		r.counts[name] += n
+	}
 	t.Cleanup(r.stop)
 	return r
 }

@@ -102,6 +102,28 @@ func TestShardsAgreeOnOneSchema(t *testing.T) {
 	}
 }
 
+func TestShardCountChanges(t *testing.T) {
+	a, b := shards(t, parquet.Config{})
+	a.commit(put("1", item("a", 1)))
+	b.commit(put("2", item("a", 2)))
+	added := newRig(t, a.cfg)
+	added.env.Shard = etl.Shard{Index: 2, Count: 3}
+	wantPermanent(t, added.try(put("2", item("a", 2))), "state does not know")
+
+	b.stop()
+	b.env.Shard.Count = 3
+	b.commit(put("2"))
+	added.commit(put("2", item("a", 2)))
+	a.want("T/p=a _id=1 v=1", "T/p=a _id=2 v=2")
+	if a.counts["schema_changes"] != 1 || b.counts["schema_changes"]+added.counts["schema_changes"] != 0 {
+		t.Errorf("counted %v, %v and %v", a.counts, b.counts, added.counts)
+	}
+
+	lost := newRig(t, a.cfg)
+	lost.env.Shard = etl.Shard{Index: 0, Count: 3}
+	wantPermanent(t, lost.try(put("1", item("a", 1))), "state does not know")
+}
+
 func TestSharedDeltaTableKeepsItsTypes(t *testing.T) {
 	a, b := shards(t, parquet.Config{Delta: true})
 	a.commit(put("1", item("a", 1)))

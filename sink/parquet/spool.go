@@ -1,6 +1,7 @@
 package parquet
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"os"
@@ -25,13 +26,14 @@ type spooled struct {
 	offset, size int64
 }
 
+// put keeps a copy of data.
 func (s *spool) put(data []byte) (spooled, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	size := int64(len(data))
 	if s.held+size <= s.limit {
 		s.held += size
-		return spooled{data: data, size: size}, nil
+		return spooled{data: bytes.Clone(data), size: size}, nil
 	}
 	var err error
 	if s.file == nil {

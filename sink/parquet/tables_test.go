@@ -53,7 +53,7 @@ func TestEditRewritesOnlyItsFile(t *testing.T) {
 	if len(files) != 1 || before[files[0]] == nil || len(r.rows()) != 300 {
 		t.Fatalf("changed %q, want one file replaced under its own name", files)
 	}
-	if r.counts["files"] != 1 || r.counts["files_rewritten"] != 1 || r.counts["bytes"] != int64(len(after[files[0]])) {
+	if r.counts["schema_changes"] != 0 || r.counts["files"] != 1 || r.counts["files_rewritten"] != 1 || r.counts["bytes"] != int64(len(after[files[0]])) {
 		t.Errorf("counted %v", r.counts)
 	}
 }

@@ -84,8 +84,8 @@ func (w *writer) Write(ctx context.Context, results []etl.Result) error {
 		if err := w.accept(ctx, r); err != nil {
 			return err
 		}
-		if w.filling.size() >= w.limits.generation {
-			if err := w.seal(ctx); err != nil {
+		if w.filling.size() >= min(w.room, w.limits.generation) {
+			if err := w.makeRoom(ctx); err != nil {
 				return err
 			}
 		}

@@ -49,16 +49,18 @@ type writer struct {
 
 	filling, sealed *generation
 	encoding        *errgroup.Group // works on sealed
+	room            int             // how far filling may grow until that is done
 	encoders        chan *encoder
 	slabs           chan []byte
 
 	document // the one being written
 }
 
-// limits divides the memory budget. Two generations can be alive at once.
+// limits divides the memory budget. While rows arrive, it is spent on two generations,
+// the spool and the encoders; in Prepare, files being assembled take the generations' place.
 type limits struct {
-	generation, rowGroup, path int
-	spool, file, assembly      int64
+	generation, generations, rowGroup, path int
+	spool, file, assembly                   int64
 }
 
 // requests bounds the calls in progress to one destination, and so the open files.
@@ -70,10 +72,13 @@ func (s *Sink) newWriter(env etl.Env) *writer {
 		Sink: s, env: env,
 		owner: Owner{fmt.Sprintf("%012x", xxh3.HashString(env.StateID)>>16), env.Epoch},
 		limits: limits{
-			generation: int(memory / 3), spool: memory / 4, assembly: memory / 2, path: math.MaxInt,
+			generation: int(memory / 3), generations: int(memory / 2), spool: memory / 8, assembly: memory / 2, path: math.MaxInt,
 			file: cmp.Or(s.cfg.FileBytes, memory/8), rowGroup: int(cmp.Or(s.cfg.RowGroupBytes, memory/8)),
 		},
 		tables: map[string]*table{}, logs: map[deltaKey]*delta.Log{}, encoding: new(errgroup.Group),
+	}
+	if env.Count == nil {
+		w.env.Count = func(string, int64) {}
 	}
 	w.claim = claim{w.owner.ID, env.Task, env.CustomPartitionValue, env.Shard.Index, max(env.Shard.Count, 1)}
 	for _, d := range s.cfg.To {
@@ -98,7 +103,7 @@ func (w *writer) allocate() {
 	for range cap(w.encoders) {
 		w.encoders <- &encoder{Writer: pqfile.NewWriter(codec)}
 	}
-	w.slabs = make(chan []byte, 2*w.limits.generation/slabBytes+1)
+	w.slabs = make(chan []byte, w.limits.generation/slabBytes+1)
 	w.filling, w.sealed, w.docs = newGeneration(w.slabs), newGeneration(w.slabs), docSet{}
 }
 
