@@ -98,6 +98,22 @@ func TestUnreadCollectionsOverrideNothing(t *testing.T) {
 	f.expect("-2")
 }
 
+func TestOneIDInTwoCollections(t *testing.T) {
+	f := newFolder(t, "orders", "users")
+	f.write("Orders.jsonl", lines("1=order"))
+	f.write("Users.jsonl", lines("2=user"))
+	f.expect("1=order", "2=user")
+	f.add("Users.jsonl", lines("1=user"))
+	_, err := file.New(f.dir).Open(t.Context(), f.req)
+	if !etl.IsPermanent(err) || !strings.Contains(err.Error(), `Orders.jsonl and Users.jsonl both have the id "1"`) {
+		t.Errorf("got %v", err)
+	}
+	f.req.Collections = nil
+	if f.expect("1=user"); !strings.Contains(f.log.String(), "both have the id") {
+		t.Errorf("no warning: %s", &f.log)
+	}
+}
+
 func TestMendedLineClearsItsDeadLetter(t *testing.T) {
 	f := newFolder(t)
 	f.write("a.jsonl", "junk\nmore junk\n")

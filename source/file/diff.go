@@ -2,10 +2,13 @@ package file
 
 import (
 	"context"
+	"fmt"
 	"math"
 	"strings"
 
 	"github.com/zeebo/xxh3"
+
+	"github.com/etl/etl"
 )
 
 // listing is the records of a view, numbered from 1 in the order in which they override each other.
@@ -47,6 +50,7 @@ type differ struct {
 	haunted    bool // a lookup may have seen a version that never reaches the feed
 	overridden int  // new records that lose to a later file
 	example    [2]string
+	clash      error // two files give one id to documents of different collections
 }
 
 // contest is between the records with one id.
@@ -68,6 +72,7 @@ type entrant struct {
 	aside  bool
 	gone   bool
 	buried bool
+	local  bool
 }
 
 // contestBytes is the memory of a contest with its slot, and room to grow.
@@ -80,6 +85,9 @@ func (e *entrant) challenge(by entrant) bool {
 	*e = by
 	return true
 }
+
+// isPlain reports whether it is a document that the task reads for its file's name.
+func (e *entrant) isPlain() bool { return e.local && !e.aside && e.print != 0 }
 
 // aside reports whether a record is there only for lookups. Such a record never
 // overrides another, or order 1 would be replaced by the user with id 1.
@@ -135,7 +143,7 @@ func (d *differ) bury(ctx context.Context, l *listing) error {
 }
 
 func (d *differ) entrant(l *listing, p *piece, number uint32, r *record) entrant {
-	e := entrant{number: number, aside: d.feed.aside(p.file, r), gone: p.gone, buried: l.buried != nil && l.buried[number]}
+	e := entrant{number: number, aside: d.feed.aside(p.file, r), gone: p.gone, buried: l.buried != nil && l.buried[number], local: r.is(isLocal)}
 	if !e.buried && (!r.is(isDelete) || r.id == "") {
 		e.print = r.hash ^ xxh3.HashString(r.collection(p.file)) | 1
 	}
@@ -172,6 +180,13 @@ func (d *differ) run(ctx context.Context) error {
 		if err := d.runShare(ctx, share, shares); err != nil {
 			return err
 		}
+	}
+	if d.clash != nil && d.feed.Collections != nil {
+		return etl.Permanent(d.clash)
+	}
+	// Unless both collections were asked for by name, the files may well be parts of one.
+	if d.clash != nil {
+		d.feed.Logger.Warn("a later file replaces documents of another collection", "cause", d.clash)
 	}
 	return nil
 }
@@ -244,6 +259,10 @@ func (d *differ) enterOld(c *contest, p *piece, number uint32, r *record) {
 
 func (d *differ) enterNew(c *contest, p *piece, number uint32, r *record, isNew bool) {
 	e := d.entrant(d.after, p, number, r)
+	if d.clash == nil && c.now.isPlain() && e.isPlain() && r.id != "" && !strings.EqualFold(c.file.collection, p.file.collection) {
+		d.clash = fmt.Errorf("%s and %s both have the id %q, so one document would replace the other; "+
+			"make ids unique across collections, as in \"orders/1\"", c.file.name, p.file.name, r.id)
+	}
 	if c.now.challenge(e) {
 		c.file = p.file
 	}

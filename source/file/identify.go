@@ -20,7 +20,8 @@ var (
 func (r *record) identify(root tape.Node) time.Time {
 	// The metadata mostly comes last, and then no other name needs a look.
 	var metadata tape.Node
-	for c := root.Children(); c.Next(); {
+	c := root.Children() // a loop's own variable would be copied on each turn
+	for c.Next() {
 		metadata = c.Node
 	}
 	if metadata.Kind() == tape.Object && metadata.Key() == "@metadata" {
@@ -30,7 +31,7 @@ func (r *record) identify(root tape.Node) time.Time {
 	}
 	metadata = tape.Node{}
 	var ids [3]tape.Node
-	for c := root.Children(); c.Next(); {
+	for c = root.Children(); c.Next(); {
 		slot := 0
 		switch c.Key() {
 		case "@metadata":
@@ -58,7 +59,8 @@ func (r *record) identify(root tape.Node) time.Time {
 func (r *record) readMetadata(metadata tape.Node) (modified time.Time) {
 	r.id, r.label, r.flags = "", "", r.flags&sharesLine
 	if metadata.Kind() == tape.Object {
-		for c := metadata.Children(); c.Next(); {
+		c := metadata.Children()
+		for c.Next() {
 			switch c.Key() {
 			case "@id":
 				r.id = idText(c.Node)
