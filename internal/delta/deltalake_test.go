@@ -5,8 +5,10 @@ package delta_test
 import (
 	"context"
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -114,6 +116,45 @@ for where in ['"At" > \'2024-03-01T10:00:00.1234Z\'', '"At" < \'1969-12-31T23:59
 			"2024-03-01 10:00:00.123456+00:00 2024-03-01 1234567890123456789012.35 "+long+" None None None 2",
 		"I8 I32 I64 U8 U16 U32 U64 F32 F64 At Day Text Bytes List part", // this reader uses no bounds of bools and decimals
 		"1 1 1 1 1 1 1 2")
+}
+
+func TestMissingBoundsHideNoRows(t *testing.T) {
+	odd := map[string]etl.Field{
+		"infinite": etl.F("ratio", etl.Float(math.Inf(1))),
+		"nan":      etl.F("ratio", etl.Float(math.NaN())),
+		"long":     etl.F("text", etl.String(strings.Repeat("x", 10_000))),
+		"far":      etl.F("at", etl.Time(time.Date(11_000, 1, 1, 0, 0, 0, 0, time.UTC))),
+		"late":     etl.F("c39", etl.Int(1)),
+	}
+	l := newLake[struct{}](t)
+	l.cfg.Transforms[0].Transformer = transform.Func(func(_ context.Context, doc *etl.Document, out *etl.Output) error {
+		columns := []etl.Field{etl.F("ratio", etl.Float(1)), etl.F("text", etl.String("a")), etl.F("at", etl.Time(time.Unix(0, 0)))}
+		for i := range 40 {
+			columns = append(columns, etl.F(fmt.Sprint("c", i), etl.Int(0)))
+		}
+		if f, ok := odd[doc.ID]; ok {
+			columns[slices.IndexFunc(columns, func(c etl.Field) bool { return c.Name == f.Name })] = f
+		} else {
+			columns = slices.Insert(columns, 0, etl.F("added", etl.Int(1)))
+		}
+		out.Write("T", []etl.Field{etl.F("part", etl.String(doc.ID))}, columns...)
+		return nil
+	})
+	for id := range odd {
+		l.Put("D", id, `{}`)
+	}
+	l.run()
+	l.Put("D", "new", `{}`)
+	l.run()
+	l.expect(`
+data = t.to_pyarrow_dataset()
+later = pa.scalar(datetime.datetime(2001, 1, 1), pa.timestamp("us", "UTC"))
+for test in [ds.field("ratio") != 1, ds.field("text") > "b", ds.field("at") > later, ds.field("c39") == 1, ds.field("added").is_null()]:
+    print(*sorted(data.to_table(columns=["_id"], filter=test)["_id"].to_pylist()), end=", ")
+print(".")
+for where in ["ratio != 1", "text > 'b'", "\"at\" > '2001-01-01T00:00:00Z'", "c39 = 1", "added is null"]:
+    print(*sorted(id for id, in sql("select _id from t where " + where)), end=", ")
+print(".")`, slices.Repeat([]string{"infinite nan, long, far, late, far infinite late long nan, ."}, 2)...)
 }
 
 func TestPartitionValues(t *testing.T) {

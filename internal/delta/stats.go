@@ -10,6 +10,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/apache/arrow-go/v18/arrow/memory"
+	"github.com/apache/arrow-go/v18/parquet"
 	"github.com/apache/arrow-go/v18/parquet/metadata"
 	"github.com/apache/arrow-go/v18/parquet/schema"
 
@@ -18,41 +19,44 @@ import (
 
 type fileStats struct {
 	Rows  int64                      `json:"numRecords"`
-	Min   map[string]json.RawMessage `json:"minValues"`
-	Max   map[string]json.RawMessage `json:"maxValues"`
-	Nulls map[string]int64           `json:"nullCount"`
+	Min   map[string]json.RawMessage `json:"minValues,omitempty"`
+	Max   map[string]json.RawMessage `json:"maxValues,omitempty"`
+	Nulls map[string]int64           `json:"nullCount,omitempty"`
 }
 
-const (
-	// boundedColumns is how many leading columns get bounds, as in other Delta writers.
-	boundedColumns = 32
-	// prefixRunes is how much of a string a bound keeps.
-	prefixRunes = 64
-)
+// prefixRunes is how much of a string a bound keeps.
+const prefixRunes = 32
 
 // Stats returns a file's statistics from its Parquet footer. A bound may be
-// wider than the data, never narrower, and is left out if the footer or JSON
-// cannot express it. The result is empty if the footer has no null counts.
+// wider than the data, never narrower.
+//
+// The protocol lets any bound be absent, but deltalake's pyarrow reader then
+// drops the file from every filter on that column. So if one column's bounds
+// are unknown or have no JSON form, as with NaN or infinity, none are given.
 func Stats(footer *metadata.FileMetaData) (string, error) {
 	stats := fileStats{footer.GetNumRows(), map[string]json.RawMessage{}, map[string]json.RawMessage{}, map[string]int64{}}
 	groups := make([]*metadata.RowGroupMetaData, footer.NumRowGroups())
 	for i := range groups {
 		groups[i] = footer.RowGroup(i)
 	}
+	complete := true
 	for i := range footer.Schema.NumColumns() {
 		column := footer.Schema.Column(i)
 		if _, untyped := column.LogicalType().(schema.NullLogicalType); untyped {
 			continue // it is not in the table's schema
 		}
-		total, nulls, bounded := metadata.NewStatistics(column, memory.DefaultAllocator), int64(0), i < boundedColumns
+		total, nulls, bounded := metadata.NewStatistics(column, memory.DefaultAllocator), int64(0), true
 		for _, group := range groups {
 			chunk, err := group.ColumnChunk(i)
 			if err != nil {
 				return "", err
 			}
 			part, err := chunk.Statistics()
-			if err != nil || part == nil || !part.HasNullCount() {
+			if err != nil {
 				return "", err
+			}
+			if part == nil || !part.HasNullCount() {
+				return fileStats{Rows: stats.Rows}.encode()
 			}
 			nulls += part.NullCount()
 			// Writers drop the bounds of very long values.
@@ -60,13 +64,28 @@ func Stats(footer *metadata.FileMetaData) (string, error) {
 			total.Merge(part)
 		}
 		stats.Nulls[column.Name()] = nulls
-		if bounded && total.HasMinMax() {
-			if low, high := bounds(total); low != "" && high != "" {
-				stats.Min[column.Name()], stats.Max[column.Name()] = json.RawMessage(low), json.RawMessage(high)
-			}
+
+		var low, high string
+		_, isText := column.LogicalType().(schema.StringLogicalType)
+		switch {
+		case nulls == stats.Rows, !isText && column.PhysicalType() == parquet.Types.ByteArray:
+			continue // no reader expects bounds of nothing, or of binary
+		case bounded:
+			low, high = bounds(total)
+		case isText:
+			low, high = `""`, `"`+strings.Repeat(string(utf8.MaxRune), prefixRunes)+`"`
 		}
+		stats.Min[column.Name()], stats.Max[column.Name()] = json.RawMessage(low), json.RawMessage(high)
+		complete = complete && low != "" && high != ""
 	}
-	text, err := json.Marshal(stats)
+	if !complete {
+		stats.Min, stats.Max = nil, nil
+	}
+	return stats.encode()
+}
+
+func (s fileStats) encode() (string, error) {
+	text, err := json.Marshal(s)
 	return string(text), err
 }
 
@@ -91,7 +110,7 @@ func bounds(stats metadata.TypedStatistics) (low, high string) {
 	switch t := logical.(type) {
 	case schema.DecimalLogicalType:
 		return decimal(t, twosComplement(stats.EncodeMin())), decimal(t, twosComplement(stats.EncodeMax()))
-	case schema.StringLogicalType, schema.JSONLogicalType:
+	case schema.StringLogicalType:
 		return text(string(stats.EncodeMin()), false), text(string(stats.EncodeMax()), true)
 	default:
 		return "", ""
