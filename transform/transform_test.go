@@ -226,6 +226,27 @@ func TestOneStructInAndOut(t *testing.T) {
 	}
 }
 
+type selfDecoding struct {
+	ID   string `etl:",id"`
+	Size int
+}
+
+func (s *selfDecoding) UnmarshalJSON(text []byte) error {
+	*s = selfDecoding{Size: len(text)}
+	clear(text) // which must not reach the document
+	return nil
+}
+
+func TestATypeThatDecodesItselfGetsItsID(t *testing.T) {
+	results := run(t, transform.Typed(func(_ context.Context, s *selfDecoding, out *etl.Output) error {
+		out.Log(fmt.Sprint(*s))
+		return nil
+	}), etltest.Input{Documents: bodies(`{"a":1}`)})
+	if got := fmt.Sprintf("%s %s", results.Log(), results[0].Doc.JSON); got != `[{Docs/1 7}] {"a":1}` {
+		t.Errorf("got %s", got)
+	}
+}
+
 // untouched has each document load one value twice, check it and then spoil it.
 func untouched[T any](t *testing.T, body string, spoil func(*T)) {
 	t.Helper()

@@ -23,8 +23,9 @@ import (
 // ISO 8601 date or date-time and comes out in UTC, and that an integer may be
 // written 2.0 or 2e0. Strings point into the JSON. It is safe for concurrent use.
 type Decoder[T any] struct {
-	root   *plan
-	copier copier
+	root     *plan
+	envelope []field
+	copier   copier
 }
 
 // NewDecoder compiles T, or says which of its fields cannot be read.
@@ -33,7 +34,14 @@ func NewDecoder[T any]() (*Decoder[T], error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Decoder[T]{root, newCopier(root, nil)}, nil
+	d := &Decoder[T]{root: root, copier: newCopier(root, nil)}
+	if d.envelope, err = envelopeOf(root.typ); err != nil {
+		return nil, err
+	}
+	for _, f := range d.envelope {
+		d.copier.opaque = d.copier.opaque || f.via != nil
+	}
+	return d, nil
 }
 
 // New returns a zero T from the arena.
@@ -46,8 +54,11 @@ func (d *Decoder[T]) Decode(a *Arena, n etl.Node, v *T) error {
 
 // Document decodes doc's body, and fills the fields tagged id, collection and modified.
 func (d *Decoder[T]) Document(a *Arena, doc *etl.Document, v *T) error {
-	for i := range d.root.envelope {
-		f := &d.root.envelope[i]
+	if err := d.Decode(a, doc.Root, v); err != nil {
+		return err
+	}
+	for i := range d.envelope {
+		f := &d.envelope[i]
 		switch p := unsafe.Add(reach(unsafe.Pointer(v), f.via), f.offset); f.origin {
 		case "id":
 			*(*string)(p) = doc.ID
@@ -57,7 +68,7 @@ func (d *Decoder[T]) Document(a *Arena, doc *etl.Document, v *T) error {
 			*(*time.Time)(p) = doc.Modified.UTC()
 		}
 	}
-	return d.Decode(a, doc.Root, v)
+	return nil
 }
 
 // pathError is a failure below the root. Each level adds its step on the way up.

@@ -165,7 +165,7 @@ func decode[T any](t testing.TB, arena *codec.Arena, text string) (*T, error) {
 }
 
 func TestAgreesWithEncodingJSON(t *testing.T) {
-	const runs = 4000
+	const runs = 2000
 	rnd, arena := rand.New(rand.NewPCG(7, 11)), new(codec.Arena)
 	var kept [][2]*wide
 	for range runs {

@@ -73,7 +73,6 @@ func newCopier(p *plan, within []*plan) (c copier) {
 	case opQuoted:
 		return newCopier(p.elem, within)
 	case opStruct:
-		c.opaque = slices.ContainsFunc(p.envelope, func(f field) bool { return f.via != nil })
 		for _, m := range p.members {
 			inner := newCopier(m.plan, within)
 			c.opaque = c.opaque || inner.opaque || m.via != nil

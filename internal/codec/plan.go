@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"reflect"
+	"slices"
 	"strings"
 	"time"
 	"unicode"
@@ -102,7 +103,6 @@ type plan struct {
 	initials uint32
 	// exact and folded index the members of a wide struct.
 	exact, folded map[string]int
-	envelope      []field
 }
 
 type member struct {
@@ -156,10 +156,6 @@ func (c compiler) compileStruct(p *plan) error {
 	}
 	for _, f := range fields {
 		if f.origin != "" {
-			if f.origin == "modified" && f.typ != reflect.TypeFor[time.Time]() || f.origin != "modified" && f.typ.Kind() != reflect.String {
-				return fmt.Errorf("%s.%s: a document's %s does not fit %s", p.typ, f.goName, f.origin, f.typ)
-			}
-			p.envelope = append(p.envelope, f)
 			continue
 		}
 		inner, err := c.compile(f.typ)
@@ -180,6 +176,21 @@ func (c compiler) compileStruct(p *plan) error {
 		}
 	}
 	return nil
+}
+
+// envelopeOf lists the fields of t that are filled from a document's envelope, even if t decodes itself.
+func envelopeOf(t reflect.Type) ([]field, error) {
+	if t.Kind() != reflect.Struct {
+		return nil, nil
+	}
+	fields, err := fieldsOf(t, false)
+	fields = slices.DeleteFunc(fields, func(f field) bool { return f.origin == "" })
+	for _, f := range fields {
+		if f.origin == "modified" && f.typ != reflect.TypeFor[time.Time]() || f.origin != "modified" && f.typ.Kind() != reflect.String {
+			return nil, fmt.Errorf("%s.%s: a document's %s does not fit %s", t, f.goName, f.origin, f.typ)
+		}
+	}
+	return fields, err
 }
 
 // quotable reports whether the json option "string" applies to t.
