@@ -1,7 +1,6 @@
 package script
 
 import (
-	"regexp"
 	"strings"
 
 	"github.com/dop251/goja"
@@ -113,31 +112,4 @@ func (r *realm) affix(helper string, has func(s, affix string) bool) native {
 		s, affix, ok := r.texts(helper, c)
 		return r.bool(ok && has(strings.ToUpper(s), strings.ToUpper(affix)))
 	}
-}
-
-// patternCache holds the patterns that regex() was given; nil for one that Go cannot compile.
-type patternCache struct {
-	compiled     map[string]*regexp.Regexp
-	backtracking native
-}
-
-// regex prefers Go's engine, which takes linear time. Only lookaround and back references need goja's.
-func (r *realm) regex(c goja.FunctionCall) goja.Value {
-	s, pattern, ok := r.texts("regex", c)
-	if !ok {
-		return r.no
-	}
-	re, known := r.patterns.compiled[pattern]
-	if !known {
-		if r.patterns.compiled == nil || len(r.patterns.compiled) >= 256 {
-			r.patterns.compiled = map[string]*regexp.Regexp{}
-		}
-		pattern = strings.Clone(pattern)
-		re, _ = regexp.Compile(pattern)
-		r.patterns.compiled[pattern] = re
-	}
-	if re == nil {
-		return r.patterns.backtracking(c)
-	}
-	return r.bool(re.MatchString(s))
 }

@@ -22,6 +22,7 @@ import (
 //	{...a, y: b}             SPREAD(SPREAD(RECORD(), a), RECORD(b))
 //	partitionBy(['k', v])    PARTITION(v)
 //	new Date(a)              DATE(a)
+//	/(a+)+b/                 SCREEN(/(a+)+b/)
 //	'text' + a               'text' + DIGITS(a)
 //
 // New nodes take the position of what they stand for, so errors keep the user's
@@ -135,6 +136,13 @@ func (w *rewriter) leave(node ast.Node) ast.Node {
 		w.arraySize(n.Callee, n.ArgumentList)
 		if w.isGlobal(n.Callee, "Date") && !w.plain {
 			return w.through("Date", (*realm).newDate, n.New, n.ArgumentList...)
+		}
+		if w.isGlobal(n.Callee, "RegExp") {
+			return w.through("screen", (*realm).screen, n.New, n)
+		}
+	case *ast.RegExpLiteral:
+		if repeatsGroup(n.Pattern) {
+			return w.through("screen", (*realm).screen, n.Idx, n)
 		}
 	case *ast.BinaryExpression:
 		if isText(n) {

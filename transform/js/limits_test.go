@@ -83,6 +83,17 @@ func TestRunawayScripts(t *testing.T) {
 	)
 }
 
+func TestRegularExpressionsThatBacktrack(t *testing.T) {
+	expressions(t, `{"Name":"`+strings.Repeat("abc ", 40)+`Côte!"}`,
+		`/^(\w+\s?)*$/.test(this.Name)`, "false",
+		`this.Name.match(new RegExp('^([A-Z]+ ?)+$', 'i'))`, "null",
+		`this.Name.replace(/^(\w+\s?)*$/g, '') === this.Name`, "true",
+		`['aa b', 'a\u00a0b', 'a!'].map(s => /^(\w+\s?)*$/.exec(s)[1])`, `["b","b",null]`,
+		`'abab-ab'.replace(/(ab)+/g, '<$1>')`, `"<ab>-<ab>"`,
+	)
+	failures(t, `{}`, "/^(ab|c)*$/.test('abc'.repeat(1e5))", "backtracking stack")
+}
+
 func TestLargeDocumentsFitTheBudget(t *testing.T) {
 	body := `{"Items":[` + strings.Repeat(`{"N":1},`, 299_999) + `{"N":1}]}`
 	wantLines(t, run(t, `let sum = 0;
