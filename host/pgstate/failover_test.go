@@ -87,6 +87,7 @@ func TestFailover(t *testing.T) {
 	aws, err := config.LoadDefaultConfig(t.Context())
 	must(t, err)
 	client := awss3.NewFromConfig(aws, func(o *awss3.Options) {
+		o.DisableLogOutputChecksumValidationSkipped = true
 		o.UsePathStyle, o.HTTPClient = true, &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
 	})
 	_, err = client.CreateBucket(t.Context(), &awss3.CreateBucketInput{Bucket: new("lake")})

@@ -100,7 +100,7 @@ func (f *feed) openRescan(ctx context.Context) error {
 
 func (f *feed) openMain(ctx context.Context) (err error) {
 	cfg, env := f.source.cfg, &f.req.Env
-	f.preloaded.free = env.Memory / 2
+	f.preloaded.free = env.Memory * 3 / 4
 	f.slot = &slot{db: f.db, req: &f.req, name: slotName(cfg.Slot, env)}
 	pub := &publication{db: f.db, log: env.Logger, name: cfg.Publication}
 	if pub.name == "" {
@@ -188,7 +188,11 @@ func (f *feed) list(ctx context.Context, p progress, snapshot string) error {
 	if f.listing = l; len(p.Tables) == 0 {
 		return nil
 	}
-	return l.open(ctx, snapshot)
+	err := l.open(ctx, snapshot)
+	if err != nil {
+		l.cancel()
+	}
+	return err
 }
 
 func (f *feed) openStream(ctx context.Context) error {

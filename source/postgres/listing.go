@@ -103,8 +103,8 @@ func (l *listing) close() {
 // next returns some rows, and whether the listing can be resumed after them. It is complete when Tables is empty.
 func (l *listing) next(ctx context.Context) (batch etl.Batch, resumable bool, err error) {
 	defer context.AfterFunc(ctx, l.cancel)()
-	if len(l.Tables) == 0 {
-		return batch, true, nil
+	if err := l.ctx.Err(); err != nil || len(l.Tables) == 0 {
+		return batch, true, err
 	}
 	if l.table == nil {
 		if err := l.enter(l.ctx); err != nil {

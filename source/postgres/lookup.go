@@ -27,9 +27,7 @@ func (f *feed) Lookup(ctx context.Context, ids []string) ([]*etl.Document, error
 			})
 		}
 		for i, id := range ids {
-			if doc := found[id]; doc != nil {
-				docs[indexes[i]] = new(*doc) // the task fills in its own copy
-			}
+			docs[indexes[i]] = found[id]
 		}
 		return err
 	})

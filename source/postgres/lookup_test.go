@@ -63,6 +63,13 @@ func TestLookups(t *testing.T) {
 			f.exec(products)
 			f.equal(slices.Contains(f.run(), "put products/1"), true)
 		},
+		"TablesThatDifferInCase": func(f *fixture) {
+			f.exec(plainTable, products, `CREATE TABLE "Products" (id int PRIMARY KEY)`)
+			d := f.open()
+			d.lookup("products/1")
+			_, err := d.Feed.(etl.Lookuper).Lookup(f.ctx, []string{"Products/1"})
+			f.equal(etl.IsPermanent(err), true)
+		},
 		"TableWithoutAKey": func(f *fixture) {
 			f.exec(plainTable, "CREATE TABLE notes (v text)")
 			_, err := f.open().Feed.(etl.Lookuper).Lookup(f.ctx, []string{"notes/1"})

@@ -25,10 +25,15 @@ type preloaded struct {
 }
 
 type tableCopy struct {
-	// docs is nil once the table has proved too large. While it is loading, a nil entry is a delete.
-	docs   map[string]*etl.Document
+	// docs is nil once the table has proved too large. While it is loading, an entry with no body is a delete.
+	docs   map[string]copied
 	size   int64
 	loaded bool
+}
+
+type copied struct {
+	body     []byte
+	modified int64 // in microseconds
 }
 
 // lookup returns the documents with the given ids, or nil if it has no copy of t.
@@ -42,7 +47,11 @@ func (p *preloaded) lookup(ctx context.Context, t *table, ids []string) (map[str
 	}
 	found := make(map[string]*etl.Document, len(ids))
 	for _, id := range ids {
-		found[id] = c.docs[id]
+		if d, ok := c.docs[id]; ok {
+			found[id] = &etl.Document{
+				ID: id, Collection: t.Name, Revision: view(appendDigest(nil, d.body)), Modified: time.UnixMicro(d.modified).UTC(), JSON: d.body,
+			}
+		}
 	}
 	return found, nil
 }
@@ -54,7 +63,7 @@ func (p *preloaded) load(ctx context.Context, t *table) error {
 	free := p.free
 	if tried = tried || free <= 0; !tried {
 		// From here on the stream writes to the copy, and what it writes is not overwritten.
-		c = &tableCopy{docs: map[string]*etl.Document{}}
+		c = &tableCopy{docs: map[string]copied{}}
 		p.tables[t.Name] = c
 	}
 	p.mu.Unlock()
@@ -67,14 +76,14 @@ func (p *preloaded) load(ctx context.Context, t *table) error {
 	}
 	var stored int64
 	err := p.db.QueryRow(ctx, `SELECT coalesce(sum(pg_table_size(oid)), 0)::int8 FROM unnest($1::oid[]) oid`, oids).Scan(&stored)
-	fits := stored <= free/2
+	fits := stored <= free
 	if now := time.Now().UTC(); err == nil && fits {
 		err = p.db.selectRows(ctx, p.db, t, "", []any{pgx.QueryExecModeExec}, func(l *layout, r row) bool {
 			doc := l.document(r, now)
 			p.mu.Lock()
 			defer p.mu.Unlock()
 			if _, streamed := c.docs[doc.ID]; !streamed {
-				p.set(c, doc.ID, doc)
+				p.set(c, doc)
 			}
 			return c.docs != nil
 		})
@@ -87,19 +96,22 @@ func (p *preloaded) load(ctx context.Context, t *table) error {
 	return err
 }
 
-func (p *preloaded) set(c *tableCopy, id string, doc *etl.Document) {
+// set copies doc, so as not to pin the buffer that it lies in. One with no JSON is deleted.
+func (p *preloaded) set(c *tableCopy, doc *etl.Document) {
 	if c.docs == nil {
 		return
 	}
-	cost := func(doc *etl.Document) int64 {
-		if doc == nil {
+	cost := func(body []byte) int64 {
+		if body == nil {
 			return 0
 		}
-		return int64(len(doc.JSON) + len(doc.ID) + 320)
+		return int64(len(body) + len(doc.ID) + 100)
 	}
-	grown := cost(doc) - cost(c.docs[id])
-	if c.docs[id] = doc; doc == nil && c.loaded {
-		delete(c.docs, id)
+	grown := cost(doc.JSON) - cost(c.docs[doc.ID].body)
+	if doc.JSON == nil && c.loaded {
+		delete(c.docs, doc.ID)
+	} else {
+		c.docs[strings.Clone(doc.ID)] = copied{bytes.Clone(doc.JSON), doc.Modified.UnixMicro()}
 	}
 	if c.size, p.free = c.size+grown, p.free-grown; p.free < 0 {
 		p.discard(c)
@@ -123,13 +135,8 @@ func (p *preloaded) apply(changes []etl.Change, streamed bool) {
 		case change.Op == etl.OpMark:
 			p.discard(c)
 			delete(p.tables, change.Collection)
-		case !streamed || c.docs == nil || change.Err != nil:
-		case change.Op == etl.OpDelete:
-			p.set(c, strings.Clone(change.ID), nil)
-		case change.Op == etl.OpPut:
-			doc := change.Document // cloned, so as not to pin the batch's buffer
-			doc.ID, doc.Revision, doc.JSON = strings.Clone(doc.ID), strings.Clone(doc.Revision), bytes.Clone(doc.JSON)
-			p.set(c, doc.ID, &doc)
+		case streamed && change.Op != etl.OpSweep && change.Err == nil:
+			p.set(c, &change.Document)
 		}
 	}
 }

@@ -20,8 +20,8 @@ type replication struct {
 	conn *pgconn.PgConn
 	sock *socket
 
-	mu        sync.Mutex // for writing
-	confirmed pglogrepl.LSN
+	mu        sync.Mutex    // for writing
+	confirmed pglogrepl.LSN // 0, which the server ignores, until there is something to confirm
 
 	stop context.CancelFunc
 	wg   sync.WaitGroup
@@ -30,14 +30,14 @@ type replication struct {
 // silence is how long the server may fail to answer before the connection counts as lost.
 const silence = time.Minute
 
-// replicate starts the stream at from, which must be committed or be where the slot began.
+// replicate starts the stream at from.
 func (s *slot) replicate(ctx context.Context, publication string, from pglogrepl.LSN) (*replication, error) {
 	var timeout time.Duration
 	err := s.db.QueryRow(ctx, `SELECT setting::int8 * 1000000 FROM pg_settings WHERE name = 'wal_sender_timeout'`).Scan((*int64)(&timeout))
 	if err != nil {
 		return nil, err
 	}
-	r := &replication{sock: new(socket), confirmed: from}
+	r := &replication{sock: new(socket)}
 	if r.conn, err = s.db.dialReplication(ctx, r.sock); err != nil {
 		return nil, err
 	}

@@ -114,6 +114,12 @@ func splitKey(key string, n int) []string {
 // digestSize is the length of the digest of its JSON that a document's revision starts with.
 const digestSize = 16
 
+func appendDigest(dst, body []byte) []byte {
+	var digest [digestSize / 2]byte
+	binary.BigEndian.PutUint64(digest[:], xxh3.Hash(body))
+	return hex.AppendEncode(dst, digest[:])
+}
+
 // appendDocument fills in doc, with bytes that it appends to dst. stamp ends the revision.
 func (l *layout) appendDocument(dst []byte, doc *etl.Document, r row, stamp []byte) []byte {
 	start := len(dst)
@@ -126,9 +132,7 @@ func (l *layout) appendDocument(dst []byte, doc *etl.Document, r row, stamp []by
 	idStart := len(dst)
 	dst = l.appendID(dst, r)
 	revisionStart := len(dst)
-	var digest [digestSize / 2]byte
-	binary.BigEndian.PutUint64(digest[:], xxh3.Hash(dst[start:idStart]))
-	dst = append(hex.AppendEncode(dst, digest[:]), stamp...)
+	dst = append(appendDigest(dst, dst[start:idStart]), stamp...)
 	doc.ID, doc.Collection, doc.Revision = view(dst[idStart:revisionStart]), l.table.Name, view(dst[revisionStart:])
 	doc.JSON = dst[start:idStart:idStart]
 	return dst

@@ -39,6 +39,7 @@ func TestSchemaChanges(t *testing.T) {
 		"DropColumn":           migration(filled, true, touch, "ALTER TABLE t DROP v"),
 		"RenameKey":            migration(filled, true, touch, "ALTER TABLE t RENAME id TO key", "DELETE FROM t WHERE key = 2"),
 		"RewriteColumn":        migration(filled, true, "ALTER TABLE t ALTER v TYPE text USING upper(v)"),
+		"ColumnCameAndWent":    migration(filled, true, "ALTER TABLE t ADD n int", "UPDATE t SET n = 1", "ALTER TABLE t DROP n"),
 		"VacuumFull":           migration(filled, false, "VACUUM FULL t"),
 		"NewKey":               migration(filled, true, touch, "ALTER TABLE t DROP CONSTRAINT t_pkey, ALTER v SET DEFAULT 'd', ADD PRIMARY KEY (id, v)", touch),
 		"ReplaceTable":         migration(filled, true, touch, "DROP TABLE t", plainTable, "INSERT INTO t VALUES (3)"),

@@ -3,6 +3,7 @@
 package postgres_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -103,7 +104,9 @@ func TestSlots(t *testing.T) {
 			}
 			f.equal(d.Feed.(etl.Lagger).Lag().Time > 0, true)
 			testenv.Eventually(f, "the lag to go", func() bool {
-				d.next()
+				ctx, cancel := context.WithTimeout(f.ctx, time.Second)
+				defer cancel()
+				_, _ = d.Next(ctx) // it ends with the context once there is nothing left
 				return d.Feed.(etl.Lagger).Lag().Time == 0
 			})
 		},

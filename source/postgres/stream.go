@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"reflect"
 	"slices"
 	"strconv"
 	"time"
@@ -38,6 +37,8 @@ type stream struct {
 	delay time.Duration
 	// pressed means that the server asked for a confirmation, as it does before shutting down.
 	pressed bool
+	// broken is the error that left a message half handled.
+	broken error
 
 	relations map[uint32]*binding
 	// announced is the relation that the last message described, if it did.
@@ -64,16 +65,12 @@ type transaction struct {
 	delivered uint64
 }
 
-// binding ties a relation to the watched tables that it is, which are several if it is known by several names.
-type binding struct {
-	relation
-	to      *watched
-	layouts []*layout
-}
-
 // read adds to the batch until it should be handed over, or the stream has
 // reached goal. It reports whether the server has nothing further at hand.
 func (s *stream) read(ctx context.Context, goal pglogrepl.LSN) (idle bool, err error) {
+	if s.broken != nil {
+		return false, s.broken
+	}
 	s.sock.ctx, s.sock.wait, s.sock.heard = ctx, idleWait, time.Now()
 	defer context.AfterFunc(ctx, s.sock.interrupt)()
 	if s.split || len(s.batch.changes) > 0 {
@@ -92,8 +89,8 @@ func (s *stream) read(ctx context.Context, goal pglogrepl.LSN) (idle bool, err e
 			return false, err
 		}
 		if msg != nil {
-			if err := s.handle(ctx, msg); err != nil {
-				return false, err
+			if s.broken = s.handle(ctx, msg); s.broken != nil {
+				return false, s.broken
 			}
 		}
 		switch waited := s.sock.heard.Sub(started); {
@@ -198,64 +195,6 @@ func (s *stream) decode(ctx context.Context, r *reader) error {
 		return s.change(ctx, r, op)
 	}
 	return nil
-}
-
-// announce notes a relation. A partition is announced straight after its root, under whose name its changes come.
-func (s *stream) announce(ctx context.Context, rel relation, previous *binding) error {
-	if known := s.relations[rel.oid]; known == nil || !reflect.DeepEqual(known.relation, rel) {
-		s.relations[rel.oid] = &binding{relation: rel}
-	}
-	s.announced = s.relations[rel.oid]
-	tables := s.watcher.streamed.Load().Tables
-	if previous == nil || slices.ContainsFunc(tables, rel.is) {
-		return nil
-	}
-	if i := slices.IndexFunc(tables, previous.is); i >= 0 && tables[i].Partitioned && !tables[i].hasFile(rel.oid) {
-		return s.watcher.sync(ctx, request{root: tables[i].OID, partition: rel.oid})
-	}
-	return nil
-}
-
-// is reports whether rel is t, or a table that t has replaced.
-func (rel *relation) is(t *table) bool {
-	return rel.oid == t.OID || rel.schema == t.Schema && rel.name == t.Relation
-}
-
-// keyOf returns the columns that make the ids of t's rows in rel, or nil if it lacks them.
-func (rel *relation) keyOf(t *table) []string {
-	for _, key := range [][]string{t.Key, t.FormerKey} {
-		if len(key) > 0 && !slices.ContainsFunc(key, func(name string) bool { return !slices.Contains(rel.identity, name) }) {
-			return key
-		}
-	}
-	return nil
-}
-
-// bound returns a relation with its layouts up to date.
-func (s *stream) bound(ctx context.Context, oid uint32) (*binding, error) {
-	b := s.relations[oid]
-	if b == nil {
-		return nil, errMalformed
-	}
-	if b.to == s.watcher.streamed.Load() {
-		return b, nil
-	}
-	if slices.ContainsFunc(s.watcher.streamed.Load().Tables, func(t *table) bool { return b.is(t) && b.keyOf(t) == nil }) {
-		if err := s.watcher.sync(ctx, request{}); err != nil { // the key may have changed just now
-			return nil, err
-		}
-	}
-	b.to, b.layouts = s.watcher.streamed.Load(), nil
-	for _, t := range b.to.Tables {
-		if b.is(t) {
-			l, err := s.db.newLayout(ctx, t, b.keyOf(t), b.columns, b.types)
-			if err != nil {
-				return nil, err
-			}
-			b.layouts = append(b.layouts, l)
-		}
-	}
-	return b, nil
 }
 
 func (s *stream) truncate(ctx context.Context, r *reader) error {

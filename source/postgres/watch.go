@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 
 	"golang.org/x/sync/semaphore"
@@ -54,6 +55,8 @@ type watcher struct {
 	// none of its changes; ready only when all further changes are sure to be streamed.
 	streamed, ready atomic.Pointer[watched]
 
+	spellings sync.Map
+
 	turn *semaphore.Weighted
 	// opened is set by the first sync. From then on, a change to the catalog may be half of a migration.
 	opened bool
@@ -77,8 +80,8 @@ func (w *watcher) load(ctx context.Context) error {
 type request struct {
 	// load names tables that lookups want.
 	load []string
-	// partition has had changes as a part of the table root. If it is not one now, its rows have gone unannounced.
-	root, partition uint32
+	// stale recognises a table that the stream has shown in a form which it no longer has.
+	stale func(*table) bool
 }
 
 // sync brings the watched tables up to date. It publishes nothing unless all of them can be published.
@@ -96,7 +99,7 @@ func (w *watcher) sync(ctx context.Context, r request) error {
 	var fresh []*table // those whose changes may not have been streamed so far
 	for _, t := range tables {
 		was := old.find(t.Name)
-		stale := t.OID != 0 && t.OID == r.root && !t.hasFile(r.partition)
+		stale := r.stale != nil && r.stale(t)
 		if was == nil {
 			// The task asks for the rows of a collection that it names, but cannot know of this one.
 			stale = w.req.Collections == nil && (w.opened || w.req.From != nil) && !t.Loaded
@@ -178,9 +181,13 @@ func (w *watcher) survey(ctx context.Context, old *watched, load []string) ([]*t
 	for _, t := range tables {
 		if keep, err := w.admit(ctx, t, old.find(t.Name), found[t.OID]); err != nil {
 			return nil, err
-		} else if keep {
-			kept = append(kept, t)
+		} else if !keep {
+			continue
 		}
+		if twin := (&watched{Tables: kept}).find(t.Name); twin != nil && twin.OID != t.OID {
+			return nil, etl.Permanent(fmt.Errorf("one task cannot read both %q and %q, since collections ignore case", twin.Name, t.Name))
+		}
+		kept = append(kept, t)
 	}
 	return kept, nil
 }
@@ -251,11 +258,13 @@ func (w *watcher) loadable(ctx context.Context, name string) (*table, error) {
 			}
 		}
 	}
-	if t == nil || !t.Loaded {
+	// A name in another case is checked once, since it could be exactly that of another table.
+	if _, checked := w.spellings.Load(name); t == nil || !t.Loaded || t.Name != name && t.OID != 0 && !checked {
 		if err := w.sync(ctx, request{load: []string{name}}); err != nil {
 			return nil, err
 		}
 		t = w.ready.Load().find(name)
+		w.spellings.Store(name, true)
 	}
 	if t == nil || t.OID == 0 {
 		return nil, nil
