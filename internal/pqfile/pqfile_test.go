@@ -102,7 +102,7 @@ func TestRoundTrip(t *testing.T) {
 		checkStatistics(t, f, want[:f.Groups[0].Rows])
 
 		w.Start(layout, nil)
-		w.Copy(f.Groups[1])
+		must(t, w.Copy(f.Groups[1], reader))
 		kept, drop := slices.Clone(want[f.Groups[0].Rows:]), make([]bool, f.Groups[0].Rows)
 		for i := range drop {
 			if drop[i] = random.IntN(3) == 0; !drop[i] {

@@ -103,7 +103,6 @@ func readAll[T any](read func(int64, []T, []int16, []int16) (int64, int, error),
 // Append adds the group's rows to a batch, except those marked in drop, which may
 // be nil. Columns that the file lacks are null, and integers widen to float64.
 func (r *Reader) Append(b *Batch, layout *Layout, g *RowGroup, drop []bool) error {
-	r.levels = resize(r.levels, g.Rows)
 	for i, c := range layout.Columns {
 		if err := r.read(g, c, b.Texts); err != nil {
 			return fmt.Errorf("column %q: %w", c.Name, err)
@@ -123,7 +122,7 @@ func (r *Reader) Append(b *Batch, layout *Layout, g *RowGroup, drop []bool) erro
 
 // read leaves a column in r.levels and r.cells.
 func (r *Reader) read(g *RowGroup, c etl.Column, texts *Texts) error {
-	r.cells = resize(r.cells, g.Rows)[:0]
+	r.levels, r.cells = resize(r.levels, g.Rows), resize(r.cells, g.Rows)[:0]
 	cr, err := g.column(c.Name)
 	switch cr := cr.(type) {
 	case *file.BooleanColumnChunkReader:

@@ -35,7 +35,7 @@ type Writer struct {
 	layout *Layout
 	out    sink
 	footer *metadata.FileMetaDataBuilder
-	groups []*RowGroup // the source of each row group, or nil for a new one
+	starts []int64 // of the row groups
 }
 
 type sink struct{ bytes.Buffer }
@@ -74,26 +74,32 @@ func NewWriter(codec compress.Compression) *Writer {
 func (w *Writer) Start(layout *Layout, buffer []byte) {
 	w.out.Buffer = *bytes.NewBuffer(buffer[:0])
 	w.out.WriteString(magic)
-	w.layout, w.groups, w.footer = layout, nil, metadata.NewFileMetadataBuilder(layout.schema, w.plain, nil)
+	w.layout, w.starts, w.footer = layout, nil, metadata.NewFileMetadataBuilder(layout.schema, w.plain, nil)
 }
 
 // Encode adds a row group with the batch's rows, if there are any.
 func (w *Writer) Encode(b *Batch) error {
-	if b.Rows == 0 {
+	return w.addGroup(b.Rows, func(meta *metadata.ColumnChunkMetaDataBuilder, i int) error {
+		return w.encodeColumn(meta, w.layout.Columns[i].Kind, b.Vectors[i], b.Texts)
+	})
+}
+
+func (w *Writer) addGroup(rows int, addColumn func(meta *metadata.ColumnChunkMetaDataBuilder, i int) error) error {
+	if rows == 0 {
 		return nil
 	}
 	group := w.footer.AppendRowGroup()
+	w.starts = append(w.starts, w.out.Tell())
 	for i, c := range w.layout.Columns {
-		if err := w.encodeColumn(group.NextColumnChunk(), b, i); err != nil {
+		if err := addColumn(group.NextColumnChunk(), i); err != nil {
 			return fmt.Errorf("column %q: %w", c.Name, err)
 		}
 	}
-	group.SetNumRows(b.Rows)
-	w.groups = append(w.groups, nil)
-	return group.Finish(0, int16(len(w.groups)-1))
+	group.SetNumRows(rows)
+	return group.Finish(0, int16(len(w.starts)-1))
 }
 
-func (w *Writer) encodeColumn(meta *metadata.ColumnChunkMetaDataBuilder, b *Batch, i int) (err error) {
+func (w *Writer) encodeColumn(meta *metadata.ColumnChunkMetaDataBuilder, kind etl.Kind, v Vector, texts *Texts) (err error) {
 	// The ordinals matter only to encryption.
 	if w.pager.PageWriter == nil {
 		w.pager.PageWriter, err = file.NewPageWriter(&w.out, w.codec, compress.DefaultCompressionLevel, meta, -1, -1, w.plain.Allocator(), false, nil, nil)
@@ -103,15 +109,15 @@ func (w *Writer) encodeColumn(meta *metadata.ColumnChunkMetaDataBuilder, b *Batc
 	if err != nil {
 		return err
 	}
-	v, kind, properties := b.Vectors[i], w.layout.Columns[i].Kind, w.plain
-	if !wantsStatistics(kind, v.Cells, b.Texts) {
+	properties := w.plain
+	if !wantsStatistics(kind, v.Cells, texts) {
 		properties = w.bare
-	} else if w.index(kind, v.Cells, b.Texts) {
+	} else if w.index(kind, v.Cells, texts) {
 		cw := file.NewColumnChunkWriter(meta, &w.pager, w.indexed)
-		return errors.Join(w.writeIndexed(cw, &w.dictionary, v, b.Texts), cw.Close())
+		return errors.Join(w.writeIndexed(cw, &w.dictionary, v, texts), cw.Close())
 	}
 	cw := file.NewColumnChunkWriter(meta, &w.pager, properties)
-	return errors.Join(w.writePlain(cw, v, b.Texts), cw.Close())
+	return errors.Join(w.writePlain(cw, v, texts), cw.Close())
 }
 
 func wantsStatistics(kind etl.Kind, cells []uint64, texts *Texts) bool {
@@ -127,42 +133,45 @@ func wantsStatistics(kind etl.Kind, cells []uint64, texts *Texts) bool {
 	}
 }
 
-// Copy adds a row group that has the file's layout, without decoding it. That uses the group up.
-func (w *Writer) Copy(g *RowGroup) {
-	group := g.file.footer.RowGroups[g.index]
-	start := w.out.Tell()
-	for _, chunk := range group.Columns {
-		m := chunk.MetaData
-		from := m.DataPageOffset
-		if m.DictionaryPageOffset != nil {
-			from = *m.DictionaryPageOffset
-			*m.DictionaryPageOffset = w.out.Tell()
+// Copy adds an existing row group, and uses it up. Only the columns that it lacks
+// or has with another type are encoded, as [Reader.Append] would read them.
+func (w *Writer) Copy(g *RowGroup, r *Reader) error {
+	from := g.file.footer
+	return w.addGroup(g.Rows, func(meta *metadata.ColumnChunkMetaDataBuilder, i int) error {
+		c := w.layout.Columns[i]
+		place := from.Schema.ColumnIndexByName(c.Name)
+		if place < 0 || !from.Schema.Column(place).Equals(meta.Descr()) {
+			texts := new(Texts)
+			if err := r.read(g, c, texts); err != nil {
+				return err
+			}
+			return w.encodeColumn(meta, c.Kind, Vector{r.levels, r.cells}, texts)
 		}
-		chunk.FileOffset = w.out.Tell()
-		m.DataPageOffset += w.out.Tell() - from
-		w.out.Write(g.file.data[from : from+m.TotalCompressedSize])
-	}
-	group.FileOffset, group.Ordinal = &start, new(int16(len(w.groups)))
-	w.footer.AppendRowGroup()
-	w.groups = append(w.groups, g)
+		m, at := from.RowGroups[g.index].Columns[place].MetaData, w.out.Tell()
+		start := m.DataPageOffset
+		if m.DictionaryPageOffset != nil {
+			start, m.DictionaryPageOffset = *m.DictionaryPageOffset, &at
+		}
+		m.DataPageOffset += at - start
+		meta.Contents().MetaData, meta.Contents().FileOffset = m, at
+		w.out.Write(g.file.data[start : start+m.TotalCompressedSize])
+		return nil
+	})
 }
 
 // Finish returns the file, or nil if it has no rows.
 func (w *Writer) Finish() ([]byte, error) {
 	footer, err := w.footer.Finish()
-	if err != nil || len(w.groups) == 0 {
+	if err != nil || len(w.starts) == 0 {
 		return nil, err
 	}
-	for i, g := range w.groups {
-		if g != nil {
-			footer.RowGroups[i] = g.file.footer.RowGroups[g.index]
-			footer.NumRows += int64(g.Rows)
-		}
+	for i, group := range footer.RowGroups {
+		group.FileOffset = &w.starts[i]
 	}
 	size, err := footer.WriteTo(&w.out, nil)
 	w.out.Write(binary.LittleEndian.AppendUint32(nil, uint32(size)))
 	w.out.WriteString(magic)
 	data := w.out.Bytes()
-	w.out, w.groups = sink{}, nil
+	w.out = sink{}
 	return data, err
 }

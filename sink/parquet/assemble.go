@@ -142,7 +142,7 @@ func (w *writer) join(e *encoder, b *bundle, sources []source) ([]byte, error) {
 		if err != nil {
 			return nil, fmt.Errorf("parquet: %s: %w", s.name, err)
 		}
-		fits := f.Has(b.layout)
+		b.unchanged = b.unchanged && f.Has(b.layout)
 		for _, g := range f.Groups {
 			var drop []bool
 			if s.scan {
@@ -150,13 +150,13 @@ func (w *writer) join(e *encoder, b *bundle, sources []source) ([]byte, error) {
 			}
 			switch {
 			case err != nil:
-			case drop != nil || !fits:
+			case drop != nil:
 				b.unchanged = false
 				err = decode(g, drop)
 			case g.Size < small:
 				smallGroups = append(smallGroups, g)
 			default:
-				e.Copy(g)
+				err = e.Copy(g, &e.reader)
 			}
 			if err != nil {
 				return nil, fmt.Errorf("parquet: %s: %w", s.name, err)
@@ -167,9 +167,13 @@ func (w *writer) join(e *encoder, b *bundle, sources []source) ([]byte, error) {
 		return nil, nil
 	}
 	for _, g := range smallGroups {
+		var err error
 		if len(smallGroups) == 1 && e.batch.Rows == 0 {
-			e.Copy(g)
-		} else if err := decode(g, nil); err != nil {
+			err = e.Copy(g, &e.reader)
+		} else {
+			err = decode(g, nil)
+		}
+		if err != nil {
 			return nil, fmt.Errorf("parquet: %s: %w", b.part.path(""), err)
 		}
 	}

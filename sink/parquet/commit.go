@@ -2,8 +2,11 @@ package parquet
 
 import (
 	"context"
+	"fmt"
 	"slices"
+	"strconv"
 
+	"github.com/etl/etl"
 	"github.com/etl/etl/internal/kv"
 )
 
@@ -17,7 +20,7 @@ type intent struct {
 	Remove       []string
 	Logs         []logCommit
 
-	rewritten int
+	files, bytes, rewritten int64
 }
 
 // Commit implements [etl.Writer].
@@ -26,13 +29,9 @@ func (w *writer) Commit(ctx context.Context) error {
 	if err := w.finish(ctx); err != nil || in == nil {
 		return err
 	}
-	var bytes int64
-	for _, f := range in.Staged[0] {
-		bytes += f.Size
-	}
-	w.env.Count("bytes", bytes)
-	w.env.Count("files", int64(len(in.Staged[0])))
-	w.env.Count("files_rewritten", int64(in.rewritten))
+	w.env.Count("bytes", in.bytes)
+	w.env.Count("files", in.files)
+	w.env.Count("files_rewritten", in.rewritten)
 	return nil
 }
 
@@ -71,4 +70,39 @@ func (w *writer) finish(ctx context.Context) error {
 	}
 	w.intent = nil
 	return kv.Put(ctx, w.env.State, intentKey, nil)
+}
+
+// The marker is a file with the number of the last commit that the task published in a destination.
+func (w *writer) markerPath() string { return metaFolder + "/commits/" + w.owner.ID }
+
+func (w *writer) stageMarker(ctx context.Context) error {
+	if w.marker != nil {
+		return nil
+	}
+	w.marker = make([]Staged, len(w.cfg.To))
+	return w.each(func(i int, d Destination) (err error) {
+		w.marker[i], err = d.Stage(ctx, w.owner, w.markerPath(), fmt.Appendf(nil, "%020d", w.head.Commit+1))
+		return err
+	})
+}
+
+// checkMarker refuses a destination that has missed commits, and a state that has.
+func (w *writer) checkMarker(ctx context.Context, d Destination) error {
+	var last uint64
+	data, err := d.Read(ctx, w.markerPath())
+	if err == nil {
+		last, err = strconv.ParseUint(string(data), 10, 64)
+	}
+	switch {
+	case unlessMissing(err) != nil:
+		return fmt.Errorf("reading %s: %w", w.markerPath(), err)
+	case last < w.head.Commit:
+		return etl.Permanent(fmt.Errorf("this destination is not up to date: it has commit %d of %d. "+
+			"Make it an exact copy of another one, or start again with a new state", last, w.head.Commit))
+	case last > w.head.Commit:
+		// This is not permanent, because a node that has just been replaced gets it too.
+		return fmt.Errorf("the state is older than the tables: it knows commit %d, and they have %d. "+
+			"Use the latest state, or delete the tables and start again with a new one", w.head.Commit, last)
+	}
+	return nil
 }

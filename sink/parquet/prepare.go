@@ -78,9 +78,6 @@ func (w *writer) enrolUpkeep(ctx context.Context, tables []*table) error {
 		t.rewrite = t.stale(w.cfg.Delta)
 		stale = stale || t.rewrite
 	}
-	if w.head.Compacted != w.compacts() {
-		w.head.Compacted, w.headStale = w.compacts(), true
-	}
 	if !all && !stale {
 		return nil
 	}
@@ -105,7 +102,10 @@ func (w *writer) stage(ctx context.Context, backlog bool) ([]*bundle, error) {
 			if err := memory.Acquire(ctx, weight); err != nil {
 				return err
 			}
-			written = append(written, b)
+			if written = append(written, b); len(written) == 1 {
+				// Staging it now, beside the files, saves a round trip.
+				jobs.Go(func() error { return w.stageMarker(ctx) })
+			}
 			jobs.Go(func() error {
 				defer memory.Release(weight)
 				return w.assemble(ctx, b)
@@ -196,7 +196,9 @@ func (w *writer) record(ctx context.Context, tables []*table, bundles []*bundle)
 		for i, staged := range b.staged {
 			in.Staged[i] = append(in.Staged[i], staged)
 		}
-		in.rewritten += len(b.files)
+		if in.rewritten += int64(len(b.files)); b.staged != nil {
+			in.files, in.bytes = in.files+1, in.bytes+b.file.Size
+		}
 	}
 	if w.cfg.Delta {
 		if err := w.recordDelta(ctx, in, &state, tables, bundles); err != nil {
@@ -209,14 +211,20 @@ func (w *writer) record(ctx context.Context, tables []*table, bundles []*bundle)
 		}
 		t.written = t.schema
 	}
-	if len(in.Staged[0])+len(in.Remove)+len(in.Logs) > 0 {
-		w.intent, w.head.Commit = in, in.Commit
+	if len(in.Staged[0])+len(in.Remove)+len(in.Logs)+len(w.marker) > 0 {
+		if err := w.stageMarker(ctx); err != nil {
+			return err
+		}
+		for i, marker := range w.marker {
+			in.Staged[i] = append(in.Staged[i], marker)
+		}
+		w.intent, w.head.Commit, w.marker = in, in.Commit, nil
 		state.put(intentKey, in)
 	}
-	if len(state.writes)+len(w.enrolled) == 0 && (!w.headStale || len(tables) == 0) {
+	if len(state.writes)+len(w.enrolled) == 0 {
 		return nil
 	}
-	w.head.Destinations, w.headStale = in.Destinations, false
+	w.head.Compacted = w.compacts()
 	if state.put(headKey, w.head); state.err != nil {
 		return state.err
 	}

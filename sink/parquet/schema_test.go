@@ -186,7 +186,8 @@ func TestDestinationLimitsPaths(t *testing.T) {
 
 func TestSchemaChangeRewritesEarlierFiles(t *testing.T) {
 	for _, history := range []bool{false, true} {
-		r := newRig(t, parquet.Config{History: history})
+		// With the lower limit, row groups count as large and are copied column by column.
+		r := newRig(t, parquet.Config{History: history, RowGroupBytes: map[bool]int64{true: 256}[history]})
 		for i, fields := range [][]etl.Field{
 			{etl.F("v", etl.Int(1)), etl.F("late", etl.Value{})},
 			{etl.F("added", etl.String("x"))},

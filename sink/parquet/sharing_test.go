@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/etl/etl"
+	"github.com/etl/etl/etltest"
 	"github.com/etl/etl/sink/parquet"
 )
 
@@ -40,6 +41,17 @@ func TestUnknownOutputIsRefused(t *testing.T) {
 		lost.want("U _id=1", "T _id=2 v=new")
 		wantPermanent(t, first.try(put("3", item("a", 1))), `"T"`)
 	}
+}
+
+func TestOlderStateIsRefused(t *testing.T) {
+	r, backup := newRig(t, parquet.Config{}), etltest.NewStore()
+	r.commit(put("1", item("a", 1)))
+	must(t, r.saved.Scan(t.Context(), "", "", func(key string, value []byte) bool {
+		return backup.Apply(t.Context(), map[string][]byte{key: slices.Clone(value)}) == nil
+	}))
+	r.commit(put("2", item("b", 2)))
+	r.saved = backup
+	wantError(t, r.restart(), "state is older")
 }
 
 func TestForeignFilesAreRefused(t *testing.T) {

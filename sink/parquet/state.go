@@ -36,8 +36,6 @@ type head struct {
 	Format int
 	// Commit, Parts and Files count what has been made, so no name or number is used twice.
 	Commit, Parts, Files uint64
-	// Destinations are those known to hold every commit.
-	Destinations []string
 	// Compacted says that no partition of a history table has been written without compaction.
 	Compacted bool
 }

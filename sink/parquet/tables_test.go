@@ -45,10 +45,10 @@ func TestEditRewritesOnlyItsFile(t *testing.T) {
 		}
 		r.commit(results...)
 	}
-	before := r.out.snapshot()
+	before := r.out.tableFiles()
 	clear(r.counts)
 	r.commit(put("1/7", item("2", 1)))
-	after := r.out.snapshot()
+	after := r.out.tableFiles()
 	files := changed(before, after)
 	if len(files) != 1 || before[files[0]] == nil || len(r.rows()) != 300 {
 		t.Fatalf("changed %q, want one file replaced under its own name", files)

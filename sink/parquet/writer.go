@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"slices"
 
 	"github.com/apache/arrow-go/v18/parquet/compress"
 	"github.com/zeebo/xxh3"
@@ -32,12 +31,11 @@ type writer struct {
 	claim  claim
 	limits limits
 
-	head      head
-	headStale bool
-	index     *multimap.Map
-	tables    map[string]*table // by folded name
-	logs      map[deltaKey]*delta.Log
-	backlog   bool // the last commit left the feed with more to read
+	head    head
+	index   *multimap.Map
+	tables  map[string]*table // by folded name
+	logs    map[deltaKey]*delta.Log
+	backlog bool // the last commit left the feed with more to read
 
 	// These belong to the present commit.
 	docs     docSet // in history tables, to the present generation
@@ -46,6 +44,7 @@ type writer struct {
 	enrolled map[uint64]*part
 	spool    spool
 	intent   *intent
+	marker   []Staged // by destination
 
 	filling, sealed *generation
 	encoding        *errgroup.Group // works on sealed
@@ -126,7 +125,7 @@ func (s *Sink) Open(ctx context.Context, env etl.Env) (etl.Writer, error) {
 
 func (w *writer) recover(ctx context.Context) error {
 	state := w.env.State
-	w.head = head{Format: format, Destinations: w.destinations(), Compacted: w.compacts()}
+	w.head = head{Format: format, Compacted: w.compacts()}
 	if _, err := kv.GetJSON(ctx, state, headKey, &w.head); err != nil {
 		return err
 	}
@@ -156,17 +155,12 @@ func (w *writer) recover(ctx context.Context) error {
 		return err
 	}
 	err = w.each(func(_ int, d Destination) error {
-		if !slices.Contains(w.head.Destinations, d.String()) {
-			if err := w.checkCopy(ctx, d); err != nil {
-				return err
-			}
-		}
-		return d.Discard(ctx, w.owner)
+		steps := []func() error{func() error { return w.checkMarker(ctx, d) }, func() error { return d.Discard(ctx, w.owner) }}
+		return parallel(len(steps), len(steps), func(i int) error { return steps[i]() })
 	})
 	if err != nil {
 		return err
 	}
-	w.headStale = !slices.Equal(w.head.Destinations, w.destinations())
 	w.index, err = multimap.Open(ctx, kv.Prefix(state, indexPrefix))
 	return err
 }
@@ -180,41 +174,6 @@ func (s *Sink) destinations() []string {
 }
 
 func (s *Sink) compacts() bool { return !s.cfg.History || s.cfg.CompactHistory }
-
-// checkCopy accepts a destination that missed the last commit only if it has just this task's files, as after a move.
-func (w *writer) checkCopy(ctx context.Context, d Destination) error {
-	folders, want := map[string]*part{}, map[string]int64{}
-	err := scan(ctx, w.env.State, partPrefix, func(key string, r partRecord) { folders[key[len(partPrefix):]] = &part{partRecord: r} })
-	if err != nil {
-		return err
-	}
-	err = scan(ctx, w.env.State, filePrefix, func(key string, f fileRecord) {
-		want[folders[key[len(filePrefix):][:8]].path(f.Name)] = f.Size
-	})
-	if err != nil {
-		return err
-	}
-	differs := func(file string) error {
-		return etl.Permanent(fmt.Errorf("this destination is not up to date: %s differs. "+
-			"Make it an exact copy of another one, or start again with a new state", file))
-	}
-	for _, t := range w.tables {
-		for f, err := range d.List(ctx, t.name) {
-			if err != nil {
-				return err
-			}
-			size, wanted := want[f.Path]
-			if wanted && size != f.Size || !wanted && !w.cfg.Delta && ownerOf(f.Path) == w.owner.ID {
-				return differs(f.Path)
-			}
-			delete(want, f.Path)
-		}
-	}
-	for file := range want {
-		return differs(file)
-	}
-	return nil
-}
 
 // Close implements [etl.Writer].
 func (w *writer) Close() error {
