@@ -101,7 +101,10 @@ func (f *feed) openRescan(ctx context.Context) error {
 func (f *feed) openMain(ctx context.Context) (err error) {
 	cfg, env := f.source.cfg, &f.req.Env
 	f.preloaded.free = env.Memory * 3 / 4
-	f.slot = &slot{db: f.db, req: &f.req, name: slotName(cfg.Slot, env)}
+	f.slot = &slot{db: f.db, req: &f.req}
+	if f.slot.name, err = slotName(ctx, cfg.Slot, &f.req); err != nil {
+		return err
+	}
 	pub := &publication{db: f.db, log: env.Logger, name: cfg.Publication}
 	if pub.name == "" {
 		pub.name, pub.mark = f.slot.name, markPrefix+owner(env)

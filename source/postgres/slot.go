@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"math"
 	"regexp"
 	"strings"
 
@@ -68,6 +69,37 @@ func (s *Source) Drop(ctx context.Context, slots ...string) error {
 	})
 }
 
+// Retire removes the slot and the publication that a task made for itself, for
+// one that will not run again. req needs only StateID, Shard and State. It may be repeated.
+func (s *Source) Retire(ctx context.Context, req etl.Request) error {
+	return s.use(ctx, func(db *database) error {
+		req.Epoch = math.MaxUint64
+		retired := slot{db: db, req: &req}
+		if err := retired.evict(ctx); err != nil {
+			return err
+		}
+		return retired.dropOthers(ctx)
+	})
+}
+
+// dropOthers removes what the task made under any name but that of s.
+func (s *slot) dropOthers(ctx context.Context) error {
+	created, err := s.req.State.Get(ctx, createdKey)
+	if err == nil && created != nil && string(created) != s.name {
+		err = s.db.dropSlot(ctx, string(created))
+	}
+	if err != nil {
+		return err
+	}
+	var publications *string
+	err = s.db.QueryRow(ctx, `SELECT string_agg(quote_ident(pubname), ', ') FROM pg_publication
+		WHERE pubname <> $1 AND obj_description(oid, 'pg_publication') = $2`, s.name, markPrefix+owner(&s.req.Env)).Scan(&publications)
+	if publications != nil {
+		_, err = s.db.Exec(ctx, "DROP PUBLICATION IF EXISTS "+*publications)
+	}
+	return err
+}
+
 func (db *database) dropSlot(ctx context.Context, name string) error {
 	_, err := db.Exec(ctx, `SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots
 		WHERE slot_name = $1 AND database = current_database()`, name)
@@ -86,12 +118,17 @@ const createdKey = "slot"
 
 // owner identifies a task's state and shard.
 func owner(env *etl.Env) string {
-	sum := sha256.Sum256(fmt.Appendf(nil, "%q %d/%d", env.StateID, env.Shard.Index, max(env.Shard.Count, 1)))
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q %d", env.StateID, env.Shard.Index))
 	return fmt.Sprintf("%x", sum[:8])
 }
 
-func slotName(given string, env *etl.Env) string {
-	name := given
+func slotName(ctx context.Context, given string, req *etl.Request) (string, error) {
+	env, name := &req.Env, given
+	if given == "" && req.From != nil { // the task may have been renamed
+		if created, err := env.State.Get(ctx, createdKey); err != nil || created != nil {
+			return string(created), err
+		}
+	}
 	if given == "" {
 		task := regexp.MustCompile(`[^a-z0-9]+`).ReplaceAllString(strings.ToLower(env.Task), "_")
 		name = fmt.Sprintf("etl_%.32s_%s", task, owner(env))
@@ -99,7 +136,7 @@ func slotName(given string, env *etl.Env) string {
 	if env.Shard.Count > 1 {
 		name = fmt.Sprintf("%s_%d", name, env.Shard.Index)
 	}
-	return name
+	return name, nil
 }
 
 // sessionName is the application_name of a feed's connections, by which a later attempt knows them.
@@ -168,6 +205,9 @@ func (s *slot) begin(ctx context.Context, adopt func(snapshot string) error) (pg
 	if err != nil {
 		return 0, err
 	}
+	if err := s.dropOthers(ctx); err != nil {
+		return 0, err
+	}
 	name, options := s.name, pglogrepl.CreateReplicationSlotOptions{Mode: pglogrepl.LogicalReplication, SnapshotAction: "EXPORT_SNAPSHOT"}
 	switch {
 	case st.active:
@@ -183,6 +223,9 @@ func (s *slot) begin(ctx context.Context, adopt func(snapshot string) error) (pg
 	case st.lost:
 		return 0, etl.Permanent(fmt.Errorf("replication slot %q was invalidated, and this task did not create it; drop it with Source.Drop", s.name))
 	default:
+		if err := kv.Put(ctx, s.req.State, createdKey, nil); err != nil {
+			return 0, err
+		}
 		// The user's slot stays as it is. A temporary one finds the point to start at.
 		s.req.Logger.Info("postgres: using an existing replication slot, whose earlier changes are skipped", "slot", s.name)
 		name, options.Temporary = "etl_start_"+strings.ToLower(rand.Text()), true

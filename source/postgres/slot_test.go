@@ -40,6 +40,24 @@ func TestSlots(t *testing.T) {
 			f.equal(f.slot()+f.published(), "")
 			f.lost()
 		},
+		"RenamedReshardedAndRetired": func(f *fixture) {
+			f.exec(plainTable)
+			f.run()
+			first := f.slot()
+			f.req.Task = "renamed"
+			f.run()
+			f.equal(f.slot(), first)
+			f.req.From, f.req.Shard = nil, etl.Shard{Count: 2}
+			f.run()
+			f.equal([]bool{f.slot() == first, f.published() == "t"}, []bool{false, true})
+			other := f.twin()
+			other.run()
+			for range 2 {
+				f.must(f.source.Retire(f.ctx, f.req))
+			}
+			f.equal([]bool{f.slot() != "", f.published() == "t"}, []bool{true, true})
+			other.run()
+		},
 		"MovedByAnother": func(f *fixture) {
 			f.exec(plainTable)
 			f.run()
