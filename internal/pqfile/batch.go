@@ -47,6 +47,8 @@ type Texts struct {
 	blocks [][]byte
 	spare  [][]byte
 	size   int
+	// The blocks being filled, counted from 1. Strings that are looked at again lie close together.
+	often, once int
 	// recent is a lossy table: it stays in the processor's cache however many strings are unique.
 	// An entry has the high half of a string's hash and its reference plus one.
 	recent *[recentTexts]uint64
@@ -76,26 +78,30 @@ func (t *Texts) Add(s string) (ref uint64, ok bool) {
 	if !utf8.ValidString(s) {
 		return 0, false
 	}
-	ref = t.AddBinary(s)
+	ref = t.store(&t.often, s)
 	set[1] = hash&^low | (ref + 1)
 	return ref, true
 }
 
-// AddBinary stores any bytes.
-func (t *Texts) AddBinary(s string) (ref uint64) {
-	last := len(t.blocks) - 1
-	if last < 0 || len(t.blocks[last])+4+len(s) > textBlock {
+// AddBinary stores any bytes. It is also for text that is unlikely to come again.
+func (t *Texts) AddBinary(s string) (ref uint64) { return t.store(&t.once, s) }
+
+func (t *Texts) store(open *int, s string) (ref uint64) {
+	if *open == 0 || len(t.blocks[*open-1])+4+len(s) > textBlock {
 		var block []byte
 		if n := len(t.spare) - 1; n >= 0 && 4+len(s) <= textBlock {
 			block, t.spare = t.spare[n], t.spare[:n]
 		} else {
 			block = make([]byte, 0, max(textBlock, 4+len(s)))
 		}
-		t.blocks, t.size, last = append(t.blocks, block), t.size+cap(block), last+1
+		t.blocks, t.size = append(t.blocks, block), t.size+cap(block)
+		*open = len(t.blocks)
 	}
-	block := t.blocks[last]
-	t.blocks[last] = append(binary.LittleEndian.AppendUint32(block, uint32(len(s))), s...)
-	return uint64(last)<<16 | uint64(len(block))
+	block := &t.blocks[*open-1]
+	ref = uint64(*open-1)<<16 | uint64(len(*block))
+	*block = binary.LittleEndian.AppendUint32(*block, uint32(len(s)))
+	*block = append(*block, s...)
+	return ref
 }
 
 // At returns the bytes under a reference. They are valid until Reset.
@@ -123,7 +129,7 @@ func (t *Texts) Reset() {
 		}
 	}
 	clear(t.blocks)
-	if t.blocks, t.size = t.blocks[:0], 0; t.recent != nil {
+	if t.blocks, t.size, t.often, t.once = t.blocks[:0], 0, 0, 0; t.recent != nil {
 		clear(t.recent[:])
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/bits"
 	"slices"
+	"unicode/utf8"
 	"unsafe"
 
 	"github.com/zeebo/xxh3"
@@ -133,8 +134,7 @@ func (w *writer) accept(ctx context.Context, r *etl.Result) error {
 	}
 	if w.cfg.History {
 		if len(w.rows) == 0 {
-			// An id that is not UTF-8 has never had rows, so no marker will need it.
-			w.stamp, _ = w.stampOf(r)
+			w.stamp = w.stampOf(r)
 		}
 		g.versions = append(g.versions, version{w.stamp, noDoc, uint32(len(g.placed))})
 	}
@@ -149,9 +149,8 @@ type stamp struct {
 	version  uint64
 }
 
-func (w *writer) stampOf(r *etl.Result) (stamp, bool) {
-	id, ok := w.filling.texts.Add(r.Doc.ID)
-	return stamp{uint32(id), r.Doc.Modified.IsZero(), r.Doc.Modified.Unix(), r.Version}, ok
+func (w *writer) stampOf(r *etl.Result) stamp {
+	return stamp{uint32(w.filling.texts.AddBinary(r.Doc.ID)), r.Doc.Modified.IsZero(), r.Doc.Modified.Unix(), r.Version}
 }
 
 func (w *writer) packAutomatic(s stamp, deleted bool) {
@@ -170,10 +169,10 @@ func (w *writer) packAutomatic(s stamp, deleted bool) {
 }
 
 func (w *writer) packRows(ctx context.Context, r *etl.Result) (err error) {
-	var ok bool
-	if w.stamp, ok = w.stampOf(r); !ok {
+	if !utf8.ValidString(r.Doc.ID) {
 		return refusal{errors.New("the document's id is not valid UTF-8")}
 	}
+	w.stamp = w.stampOf(r)
 	w.packAutomatic(w.stamp, false)
 	for i := 0; i < len(r.Rows); {
 		row, p := &r.Rows[i], w.lastPlan
@@ -228,7 +227,7 @@ func (w *writer) packRow(p *plan, row *etl.Row, id string) (next *schema, err er
 				ok := true
 				if address := uintptr(unsafe.Pointer(unsafe.StringData(s))); address != c.text || len(s) != c.size {
 					c.text, c.size = address, len(s)
-					if c.word = uint64(w.stamp.id); unsafe.StringData(s) != unsafe.StringData(id) || len(s) != len(id) {
+					if c.word = uint64(w.stamp.id); s != id {
 						c.word, ok = texts.Add(s)
 					}
 				}
