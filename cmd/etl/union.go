@@ -68,8 +68,8 @@ func (u *union) Open(ctx context.Context, req etl.Request) (etl.Feed, error) {
 		}
 		_, known := from[key]
 		sub.From, sub.Until, sub.Collections = from[key], until[key], m.collections
-		// One that serves only lookups needs only its changes, and one that joins later is listed by a rescan.
-		sub.FromNow = sub.From == nil && !req.Rescan && (req.FromNow || !wanted || req.From != nil && !known)
+		// Documents that serve only lookups matter only when they change, and a wanted member that joins later is listed by a rescan.
+		sub.FromNow = sub.From == nil && !req.Rescan && (req.FromNow || !wanted && key == "" || wanted && req.From != nil && !known)
 		feed, err := m.source.Open(ctx, sub)
 		if err != nil {
 			return nil, errors.Join(err, f.Close())

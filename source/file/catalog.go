@@ -58,6 +58,8 @@ type progress struct {
 	Waiting int `json:",omitempty"`
 	// Unsure means that it grew, and only its last block was compared.
 	Unsure bool `json:",omitempty"`
+	// Array means that it is named as JSON Lines, but starts with a bracket.
+	Array bool `json:",omitempty"`
 }
 
 type file struct {
@@ -82,6 +84,9 @@ func newFile(fullPath, name string) *file {
 	stem, format := splitName(name)
 	return &file{name: name, path: fullPath, collection: path.Base(stem), order: orderKey(stem), format: cmp.Or(format, formatLines)}
 }
+
+// byLines reports whether the file is JSON Lines, the one format in which reading can resume.
+func (f *file) byLines() bool { return f.format == formatLines && !f.Array }
 
 func (f *file) modified() time.Time { return time.Unix(0, f.Stamp.Modified).UTC() }
 

@@ -60,7 +60,7 @@ func TestOnlyTheDifferenceIsDelivered(t *testing.T) {
 	f.write("a.json.gz", gzipped(t, "["+strings.ReplaceAll(lines(docs[1:]...), "\n", ",")+"]"))
 	f.expect("-new")
 	f.write("a.json.gz", "")
-	if gone := f.run(); len(gone) != len(docs)-1 || gone[0].Op != etl.OpDelete {
+	if gone := f.run(); len(gone) != len(docs)-1 || gone[0].Op != etl.OpDelete || !strings.Contains(f.log.String(), "now empty") {
 		t.Errorf("emptying the file gave %d changes", len(gone))
 	}
 }

@@ -59,13 +59,16 @@ func (fd *feed) cut(f *file, yield func(*chunk) bool) (more bool, err error) {
 	if err := c.resume(); err != nil {
 		return false, err
 	}
-	switch f.Waiting = 0; f.format {
-	case formatValues:
-		c.values()
-	case formatDump:
+	if f.kept == 0 && f.format == formatLines && c.fill() {
+		f.Array = bytes.HasPrefix(trimSpace(bytes.TrimPrefix(c.buf, []byte(byteOrderMark))), []byte("["))
+	}
+	switch f.Waiting = 0; {
+	case f.byLines():
+		c.lines()
+	case f.format == formatDump:
 		c.dump()
 	default:
-		c.lines()
+		c.values()
 	}
 	switch {
 	case c.halted:
@@ -91,10 +94,10 @@ func (c *cutter) resume() error {
 	if last == nil && len(f.blocks) > 0 {
 		last = &f.blocks[len(f.blocks)-1]
 	}
-	if now != f.Stamp && (f.format != formatLines || now.Inode != f.Stamp.Inode || now.Size <= f.Stamp.Size) {
+	if now != f.Stamp && (!f.byLines() || now.Inode != f.Stamp.Inode || now.Size <= f.Stamp.Size) {
 		return changedError(f)
 	}
-	if last == nil || f.format != formatLines {
+	if last == nil || !f.byLines() {
 		return nil
 	}
 	if now != f.Stamp {
@@ -126,7 +129,7 @@ func (c *cutter) add(r record) {
 	}
 	c.lastLine = c.line
 	// Lines that were catalogued before come again only to join a small block with what follows.
-	if c.file.format == formatLines || c.base+int64(r.start) >= c.file.resume {
+	if c.file.byLines() || c.base+int64(r.start) >= c.file.resume {
 		k := c.begin()
 		r.start, r.end = r.start-c.mark, r.end-c.mark
 		k.records = append(k.records, r)

@@ -48,6 +48,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		"array.json":          "[" + one + "," + two + "]",
 		"pretty.json":         "\ufeff" + pretty,
 		"trailing-comma.json": "[" + one + "," + two + ",]",
+		"array.jsonl":         pretty,
 		"lines.json":          clean,
 		"two-arrays.json":     "[" + one + "]\n[" + two + "]",
 	} {
@@ -93,7 +94,8 @@ func TestBrokenRecords(t *testing.T) {
 		{"a.jsonl", good("a") + "\n\n{\"id\":\"x\",\"v\n" + good("b"), "invalid JSON", []string{"a=1", "!@a.jsonl:3", "b=1"}},
 		{"a.jsonl", `{"id":"x","v":oops}` + "\n" + good("b"), "invalid JSON", []string{"!x@a.jsonl:1", "b=1"}},
 		{"a.jsonl", `{"v":1}` + "\n" + `{"id":""}` + "\n" + good("b"), "no id", []string{"!@a.jsonl:1", "!@a.jsonl:2", "b=1"}},
-		{"a.jsonl", "[1]\n" + good("b"), "not a JSON object", []string{"!@a.jsonl:1", "b=1"}},
+		{"a.jsonl", good("a") + "\n[1]\n" + good("b"), "not a JSON object", []string{"a=1", "!@a.jsonl:2", "b=1"}},
+		{"a.jsonl", `{"id":"x","v":-Infinity}`, "no NaN or Infinity", []string{"!x@a.jsonl:1"}},
 		{"a.jsonl", good("a") + "\njunk", "invalid JSON", []string{"a=1", "!@a.jsonl:2"}},
 		{"a.jsonl", "{\"id\":\"x\",\"v\":\"\xe9\"}\n", "UTF-8", []string{"!x@a.jsonl:1"}},
 		{"a.jsonl", `{"id":"x","v":` + strings.Repeat("[", 1e5) + strings.Repeat("]", 1e5) + "}\n" + good("b"), "levels deep", []string{"!x@a.jsonl:1", "b=1"}},
@@ -147,6 +149,7 @@ func TestHalfWrittenTextWaits(t *testing.T) {
 	for name, parts := range map[string][2]string{
 		"in-a-letter.jsonl": {text[:len(text)-4], text[len(text)-4:]},
 		"in-an-item.json":   {array[:len(array)-7], array[len(array)-7:]},
+		"array.jsonl":       {array[:len(array)-7], array[len(array)-7:]},
 		"after-item.json":   {"[" + lines("a=1"), "," + lines("b=é") + "]"},
 		"packed.jsonl.gz":   {gzipped(t, lines("a=1")) + gzipped(t, lines("b=é"))[:11], gzipped(t, lines("b=é"))[11:]},
 	} {

@@ -39,7 +39,7 @@ func (f *feed) start(p *pass) {
 	var lag int64
 	for _, file := range p.files {
 		if file.unread {
-			if lag += file.Stamp.Size; file.kept > 0 && file.format == formatLines && !(len(file.blocks) > 0 && file.blocks[0].Coded) {
+			if lag += file.Stamp.Size; file.kept > 0 && file.byLines() && !(len(file.blocks) > 0 && file.blocks[0].Coded) {
 				lag -= file.resume
 			}
 		}

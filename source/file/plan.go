@@ -16,6 +16,9 @@ func (f *feed) plan(ctx context.Context, p *pass, ghosts []block) error {
 	// first is the first file that can override what is new, or be overridden by it.
 	first, behind, ahead := -1, false, p.dropped || f.lookups
 	for i, file := range p.files {
+		if old := f.view.files[file.name]; old != nil && len(old.blocks) > 0 && file.Stamp.Size == 0 {
+			f.Logger.Warn("the file is now empty, so its documents are deleted", "file", file.name)
+		}
 		behind = behind || first >= 0 && file.kept > 0
 		if file.unread && first < 0 {
 			first = i

@@ -37,7 +37,7 @@ func (f *feed) survey(ctx context.Context, thorough bool) (*pass, error) {
 	}
 	var buf []byte
 	for _, now := range moved {
-		if old := f.view.files[now.name]; old != nil && now.format == formatLines && len(old.blocks) > 0 {
+		if old := f.view.files[now.name]; old != nil && old.byLines() && slices.ContainsFunc(old.blocks, func(b block) bool { return b.Count > 0 }) {
 			if buf == nil {
 				buf = make([]byte, blockBytes)
 			}
@@ -59,7 +59,7 @@ func (f *feed) survey(ctx context.Context, thorough bool) (*pass, error) {
 		if now.kept > 0 {
 			last := &now.blocks[now.kept-1]
 			now.resume, now.unread = last.end(), now.changed && !last.Unfinished
-			if now.unread && now.format == formatLines && !last.Coded && !last.Refused &&
+			if now.unread && now.byLines() && !last.Coded && !last.Refused &&
 				last.Size < smallBytes && last.Count < smallRecords && now.Stamp.Size > last.end() {
 				now.regrown, now.blocks, now.saved = last, slices.Clip(now.blocks[:now.kept-1]), now.kept-1
 			}
