@@ -4,6 +4,7 @@ import (
 	"errors"
 	"math"
 	"reflect"
+	"strings"
 	"unicode/utf8"
 	"unsafe"
 
@@ -23,7 +24,9 @@ import (
 // an ordinary number to the script and still be recognised when it reaches a row.
 type boxes struct {
 	intType, floatType, asciiType unsafe.Pointer
-	yes, no                       goja.Value
+	// importedType is that of a Go string which goja has yet to scan.
+	importedType unsafe.Pointer
+	yes, no      goja.Value
 
 	numbers []uint64
 	strings []string
@@ -45,13 +48,14 @@ const (
 	maxSafe    = 1 << 53
 )
 
-func (b *boxes) init(rt *goja.Runtime) error {
+func (b *boxes) learnTypes(rt *goja.Runtime) error {
 	whole, fraction, text := rt.ToValue(1), rt.ToValue(0.5), rt.ToValue("a")
 	if reflect.TypeOf(whole).Kind() != reflect.Int64 || reflect.TypeOf(fraction).Kind() != reflect.Float64 ||
 		reflect.TypeOf(text).Kind() != reflect.String {
 		return errors.New("this version of github.com/dop251/goja is not supported: it stores its values differently")
 	}
 	b.intType, b.floatType, b.asciiType = open(whole).typ, open(fraction).typ, open(text).typ
+	b.importedType = open(rt.ToValue(strings.Repeat("a", maxScanned+1))).typ
 	b.yes, b.no = rt.ToValue(true), rt.ToValue(false)
 	return nil
 }

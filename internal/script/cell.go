@@ -67,6 +67,9 @@ func (r *realm) leaf(column string, v goja.Value) (etl.Value, *goja.Object) {
 	case *goja.Object:
 		return r.objectLeaf(column, v, true)
 	case goja.String:
+		if open(v).typ != r.importedType {
+			r.checkSize(column, v.Length()) // before a long concatenation is flattened
+		}
 		s := v.String()
 		r.checkSize(column, len(s))
 		return etl.String(s), nil

@@ -42,8 +42,9 @@ type view struct {
 }
 
 func (v *view) change() {
-	for ; v != nil && !v.changed; v = v.parent {
-		v.changed = true
+	v.changed = true
+	for p := v.parent; p != nil && !p.changed; p = p.parent {
+		p.changed = true
 	}
 }
 

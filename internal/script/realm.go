@@ -66,7 +66,7 @@ func newLibrary(p *program, env etl.Env) (*realm, error) {
 		r.index = new(definition)
 	}
 	r.rt.SetMaxCallStackSize(maxFrames)
-	if err := r.boxes.init(r.rt); err != nil {
+	if err := r.learnTypes(r.rt); err != nil {
 		return nil, err
 	}
 	r.objectPrototype, r.arrayPrototype = r.rt.NewObject().Prototype(), r.rt.NewArray().Prototype()

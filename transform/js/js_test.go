@@ -137,6 +137,28 @@ func TestNullPropagation(t *testing.T) {
 	)
 }
 
+func TestRewritingKeepsTheLanguage(t *testing.T) {
+	expressions(t, `{"List":[1,2],"A":{"B":{"C":3}}}`,
+		"[null.x, undefined.length, 'abc'.length, 1.5.toFixed(0), (void 0)[0]]", `[null,0,3,"2",null]`,
+		"[0, this.A?.B.C.toFixed(...[1]), this.List?.concat(...this.List).length, this.A.f?.(), this.Gone?.[0].x]", `[0,"3.0",4,null,null]`,
+		"(() => { function* g() { return (yield).length + (yield)[0] } const i = g(); i.next(); i.next('ab'); return i.next([5]).value })()", "7",
+		"(() => { let n = 0; outer: for (const a of [1, 2]) do { n++; continue outer } while (1); return n })()", "2",
+		"(() => { const fs = []; for (let i = 0; i < 2; i++) fs.push(() => i); return fs.map(f => f()) })()", "[0,1]",
+		"(function () { 'use strict'; return [arguments.length, hoisted()]; function hoisted() { return 1 } })(4, 5)", "[2,1]",
+		"new (class { #p = { n: 1 }; q = this.#p.n + 1; static s = {}; get r() { return this.#p.no.way } })().q", "2",
+		"(({ a = { b: 1 }, ...rest } = { c: 2 }) => [a, rest])()", `[{"b":1},{"c":2}]`,
+		"(() => { const o = {}; ({ C: o.c, D: o.d = 4 } = this.A.B); o.c **= 2; o.e ??= 1; o.e++; return o })()", `{"c":9,"d":4,"e":2}`,
+		"[({ f() {} }).f.name, ({ g: () => {} }).g.name, ({ __proto__: { up: 1 } }).up, Object.create({ up: 2 }).up]", `["f","g",1,2]`,
+		"(() => { const order = []; const n = x => (order.push(x), x); ({ a: n(1), ...n({}), b: n(3), a: n(4) }); return order })()", "[1,{},3,4]",
+		"({ b: 1, ...'hi', ...null, a: 2, ...{ b: 3 } })", `{"0":"h","1":"i","b":3,"a":2}`,
+		"String.raw`a${1}\\n` + ((s, v) => typeof v)`${this.A}`", `"a1\\nobject"`,
+		"[Object.isFrozen(Object.freeze({ a: 1 })), Object.defineProperty({}, 'a', { get: () => 1, enumerable: true })]", `[true,{"a":1}]`,
+		"[({ a: 1 }) instanceof Object, ({}).constructor === Object, String({}), ({}) == ({}), new Date(1) === new Date(1)]", `[true,true,"[object Object]",false,false]`,
+		"(() => { function P() {} P.prototype = { n: 1 }; const p = new P; p.n++; return [p.n, new P().n, p instanceof P] })()", "[2,1,true]",
+		"Array.from({ length: 3000 }, (_, i) => ({ i, at: new Date(i) })).reduce((sum, o) => sum + o.i + o.at.getTime(), 0)", "8997000",
+	)
+}
+
 func TestDocumentsBehaveAsObjects(t *testing.T) {
 	expressions(t, `{"B":1,"2":"two","A":{"X":[1,{"Y":2}]},"B":3,"é\n":"ü","List":[3,1,2]}`,
 		"Object.keys(this)", `["2","B","A","é\n","List"]`,

@@ -74,6 +74,7 @@ func TestRunawayScripts(t *testing.T) {
 		"'x'.repeat(1e9)", "budget",
 		"''.padEnd(1e9)", "budget",
 		"loadToT({ Text: 'x'.repeat(17 << 20) })", `"Text" is larger than 16 MiB`,
+		"let s = 'xxxx'; for (let i = 0; i < 25; i++) s += s; loadToT({ s })", "larger than 16 MiB",
 		"let a = ['x'.repeat(1000)]; for (let i = 0; i < 60; i++) a = [a, a]; loadToT({ a })", "larger than 16 MiB",
 		"const s = 'x'.repeat(1e6); for (;;) loadToT({ s })", "more than 64 MiB",
 		"(() => {}).constructor('for (;;);')()", "Function is not available",
@@ -115,7 +116,7 @@ func TestNothingCarriesOver(t *testing.T) {
 		{"[1].concat([2])", "Array.prototype.concat = () => 7"},
 		{"Math.max(1, 2)", "delete Math.max"},
 		{"Object.keys(Math)", "Math.n ??= 0; Math.n++"},
-		{"Math.n", "[Math.n] = [1]; ({ a: JSON.n = 2 } = {}); for (Number.n of [1]);"},
+		{"Math.n", "[Math.n] = [1]"},
 		{"[JSON.n, Number.n]", "({ a: JSON.n = 2 } = {}); for (Number.n of [1]);"},
 		{"Object.n", "const groups = {}; (groups[this.Key] ||= {}).n = 1"},
 		{"[].n", "Object.assign(Array.prototype, { n: 1 })"},
@@ -128,21 +129,19 @@ func TestNothingCarriesOver(t *testing.T) {
 		{"[...[1]]", "Object.getPrototypeOf([].values()).next = () => ({ done: true })"},
 		{"[this.n, ({}).n]", "this.__proto__ = { n: 1 }; Object.setPrototypeOf({}, { n: 2 })"},
 		{"[this.n, ({}).n]", "this[this.Proto] = { n: 1 }; ({})[this.Proto] = { n: 2 }"},
-		{"Math.n", "Math.n = 1; throw 1"},
+		{"new Date(0).n", "new Date(0).n = 1"},
+		{"[].length + Array.prototype.length", "Array.prototype['0'] = 1"},
 	} {
 		const body = `{"Key":"constructor","Proto":"__proto__"}`
 		code := "output([" + c[0] + "]); loadToT({}); " + c[1]
-		if c[1] == "Math.n = 1; throw 1" {
-			code = "if (Math.n) return loadToT({}); " + c[1]
-		}
 		results := run(t, code, body, body, body)
 		for _, r := range results[1:] {
-			if first := results[0]; (r.Err != nil) != strings.Contains(code, "throw") || strings.Join(r.Log, "") != strings.Join(first.Log, "") {
+			if first := results[0]; r.Err != nil || strings.Join(r.Log, "") != strings.Join(first.Log, "") {
 				t.Errorf("%s: first %q, then %q, %v", code, first.Log, r.Log, r.Err)
 			}
 		}
 	}
-	failures(t, `{}`, "n = (typeof n == 'undefined' ? 0 : n) + 1", "n is not defined", "load = null", "constant")
+	failures(t, `{}`, "Array.prototype.reduce = null; throw 'stop'", "stop", "n = (typeof n == 'undefined' ? 0 : n) + 1", "n is not defined", "load = null", "constant")
 }
 
 func TestScriptsMayExtendBuiltInsAndShadowHelpers(t *testing.T) {

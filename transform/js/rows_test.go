@@ -38,6 +38,14 @@ func TestBothDialects(t *testing.T) {
 	}
 }
 
+func TestMetadataInCopies(t *testing.T) {
+	wantLines(t, run(t, `const meta = getMetadata(this); loadToT(this); meta.Own = 2; delete meta['@change-vector']; loadToT(this)`,
+		`{"@metadata":{"Own":1}}`, `{"A":1}`),
+		`T {"@metadata":{"Own":1}}`,
+		`T {"@metadata":{"Own":2,"@id":"Docs/1","@collection":"Docs","@last-modified":"2000-01-01T00:00:00.0000000Z"}}`,
+		`T {"A":1}`, `T {"A":1}`)
+}
+
 func TestCellTypes(t *testing.T) {
 	const body = `{"Fare":2.75,"Two":2.0,"At":"2023-03-09T07:15:00+02:00","Phone":{"Type":"Mobile","Value":"5"},"Big":18446744073709551615}`
 	for _, c := range []struct {
