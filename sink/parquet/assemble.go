@@ -58,7 +58,6 @@ func (w *writer) assemble(ctx context.Context, b *bundle) error {
 
 func (b *bundle) onlyMoves() bool { return !b.dirty && len(b.pieces) == 0 }
 
-// load fetches the bundle's sources, and notes the index entries of its new rows.
 func (w *writer) load(ctx context.Context, b *bundle) ([]source, error) {
 	var sources []source
 	for i, f := range b.files {
@@ -69,24 +68,14 @@ func (w *writer) load(ctx context.Context, b *bundle) ([]source, error) {
 		}
 		sources = append(sources, s)
 	}
-	docs := 0
-	for _, p := range b.pieces {
-		docs += len(p.docs)
-	}
-	b.add = make([]multimap.Pair, 0, docs)
 	for _, p := range b.pieces {
 		s := source{name: "new rows of " + b.part.path(""), since: p.until}
 		var err error
 		if s.data, err = w.spool.get(p.spooled); err != nil {
 			return nil, err
 		}
-		for _, d := range p.docs {
-			if w.docs.superseded.has(d.doc) {
-				s.scan = true
-			} else {
-				b.add = append(b.add, multimap.Pair{Key: w.docs.hashes[d.doc].Hi, Value: slot(b.part.id, b.file.Number)})
-			}
-		}
+		s.scan = slices.ContainsFunc(p.docs, func(d docRows) bool { return w.docs.superseded.has(d.doc) })
+		p.data = nil
 		sources = append(sources, s)
 	}
 	return sources, nil

@@ -27,7 +27,7 @@ type bundle struct {
 	unchanged   bool
 	staged      []Staged // by destination
 	added       delta.File
-	add, remove []multimap.Pair
+	add, remove []multimap.Pair // the index entries of stored rows
 }
 
 func (b *bundle) changes() bool { return b.dirty || len(b.pieces) > 0 || len(b.files) > 1 }

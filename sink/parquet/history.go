@@ -49,7 +49,7 @@ func (w *writer) markDeletions(ctx context.Context) error {
 	markers := map[*table]*plan{}
 	var indexed []uint32
 	for i, v := range g.versions {
-		doc, h := uint32(i), w.docs.hashes[i]
+		doc, h := uint32(i), w.docs.hash(uint32(i))
 		now, before := g.placedOf(doc), indexed[:0]
 		if v.previous != noDoc {
 			before = g.placedOf(v.previous)

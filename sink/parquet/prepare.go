@@ -17,7 +17,13 @@ import (
 
 // Prepare implements [etl.Writer].
 func (w *writer) Prepare(ctx context.Context, at etl.Checkpoint) error {
-	busy := w.backlog || w.docs.len() > 4096 || w.filling.size()+int(w.spool.size()) > 1<<20
+	large := w.docs.len() > 4096 || w.filling.size()+int(w.spool.size()) > 1<<20
+	if large {
+		// The files about to be assembled take the place of the spare slabs.
+		for w.filling.pool = nil; len(w.slabs) > 0; {
+			<-w.slabs
+		}
+	}
 	if err := w.seal(ctx); err != nil {
 		return err
 	}
@@ -40,8 +46,8 @@ func (w *writer) Prepare(ctx context.Context, at etl.Checkpoint) error {
 	if err := w.record(ctx, tables, bundles); err != nil {
 		return err
 	}
-	if w.backlog = !at.CaughtUp; busy && at.CaughtUp {
-		// A task that now follows a quiet feed does not keep the buffers of its first load.
+	if w.backlog = !at.CaughtUp; large {
+		// The write of the state needs memory next, and the feed may go quiet.
 		w.allocate()
 	}
 	w.startCommit()
@@ -177,13 +183,7 @@ func (w *writer) record(ctx context.Context, tables []*table, bundles []*bundle)
 	state := batch{writes: map[string][]byte{}}
 	in := &intent{Commit: w.head.Commit + 1, Destinations: w.destinations(), Staged: make([][]Staged, len(w.cfg.To))}
 	bundles = slices.DeleteFunc(bundles, func(b *bundle) bool { return b.unchanged })
-	adds := 0
 	for _, b := range bundles {
-		adds += len(b.add)
-	}
-	add, remove := make([]multimap.Pair, 0, adds), []multimap.Pair(nil)
-	for _, b := range bundles {
-		add, remove = append(add, b.add...), append(remove, b.remove...)
 		for _, f := range b.files {
 			state.writes[kv.Key(filePrefix, b.part.id, f.Number)] = nil
 			if !w.cfg.Delta && (b.staged == nil || f.Name != b.file.Name) {
@@ -228,5 +228,28 @@ func (w *writer) record(ctx context.Context, tables []*table, bundles []*bundle)
 	if state.put(headKey, w.head); state.err != nil {
 		return state.err
 	}
-	return errors.Join(w.updateIndex(ctx, add, remove), w.env.State.Apply(ctx, state.writes))
+	return errors.Join(w.indexBundles(ctx, bundles), w.env.State.Apply(ctx, state.writes))
+}
+
+func (w *writer) indexBundles(ctx context.Context, bundles []*bundle) error {
+	adds := 0
+	for _, b := range bundles {
+		adds += len(b.add)
+		for _, p := range b.pieces {
+			adds += len(p.docs)
+		}
+	}
+	add, remove := make([]multimap.Pair, 0, adds), []multimap.Pair(nil)
+	for _, b := range bundles {
+		add, remove = append(add, b.add...), append(remove, b.remove...)
+		for _, p := range b.pieces {
+			for _, d := range p.docs {
+				if !w.docs.superseded.has(d.doc) {
+					add = append(add, multimap.Pair{Key: w.docs.hash(d.doc).Hi, Value: slot(b.part.id, b.file.Number)})
+				}
+			}
+			p.docs = nil
+		}
+	}
+	return w.updateIndex(ctx, add, remove)
 }
