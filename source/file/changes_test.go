@@ -82,6 +82,23 @@ func TestTheLastFileWins(t *testing.T) {
 	f.expect("a=3")
 }
 
+// With an id index at hand, a small change is compared only with the blocks that share its ids.
+func TestSmallChangesAmongManyDocuments(t *testing.T) {
+	f := newFolder(t)
+	f.write("b.jsonl", lines(numbered(20_000)...))
+	f.run()
+	f.lookup("d1")
+	f.add("b.jsonl", lines("unindexed=1"))
+	f.expect("unindexed=1")
+	f.write("a.jsonl", lines("d5000=early", "unindexed=early", "new=1"))
+	f.write("c.jsonl", lines("d9000=late", "-d9001"))
+	f.expect("new=1", "d9000=late", "-d9001")
+	f.lookup("d1")
+	must(t, os.Remove(f.path("a.jsonl")))
+	must(t, os.Remove(f.path("c.jsonl")))
+	f.expect("-new", "d9000=9000", "d9001=9001")
+}
+
 func TestUnreadCollectionsOverrideNothing(t *testing.T) {
 	f := newFolder(t, "orders")
 	f.write("Orders.jsonl", lines("1=order", "2=order"))

@@ -43,6 +43,10 @@ type differ struct {
 	// newOnly means that only new records can be changes, so before may be left empty.
 	newOnly bool
 
+	// The sieves' findings. Each is nil if it was not used.
+	buckets   []bool
+	unrelated map[uint64]bool
+
 	records  []record
 	slots    map[xxh3.Uint128]int32
 	contests []contest
@@ -150,7 +154,17 @@ func (d *differ) entrant(l *listing, p *piece, number uint32, r *record) entrant
 	return e
 }
 
+// key stands for a record's id, or else for its place.
+func (r *record) key(p *piece) xxh3.Uint128 {
+	if r.id == "" {
+		return xxh3.HashString128Seed(r.place(p.file, &p.block), uint64(r.line))
+	}
+	return xxh3.HashString128(r.id)
+}
+
 func hasNew(p *piece) bool { return p.block.end() > p.file.resume || p.index >= p.file.kept }
+
+func isNew(p *piece, r *record) bool { return p.index >= p.file.kept || p.file.isNew(&p.block, r) }
 
 func isGone(p *piece) bool { return p.gone }
 
@@ -171,6 +185,14 @@ func (d *differ) run(ctx context.Context) error {
 	}
 	if d.everything {
 		dirty = max(d.before.count, d.after.count)
+	} else {
+		err := d.siftBlocks(ctx, dirty)
+		if err == nil {
+			dirty, err = d.siftIDs(ctx, dirty)
+		}
+		if err != nil {
+			return err
+		}
 	}
 	shares := uint64(int64(dirty)*contestBytes/d.feed.Memory + 1)
 	d.slots = make(map[xxh3.Uint128]int32, dirty/int(shares))
@@ -195,11 +217,8 @@ func (d *differ) runShare(ctx context.Context, share, shares uint64) error {
 	// each visits the records of this share that have a contest, or with enter set starts one for them.
 	each := func(l *listing, wanted func(*piece) bool, enter func(*piece, *record) bool, visit func(*contest, *piece, uint32, *record)) error {
 		return d.walk(ctx, l, wanted, func(p *piece, number uint32, r *record) {
-			key := xxh3.HashString128(r.id)
-			if r.id == "" {
-				key = xxh3.HashString128Seed(r.place(p.file, &p.block), uint64(r.line))
-			}
-			if key.Lo%shares != share || r.is(isTombstone) {
+			key := r.key(p)
+			if d.buckets != nil && !d.buckets[bucketOf(key, len(d.buckets))] || shares > 1 && key.Lo%shares != share || r.is(isTombstone) {
 				return
 			}
 			slot, ok := d.slots[key]
@@ -213,7 +232,6 @@ func (d *differ) runShare(ctx context.Context, share, shares uint64) error {
 			visit(&d.contests[slot], p, number, r)
 		})
 	}
-	isNew := func(p *piece, r *record) bool { return p.index >= p.file.kept || p.file.isNew(&p.block, r) }
 	enterOnly := func(*contest, *piece, uint32, *record) {}
 	always := func(*piece, *record) bool { return true }
 
@@ -222,10 +240,10 @@ func (d *differ) runShare(ctx context.Context, share, shares uint64) error {
 		err = each(d.before, isGone, always, enterOnly)
 	}
 	if err == nil {
-		err = each(d.before, nil, func(*piece, *record) bool { return false }, d.enterOld)
+		err = each(d.before, d.related, func(*piece, *record) bool { return false }, d.enterOld)
 	}
 	if err == nil {
-		err = each(d.after, nil, func(*piece, *record) bool { return false }, func(c *contest, p *piece, number uint32, r *record) {
+		err = each(d.after, d.related, func(*piece, *record) bool { return false }, func(c *contest, p *piece, number uint32, r *record) {
 			d.enterNew(c, p, number, r, isNew(p, r))
 		})
 	}

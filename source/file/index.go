@@ -61,10 +61,8 @@ func (f *feed) updateIndex(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	if x.pairs == nil {
-		if err := f.openIndex(ctx); err != nil {
-			return err
-		}
+	if err := f.openIndex(ctx); err != nil {
+		return err
 	}
 	x.blocks = map[uint64]*located{}
 	var added []*block
@@ -90,6 +88,9 @@ func (f *feed) updateIndex(ctx context.Context) (err error) {
 
 func (f *feed) openIndex(ctx context.Context) (err error) {
 	x := &f.index
+	if x.pairs != nil {
+		return nil
+	}
 	x.indexed, x.cache = map[uint64]bool{}, map[uint64][]record{}
 	store := kv.Store(new(kv.Buffer))
 	if !f.Rescan {

@@ -161,11 +161,6 @@ func TestConvergesOnTheFolder(t *testing.T) {
 	}
 }
 
-func FuzzChanges(f *testing.F) {
-	f.Add(uint64(8))
-	f.Fuzz(converge)
-}
-
 func converge(t *testing.T, seed uint64) {
 	m := &model{
 		folder: newFolder(t), rng: rand.New(rand.NewPCG(seed, 0)),
