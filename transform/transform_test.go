@@ -9,7 +9,9 @@ import (
 	"math"
 	"math/big"
 	"net/netip"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -143,14 +145,14 @@ func TestAValueThatCannotBeWrittenFailsItsDocument(t *testing.T) {
 	}
 }
 
-func refused[T any](t *testing.T, make func(string) T, want string) {
+func refused[T any](t *testing.T, construct func(string) T, want string) {
 	t.Helper()
 	defer func() {
 		if got := fmt.Sprint(recover()); !strings.Contains(got, want) {
 			t.Errorf("got %s, want %s", got, want)
 		}
 	}()
-	make("T")
+	construct("T")
 }
 
 func TestBadStructsAreRefusedUpFront(t *testing.T) {
@@ -299,6 +301,25 @@ func TestChangesDoNotLeak(t *testing.T) {
 	untouched(t, `{"A":[1]}`, func(v *struct{ A any }) { v.A.([]any)[0] = 2 })
 	untouched(t, `{"R":[1]}`, func(v *struct{ R json.RawMessage }) { v.R[1] = '2' })
 	untouched(t, `{"P":[1]}`, func(v *struct{ P [1]*int }) { *v.P[0] = 2 })
+}
+
+type counted struct{ N int }
+
+var decodings atomic.Int64
+
+func (c *counted) UnmarshalJSON([]byte) error { c.N = int(decodings.Add(1)); return nil }
+
+func TestALoadedDocumentIsDecodedOnce(t *testing.T) {
+	lookup, other := transform.NewLookup[counted](), transform.NewLookup[struct{}]()
+	results := run(t, transform.Func(func(ctx context.Context, _ *etl.Document, out *etl.Output) error {
+		c, err1 := lookup.Load(ctx, out, "it")
+		_, err2 := other.Load(ctx, out, "it")
+		out.Log(fmt.Sprint(c))
+		return errors.Join(err1, err2)
+	}), etltest.Input{Documents: bodies(`{}`, `{}`, `{}`), Lookups: []etltest.Doc{{ID: "it", Body: `{}`}}})
+	if log := results.Log(); len(log) != 3 || len(slices.Compact(log)) != 1 || results.Err() != nil {
+		t.Errorf("got %v, %v", log, results.Err())
+	}
 }
 
 func TestLoadOfMissingAndUnfitDocuments(t *testing.T) {

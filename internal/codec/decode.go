@@ -109,7 +109,7 @@ func (a *Arena) decode(p *plan, n tape.Node, to unsafe.Pointer) error {
 		}
 		return nil
 	}
-	ok := true
+	var ok bool
 	switch p.op {
 	case opString:
 		*(*string)(to), ok = n.Text(), kind == tape.String
@@ -179,7 +179,10 @@ func (a *Arena) decodeStruct(p *plan, n tape.Node, to unsafe.Pointer) error {
 		if m.via != nil {
 			base = reach(to, m.via)
 		}
-		if err := a.decode(m.plan, c.Node, unsafe.Add(base, m.offset)); err != nil {
+		// The commonest case saves itself a call.
+		if at := unsafe.Add(base, m.offset); m.plan.op == opString && c.Kind() == tape.String {
+			*(*string)(at) = c.Text()
+		} else if err := a.decode(m.plan, c.Node, at); err != nil {
 			return under("."+name, err)
 		}
 	}

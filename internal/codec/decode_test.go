@@ -53,7 +53,7 @@ type (
 		Flag     bool
 		Renamed  string `json:"a name,omitempty"`
 		Skipped  string `json:"-"`
-		Dash     string `json:"-,"`
+		Dash     string `json:"-,"` //nolint:staticcheck // the name is a dash
 		Quoted   int    `json:",string"`
 		QuotedP  *bool  `json:",string"`
 		QuotedS  string `json:",string"`
@@ -150,29 +150,31 @@ func generate(rnd *rand.Rand, t reflect.Type, depth int) string {
 	}
 }
 
-func decode[T any](t testing.TB, arena *codec.Arena, text string) (*T, error) {
+func decoder[T any](t testing.TB, arena *codec.Arena) func(text string) (*T, error) {
 	t.Helper()
 	d, err := codec.NewDecoder[T]()
 	if err != nil {
 		t.Fatal(err)
 	}
-	n, err := new(tape.Parser).Parse([]byte(text))
-	if err != nil {
-		return nil, err
+	return func(text string) (*T, error) {
+		n, err := new(tape.Parser).Parse([]byte(text))
+		if err != nil {
+			return nil, err
+		}
+		v := d.New(arena)
+		return v, d.Decode(arena, etl.Node(n), v)
 	}
-	v := d.New(arena)
-	return v, d.Decode(arena, etl.Node(n), v)
 }
 
 func TestAgreesWithEncodingJSON(t *testing.T) {
 	const runs = 2000
-	rnd, arena := rand.New(rand.NewPCG(7, 11)), new(codec.Arena)
+	rnd, decode := rand.New(rand.NewPCG(7, 11)), decoder[wide](t, new(codec.Arena))
 	var kept [][2]*wide
 	for range runs {
 		text := generate(rnd, reflect.TypeFor[wide](), 0)
 		want := new(wide)
 		wantErr := json.Unmarshal([]byte(text), want)
-		got, err := decode[wide](t, arena, text)
+		got, err := decode(text)
 		if (err == nil) != (wantErr == nil) || err == nil && !reflect.DeepEqual(got, want) {
 			t.Fatalf("%s\ngot  %+v, %v\nwant %+v, %v", text, got, err, want, wantErr)
 		}
@@ -197,11 +199,12 @@ func FuzzDecode(f *testing.F) {
 		f.Add(generate(rnd, reflect.TypeFor[narrow](), 0))
 		f.Add(generate(rnd, reflect.TypeFor[wide](), 0))
 	}
+	decodeWide, decodeNarrow := decoder[wide](f, new(codec.Arena)), decoder[narrow](f, nil)
 	f.Fuzz(func(t *testing.T, text string) {
-		if v, _ := decode[wide](t, new(codec.Arena), text); v == nil {
+		if v, _ := decodeWide(text); v == nil {
 			return
 		}
-		got, err := decode[narrow](t, nil, text)
+		got, err := decodeNarrow(text)
 		if want := new(narrow); json.Unmarshal([]byte(text), want) == nil && (err != nil || !reflect.DeepEqual(got, want)) {
 			t.Fatalf("got %+v, %v; want %+v", got, err, want)
 		}
@@ -209,12 +212,12 @@ func FuzzDecode(f *testing.F) {
 }
 
 func TestBeyondEncodingJSON(t *testing.T) {
-	got, err := decode[struct {
+	got, err := decoder[struct {
 		Times []time.Time
 		Whole []int
 		Node  etl.Node
 		Value etl.Value
-	}](t, nil, `{"Times":["2024-03-01T10:00:00.5000000","2024-03-01T00:30:00+02:00","2024-03-01"],
+	}](t, nil)(`{"Times":["2024-03-01T10:00:00.5000000","2024-03-01T00:30:00+02:00","2024-03-01"],
 		"Whole":[2.0,3e2],"Node":{"a":[1]},"Value":12345678901234567890.5}`)
 	if err != nil {
 		t.Fatal(err)
@@ -234,7 +237,7 @@ func TestErrorsNameThePath(t *testing.T) {
 		`{"At":"soon"}`:                     `At: the string "soon" does not fit time.Time`,
 		`{"Addr":"x"}`:                      `Addr: ParseAddr("x"): unable to parse IP`,
 	} {
-		if _, err := decode[wide](t, nil, text); err == nil || err.Error() != want {
+		if _, err := decoder[wide](t, nil)(text); err == nil || err.Error() != want {
 			t.Errorf("%s: got %v, want %s", text, err, want)
 		}
 	}

@@ -125,7 +125,7 @@ func newCell(f field) (cell, error) {
 		c.kind = etl.KindUint64
 	}
 	if c.kind == etl.KindJSON {
-		if err := marshalable(c.typ, nil); err != nil {
+		if err := marshalable(c.typ, map[reflect.Type]bool{}); err != nil {
 			return c, err
 		}
 	}
@@ -146,11 +146,11 @@ func newCell(f field) (cell, error) {
 }
 
 // marshalable finds what encoding/json would refuse, or write as an empty object, inside a nested value.
-func marshalable(t reflect.Type, within []reflect.Type) error {
-	if slices.Contains(within, t) || t.Kind() == reflect.Interface {
+func marshalable(t reflect.Type, seen map[reflect.Type]bool) error {
+	if seen[t] || t.Kind() == reflect.Interface {
 		return nil
 	}
-	within = append(slices.Clip(within), t)
+	seen[t] = true
 	switch opOf(t, reflect.TypeFor[json.Marshaler](), reflect.TypeFor[encoding.TextMarshaler]()) {
 	case opMap:
 		if _, err := json.Marshal(reflect.MakeMap(t).Interface()); err != nil {
@@ -158,11 +158,11 @@ func marshalable(t reflect.Type, within []reflect.Type) error {
 		}
 		fallthrough
 	case opPointer, opSlice, opArray:
-		return marshalable(t.Elem(), within)
+		return marshalable(t.Elem(), seen)
 	case opStruct:
 		fields, err := fieldsOf(t, false)
 		for i := 0; err == nil && i < len(fields); i++ {
-			err = marshalable(fields[i].typ, within)
+			err = marshalable(fields[i].typ, seen)
 		}
 		return err
 	case opNode:

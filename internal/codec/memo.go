@@ -8,13 +8,14 @@ import (
 	"github.com/etl/etl"
 )
 
-// memo is a loaded document as one decoder read it. A transform may load one
-// document as several types, so the memos form a list.
-type memo struct {
-	typ   reflect.Type
-	value unsafe.Pointer
-	next  *memo
+// memo is a loaded document as a T. A transform may load one document as
+// several types, so the memos form a list.
+type memo[T any] struct {
+	value T
+	next  any
 }
+
+func (m *memo[T]) rest() any { return m.next }
 
 // Loaded returns a document from [etl.Output.Load] as a T, which it decodes
 // only once. The caller must copy the T and not change the original. Nothing
@@ -25,23 +26,25 @@ func (d *Decoder[T]) Loaded(doc *etl.Document) (*T, error) {
 		v := new(T)
 		return v, d.Document(nil, doc, v)
 	}
-	first, _ := (*slot).(*memo)
-	m := first
-	for m != nil && m.typ != d.root.typ {
-		m = m.next
+	m, found := (*slot).(*memo[T])
+	for at := *slot; !found && at != nil; m, found = at.(*memo[T]) {
+		if other, ok := at.(interface{ rest() any }); ok {
+			at = other.rest()
+		} else {
+			at = nil // the slot holds something of the caller's own
+		}
 	}
-	if m == nil {
-		v := new(T)
-		if err := d.Document(nil, doc, v); err != nil {
+	if !found {
+		m = &memo[T]{next: *slot}
+		if err := d.Document(nil, doc, &m.value); err != nil {
 			return nil, err
 		}
-		m = &memo{d.root.typ, unsafe.Pointer(v), first}
 		*slot = m
 	}
 	if len(d.copier.shared) == 0 {
-		return (*T)(m.value), nil
+		return &m.value, nil
 	}
-	v := *(*T)(m.value)
+	v := m.value
 	d.copier.unshare(unsafe.Pointer(&v))
 	return &v, nil
 }
@@ -75,7 +78,9 @@ func newCopier(p *plan, within []*plan) (c copier) {
 	case opStruct:
 		for _, m := range p.members {
 			inner := newCopier(m.plan, within)
-			c.opaque = c.opaque || inner.opaque || m.via != nil
+			if inner.opaque || m.via != nil {
+				return copier{opaque: true}
+			}
 			for _, r := range inner.shared {
 				r.offset += m.offset
 				c.shared = append(c.shared, r)

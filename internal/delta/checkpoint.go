@@ -82,7 +82,10 @@ func writeCheckpoint(actions []action) ([]byte, error) {
 	w := file.NewParquetWriter(&buf, schema.MustGroup(schema.NewGroupNode("checkpoint", parquet.Repetitions.Required, nodes, -1)),
 		file.WithWriterProps(parquet.NewWriterProperties(parquet.WithCompression(compress.Codecs.Snappy), parquet.WithDictionaryDefault(false))))
 	for rows := range slices.Chunk(actions, rowsPerGroup) {
-		group := w.AppendRowGroup()
+		group, err := w.AppendRowGroupChecked()
+		if err != nil {
+			return nil, err
+		}
 		for _, l := range leaves {
 			for _, cells := range l.shred(rows) {
 				column, err := group.NextColumn()

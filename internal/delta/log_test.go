@@ -300,7 +300,7 @@ func TestSchemaChanges(t *testing.T) {
 	}
 	expect := func(got, want string) {
 		t.Helper()
-		if got != want && !(strings.HasPrefix(got, "T/_delta_log") && strings.Contains(got, want)) {
+		if got != want && (!strings.HasPrefix(got, "T/_delta_log") || !strings.Contains(got, want)) {
 			t.Fatalf("got %s, want %s", got, want)
 		}
 	}

@@ -115,7 +115,7 @@ func (w *wrapper) Validate() error {
 		return errors.New("reporting: the transformer is nil")
 	}
 	if err := w.rules.check(); err != nil {
-		return fmt.Errorf("reporting: Rules.%w", err)
+		return err
 	}
 	if v, ok := w.inner.(interface{ Validate() error }); ok {
 		return v.Validate()
@@ -136,31 +136,31 @@ func (w *wrapper) Start(env etl.Env) (etl.TransformFunc, error) {
 
 func (r *Rules) check() error {
 	if r.Numbers != etl.KindNull && r.Numbers != etl.KindFloat64 && r.Numbers != etl.KindDecimal {
-		return fmt.Errorf("Numbers is %s, and must be float64 or decimal", r.Numbers)
+		return fmt.Errorf("reporting: Rules.Numbers is %s, and must be float64 or decimal", r.Numbers)
 	}
 	for _, s := range []sort{text, number, truth, instant} {
 		if v := r.Nulls.of(s); !v.IsNull() && !s.admits(v) {
-			return fmt.Errorf("Nulls.%s cannot be the %s %.40q", s, v.Kind(), v)
+			return fmt.Errorf("reporting: Rules.Nulls.%s cannot be the %s %.40q", s, v.Kind(), v)
 		}
 	}
 	for i, c := range r.Columns {
 		_, err := c.Default.As(cmp.Or(c.Kind, c.Default.Kind()))
 		switch {
 		case c.Name == "":
-			return fmt.Errorf("Columns[%d].Name is empty", i)
+			return fmt.Errorf("reporting: Rules.Columns[%d].Name is empty", i)
 		case c.Kind > etl.KindJSON:
-			return fmt.Errorf("Columns[%d].Kind is unknown", i)
+			return fmt.Errorf("reporting: Rules.Columns[%d].Kind is unknown", i)
 		case err != nil:
-			return fmt.Errorf("Columns[%d].Default: %w", i, err)
+			return fmt.Errorf("reporting: Rules.Columns[%d].Default: %w", i, err)
 		case c.KeepNull && !c.Default.IsNull():
-			return fmt.Errorf("Columns[%d] has both Default and KeepNull", i)
+			return fmt.Errorf("reporting: Rules.Columns[%d] has both Default and KeepNull", i)
 		case slices.ContainsFunc(r.Columns[:i], func(d Column) bool { return d.Table == c.Table && d.Name == c.Name }):
-			return fmt.Errorf("Columns[%d] repeats the column %q", i, c.Name)
+			return fmt.Errorf("reporting: Rules.Columns[%d] repeats the column %q", i, c.Name)
 		}
 	}
 	for i, c := range r.Codes {
 		if c.Column == "" || c.Field == "" {
-			return fmt.Errorf("Codes[%d] needs a Column and a Field", i)
+			return fmt.Errorf("reporting: Rules.Codes[%d] needs a Column and a Field", i)
 		}
 	}
 	return nil
