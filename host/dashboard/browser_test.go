@@ -1,0 +1,176 @@
+//go:build integration
+
+package dashboard_test
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/chromedp/cdproto/runtime"
+	"github.com/chromedp/chromedp"
+
+	"github.com/etl/etl"
+	"github.com/etl/etl/host/dashboard"
+	"github.com/etl/etl/internal/testenv"
+)
+
+var screenshots = flag.String("screenshots", "", "a folder to save pictures of the pages in")
+
+type browser struct {
+	*testing.T
+	ctx context.Context
+}
+
+func openPage(t *testing.T, h http.Handler) *browser {
+	mux := http.NewServeMux()
+	mux.Handle("/ops/etl/", h)
+	server := httptest.NewServer(mux)
+	t.Cleanup(server.Close)
+	path, err := exec.LookPath("chromium")
+	check(t, err)
+	ctx, stop := chromedp.NewExecAllocator(context.Background(), append(chromedp.DefaultExecAllocatorOptions[:],
+		chromedp.ExecPath(path), chromedp.WindowSize(1200, 700), chromedp.DisableGPU, chromedp.WSURLReadTimeout(2*time.Minute),
+		chromedp.Flag("no-sandbox", os.Geteuid() == 0), chromedp.Flag("disable-component-update", true), chromedp.Flag("disable-quic", true),
+		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))...)
+	t.Cleanup(stop)
+	ctx, stop = chromedp.NewContext(ctx)
+	t.Cleanup(stop)
+	check(t, chromedp.Listen(ctx, func(event any) {
+		if e, ok := event.(*runtime.EventExceptionThrown); ok {
+			t.Errorf("the page threw: %v", e.ExceptionDetails)
+		}
+	}))
+	check(t, chromedp.Do(ctx, chromedp.Navigate(server.URL+"/ops/etl")))
+	return &browser{t, ctx}
+}
+
+func (b *browser) eval(expression string) string {
+	b.Helper()
+	result, err := chromedp.Run(b.ctx, chromedp.Evaluate[string]("String("+expression+")"))
+	check(b.T, err)
+	return result
+}
+
+func section(task string) string {
+	return fmt.Sprintf(`document.querySelector('section[aria-label=%q]')`, task)
+}
+
+func (b *browser) awaitText(task, text string) {
+	b.Helper()
+	testenv.Eventually(b.T, fmt.Sprintf("%q under %s", text, task), func() bool { return strings.Contains(b.eval(section(task)+"?.textContent"), text) })
+}
+
+// click presses the last button or tree node of a task whose text starts with label.
+func (b *browser) click(task, label string) {
+	b.Helper()
+	testenv.Eventually(b.T, "the button "+label, func() bool {
+		return b.eval(fmt.Sprintf(`[...%s?.querySelectorAll('button:enabled, g') ?? []].findLast(e => e.textContent.startsWith(%q))?.dispatchEvent(new Event('click'))`, section(task), label)) == "true"
+	})
+}
+
+func (b *browser) fill(task, text string) {
+	b.Helper()
+	check(b.T, chromedp.Do(b.ctx, chromedp.SendKeys(chromedp.CSS(fmt.Sprintf(`section[aria-label=%q] input`, task)), text)))
+}
+
+func (b *browser) screenshot(name string) {
+	b.Helper()
+	if *screenshots != "" {
+		png, err := chromedp.Run(b.ctx, chromedp.FullScreenshot(100))
+		check(b.T, err)
+		check(b.T, os.WriteFile(filepath.Join(*screenshots, name+".png"), png, 0o644))
+	}
+}
+
+func TestMarkupIsShownAsText(t *testing.T) {
+	s := newService(t, 10)
+	s.addMarkup()
+	b := openPage(t, s.handler(grant(dashboard.AccessControl)))
+	inert := func() {
+		t.Helper()
+		if got := b.eval(`document.title + document.querySelectorAll('img, b').length`); got != "etl tasks0" {
+			t.Fatalf("markup took effect: %s", got)
+		}
+	}
+	b.awaitText("broken", "open the source: "+markup)
+	b.click("broken", "Test connection")
+	b.awaitText("broken", "Resetsource: "+markup)
+	b.click("sales", "Dead letters")
+	b.awaitText("sales", markup+"lines")
+	b.awaitText("sales", "negative units: "+markup)
+	b.click("units", "Groups")
+	b.fill("units", markup)
+	b.click("units", "Show tree")
+	b.awaitText("units", "Entry"+markup)
+	inert()
+	b.screenshot("markup")
+
+	b.click("sales", "Test a script")
+	b.fill("sales", markup)
+	b.click("sales", "Test")
+	b.awaitText("sales", "test.js:1:")
+	inert()
+	b.screenshot("script")
+
+	b = openPage(t, s.handler(nil))
+	b.awaitText("broken", "retrying")
+	if got := b.eval(`document.querySelectorAll('button').length + document.body.textContent`); got[0] != '0' || strings.Contains(got, "secret") {
+		t.Errorf("without authorisation the page has: %s", got)
+	}
+	b.screenshot("counts")
+}
+
+func TestAnOperatorsVisit(t *testing.T) {
+	const orders = 30000
+	s := newService(t, orders)
+	b := openPage(t, s.handler(grant(dashboard.AccessControl), s.sales, s.units))
+	s.source.Put("Orders", "orders/returned", `{"Product":"Green tea","Units":-2,"Note":"sent back"}`)
+	var trade sync.WaitGroup
+	trade.Go(func() {
+		for i := range 100 { // for the chart
+			for j := range 10 + i%37 {
+				s.order(orders + 50*i + j)
+			}
+			time.Sleep(120 * time.Millisecond)
+		}
+	})
+	b.click("sales", "Tables")
+	b.awaitText("sales", "partitioned by year")
+	trade.Wait()
+	b.click("sales", "Dead letters")
+	b.awaitText("sales", "sent back")
+	b.click("units", "Groups")
+	b.click("units", "Tree")
+	b.awaitText("units", "Leaf of")
+	if points := b.eval(section("sales") + `.querySelector('polyline').getAttribute('points')`); strings.Count(points, ",") < 2 || strings.Contains(points, "NaN") {
+		t.Errorf("the chart has the points %q", points)
+	}
+	b.screenshot("dashboard")
+	b.click("units", "Leaf of")
+
+	b.click("sales", "Retry all")
+	s.await(s.sales, func(st etl.Status) bool { return st.Stats.Refreshed == 1 })
+	b.click("sales", "Disable")
+	b.awaitText("sales", "Ordersdisabled")
+	b.click("sales", "Enable")
+	b.awaitText("sales", "Ordersenabled")
+	b.eval(`window.confirm = () => true`)
+	b.click("sales", "Reset")
+	s.await(s.sales, func(st etl.Status) bool { return st.Stats.Rows > 2*orders })
+	b.click("sales", "Run now")
+	b.awaitText("sales", "Triggered.")
+	b.click("sales", "Test a script")
+	b.fill("sales", "orders/3")
+	b.click("sales", "Test")
+	b.awaitText("sales", `year=2025{"Product":"Green tea","Units":4,"Price":4.5}Outputsaw orders/3`)
+}
