@@ -42,7 +42,7 @@ func open(v goja.Value) iface { return *(*iface)(unsafe.Pointer(&v)) }
 func (i iface) value() goja.Value { return *(*goja.Value)(unsafe.Pointer(&i)) }
 
 const (
-	slabSize = 128
+	slabSize = 512
 	// Longer strings are left to goja, which scans them only if the script looks inside.
 	maxScanned = 64
 	maxSafe    = 1 << 53
@@ -60,7 +60,13 @@ func (b *boxes) learnTypes(rt *goja.Runtime) error {
 	return nil
 }
 
-func (b *boxes) release() { b.long = nil }
+// release ends a run. reuse says that none of its values can have outlived it.
+func (b *boxes) release(reuse bool) {
+	b.long = nil
+	if reuse {
+		b.numbers, b.strings = b.numbers[:0], b.strings[:0]
+	}
+}
 
 func (b *boxes) box(typ unsafe.Pointer, bits uint64) goja.Value {
 	if len(b.numbers) == cap(b.numbers) {

@@ -25,7 +25,7 @@ func numberCell(f float64) etl.Value {
 }
 
 // nodeCell gives what cell gives for the node's JavaScript value.
-func (r *realm) nodeCell(n tape.Node) etl.Value {
+func nodeCell(n tape.Node) etl.Value {
 	v := etl.Node(n).Value()
 	if v.Kind() == etl.KindFloat64 {
 		return numberCell(v.Float())

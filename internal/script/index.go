@@ -267,7 +267,7 @@ func (x *Index) emit(r *realm, entry goja.Value) {
 		}
 		key.values = append(key.values, v)
 	}
-	r.write(&r.index.shapes, "", entryRow, fields{x.key.names, key.values, x.key}, entry.(*goja.Object))
+	r.writeObject(&r.index.shapes, "", entryRow, fields{x.key.names, key.values, x.key}, entry.(*goja.Object))
 }
 
 // Reducer runs an index's aggregate function, for one goroutine.

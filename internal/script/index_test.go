@@ -102,17 +102,17 @@ groupBy(function (r) { return r.A.B }).aggregate(g => {
 func TestBadIndexes(t *testing.T) {
 	const maps, groups = "map('A', a => a);", "groupBy(r => r.K).aggregate(g => g);"
 	for code, want := range map[string]string{
-		maps:                            "needs groupBy",
-		groups:                          "at least one map",
-		maps + groups + groups:          "exactly one",
-		maps + "groupBy(r => r.K)":      "exactly one",
-		"map(a => a);" + groups:         "name of a collection",
-		maps + groups + "load('x')":     "only inside a map",
-		maps + groups + "loadToT({})":   "not available in an index",
-		maps + "groupBy(r => r.K + 1)":  "compute keys in the map",
-		maps + "groupBy(r => r)":        "compute keys in the map",
-		maps + "groupBy(r => ({ K }))":  "compute keys in the map",
-		maps + "groupBy(r => r.K).x = ": "SyntaxError",
+		maps:                        "needs groupBy",
+		groups:                      "at least one map",
+		maps + groups + groups:      "exactly one",
+		maps + "groupBy(r => r.K)":  "exactly one",
+		"map(a => a);" + groups:     "name of a collection",
+		maps + groups + "load('x')": "only inside a map",
+		maps + groups + "loadToT(noPartition(), {})": "loadToT is not defined",
+		maps + "groupBy(r => r.K + 1)":               "compute keys in the map",
+		maps + "groupBy(r => r)":                     "compute keys in the map",
+		maps + "groupBy(r => ({ K }))":               "compute keys in the map",
+		maps + "groupBy(r => r.K).x = ":              "SyntaxError",
 	} {
 		if _, err := script.CompileIndex("index.js", code); !errors.As(err, new(*etl.ScriptError)) || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %s", code, err, want)

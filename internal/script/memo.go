@@ -17,6 +17,9 @@ import (
 type memo struct {
 	// place is where the current run's view stands in realm.loaded, if it has one.
 	place int
+	// bytes holds the scalars' text while there is room, so that one fetch from memory brings both.
+	bytes [47]byte
+	used  uint8
 	// scalars are the first top-level values that were read. Finding them here
 	// saves two cache misses, on the tape and on the JSON.
 	scalars [3]struct {
@@ -54,7 +57,7 @@ func (m *memo) keepScalar(r *realm, name string, n tape.Node) {
 		case s.value != nil:
 			continue
 		case n.Kind() == tape.String:
-			if s.text = n.Text(); len(s.text) <= maxScanned && isASCII(s.text) {
+			if s.text = m.hold(n.Text()); len(s.text) <= maxScanned && isASCII(s.text) {
 				s.value = iface{r.asciiType, unsafe.Pointer(&s.text)}.value()
 			} else {
 				s.value = r.rt.ToValue(s.text)
@@ -67,6 +70,15 @@ func (m *memo) keepScalar(r *realm, name string, n tape.Node) {
 		s.name = r.intern(name)
 		return
 	}
+}
+
+func (m *memo) hold(text string) string {
+	room := m.bytes[m.used:]
+	if text == "" || len(text) > len(room) {
+		return text
+	}
+	m.used += uint8(copy(room, text))
+	return unsafe.String(&room[0], len(text))
 }
 
 // intern lets all memos share one copy of a name, which then stays in the processor's cache.

@@ -85,7 +85,9 @@ func compile(p *program, inspect func(*program, []ast.Statement) error) (*progra
 	if s.refusal != nil {
 		return nil, p.errorAtNode(s.refused, s.refusal)
 	}
-	p.tables, p.plain = s.tables(), s.reflective()
+	if p.plain = s.reflective(); !p.isIndex {
+		p.tables = s.tables()
+	}
 	if err := inspect(p, inner.Body.List); err != nil {
 		return nil, err
 	}

@@ -117,7 +117,7 @@ func (h *host) run(ctx context.Context, out *etl.Output, input int, work func(*r
 	err := r.protect(func() { work(r) })
 	r.restoreBuiltins()
 	r.pools.release()
-	r.boxes.release()
+	r.boxes.release(!r.plain) // Symbol.for keeps its argument
 	r.rows.release()
 	return err
 }

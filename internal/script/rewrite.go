@@ -21,6 +21,7 @@ import (
 //	{x: a, y: b}             RECORD(a, b)
 //	{...a, y: b}             SPREAD(SPREAD(RECORD(), a), RECORD(b))
 //	partitionBy(['k', v])    PARTITION(v)
+//	loadToT(PARTITION(v), RECORD(a));    ROW(v, a);
 //	new Date(a)              DATE(a)
 //	/(a+)+b/                 SCREEN(/(a+)+b/)
 //	'text' + a               'text' + DIGITS(a)
@@ -33,6 +34,8 @@ type rewriter struct {
 	hooks    []hook
 	bindings []*ast.Binding
 	named    map[string]bool
+	// records and partitions hold the names of the calls that stand for those literals.
+	records, partitions map[ast.Expression]*layout
 }
 
 const (
@@ -43,6 +46,7 @@ const (
 // rewrite edits inner, the script, and declares in outer the constants that it then needs.
 func rewrite(outer, inner *ast.FunctionLiteral, s *survey, global *goja.Object) []hook {
 	w := &rewriter{survey: s, plain: s.reflective(), named: map[string]bool{}}
+	w.records, w.partitions = map[ast.Expression]*layout{}, map[ast.Expression]*layout{}
 	// A constant is faster to read than a global, and cannot be assigned to.
 	for _, name := range slices.Sorted(maps.Keys(s.used)) {
 		if global.Get(name) != nil {
@@ -124,6 +128,8 @@ func (w *rewriter) leave(node ast.Node) ast.Node {
 	case *ast.DoWhileStatement:
 		n.Body = w.counted(n.Body, n.Do)
 
+	case *ast.ExpressionStatement:
+		w.fuse(n.Expression)
 	case *ast.ObjectLiteral:
 		return w.record(n)
 	case *ast.CallExpression:
@@ -208,94 +214,6 @@ func (w *rewriter) base(e ast.Expression, use role, key *ast.StringLiteral, at f
 	}
 	isNull := &ast.BinaryExpression{Operator: token.STRICT_EQUAL, Left: again, Right: &ast.NullLiteral{Idx: at}, Comparison: true}
 	return coalesce(e, &ast.ConditionalExpression{Test: isNull, Consequent: null, Alternate: undefined})
-}
-
-// record turns an object literal whose names are all known into a call with its values.
-func (w *rewriter) record(n *ast.ObjectLiteral) ast.Expression {
-	if w.plain || !fitsRecord(n) {
-		return n
-	}
-	var result ast.Expression
-	add := func(part ast.Expression) {
-		if result != nil {
-			part = w.through("spread", (*realm).spread, n.LeftBrace, result, part)
-		}
-		result = part
-	}
-	var names []string
-	var values []ast.Expression
-	flush := func() {
-		if len(names) > 0 || result == nil {
-			l := newLayout(names)
-			add(callOf(w.site(n.LeftBrace, func(r *realm) goja.Value { return r.recordMaker(l, false) }), n.LeftBrace, values...))
-			names, values = nil, nil
-		}
-	}
-	for _, p := range n.Value {
-		if spread, ok := p.(*ast.SpreadElement); ok {
-			flush()
-			add(spread.Expression)
-		} else {
-			name, value, _ := plainProperty(p)
-			names, values = append(names, name), append(values, value)
-		}
-	}
-	flush()
-	return result
-}
-
-func fitsRecord(n *ast.ObjectLiteral) bool {
-	seen := map[string]bool{"__proto__": true}
-	for _, p := range n.Value {
-		if _, ok := p.(*ast.SpreadElement); ok {
-			continue
-		}
-		name, value, ok := plainProperty(p)
-		if !ok || isIndex(name) || seen[name] {
-			return false
-		}
-		seen[name] = true
-		switch value.(type) {
-		case *ast.FunctionLiteral, *ast.ArrowFunctionLiteral, *ast.ClassLiteral:
-			return false // it would lose the name that the property gives it
-		}
-	}
-	return true
-}
-
-// plainProperty matches `name: value` and `name`.
-func plainProperty(p ast.Property) (name string, value ast.Expression, ok bool) {
-	switch p := p.(type) {
-	case *ast.PropertyShort:
-		return p.Name.Name.String(), &p.Name, p.Initializer == nil
-	case *ast.PropertyKeyed:
-		if key, ok := p.Key.(*ast.StringLiteral); ok && !p.Computed && p.Kind == ast.PropertyKindValue {
-			return key.Value.String(), p.Value, !key.Sloppy
-		}
-	}
-	return "", nil, false
-}
-
-// partition turns partitionBy with literal pairs into a call with their values.
-func (w *rewriter) partition(n *ast.CallExpression) ast.Expression {
-	if w.plain || !w.isGlobal(n.Callee, "partitionBy") || len(n.ArgumentList) == 0 {
-		return n
-	}
-	var names []string
-	var values []ast.Expression
-	for _, arg := range n.ArgumentList {
-		pair, ok := arg.(*ast.ArrayLiteral)
-		if !ok || len(pair.Value) != 2 || pair.Value[1] == nil || spreads(pair.Value) {
-			return n
-		}
-		name, ok := pair.Value[0].(*ast.StringLiteral)
-		if !ok || name.Sloppy || slices.Contains(names, name.Value.String()) {
-			return n
-		}
-		names, values = append(names, name.Value.String()), append(values, pair.Value[1])
-	}
-	l := newLayout(names)
-	return callOf(w.site(n.Idx0(), func(r *realm) goja.Value { return r.recordMaker(l, true) }), n.LeftParenthesis, values...)
 }
 
 func spreads(list []ast.Expression) bool {

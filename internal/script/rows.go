@@ -50,9 +50,6 @@ func (r *realm) loadTo(table string) native {
 			}
 			args = args[1:]
 		}
-		if r.index != nil {
-			r.throw("%s is not available in an index: return the entries from the map function", name)
-		}
 		if len(args) == 0 || len(args) > 2 {
 			r.throw("%s takes (partitionBy(...) or noPartition(), row) for a table, or (data, attributes) for a queue", name)
 		}
@@ -62,7 +59,7 @@ func (r *realm) loadTo(table string) native {
 				r.throw("%s needs an object as the row after its partition, not %s", name, typeName(argument(args, 1)))
 			}
 			row := args[1].(*goja.Object)
-			r.write(recent, table, tableRow, fields{first.names, first.values, first.layout}, row)
+			r.writeObject(recent, table, tableRow, fields{first.names, first.values, first.layout}, row)
 			return row
 		}
 		if !isRow(args[0]) {
@@ -78,7 +75,7 @@ func (r *realm) loadTo(table string) native {
 		} else if !goja.IsUndefined(second) {
 			r.throw("%s needs an object as an event's attributes, not %s; a table row starts with partitionBy(...) or noPartition()", name, typeName(second))
 		}
-		r.write(recent, table, eventRow, attributes, data)
+		r.writeObject(recent, table, eventRow, attributes, data)
 		return data
 	}
 }
@@ -99,50 +96,80 @@ func isRow(v goja.Value) bool {
 	return ok && o.ClassName() == "Object"
 }
 
-// write appends a row to the output.
-func (r *realm) write(recent *recentShapes, table string, kind rowKind, keys fields, row *goja.Object) {
+// literalRow returns the function that stands for loadTo<table> with a literal
+// partition and a literal row. It takes their values, and needs no object for either.
+func (r *realm) literalRow(table string, keys, columns *layout) goja.Value {
+	recent := new(recentShapes)
+	return r.function("loadTo"+table, func(c goja.FunctionCall) goja.Value {
+		n := len(keys.names)
+		r.write(recent, table, tableRow, fields{keys.names, c.Arguments[:n], keys}, fields{columns.names, c.Arguments[n:], columns})
+		return nil
+	})
+}
+
+// writeObject appends an object to the output as a row.
+func (r *realm) writeObject(recent *recentShapes, table string, kind rowKind, keys fields, row *goja.Object) {
+	h := r.object(row)
+	if h == nil {
+		r.objectLeaf(table, row, false) // refuses a Map or Set
+	}
+	if h == nil || !h.lazy || h.changed || r.members(h).numbered {
+		r.write(recent, table, kind, keys, r.fieldsOf(row))
+		return
+	}
+	// A document that is copied whole need not pass through JavaScript values.
+	t := h.table
+	want := signature{table: table, event: kind == eventRow, keys: keys.names, keyLayout: keys.layout, names: t.names, layout: t.layout}
+	cells := r.keyCells(keys)
+	for i, n := range t.nodes {
+		if n.Kind() == tape.Object && kind == tableRow && n.Get("Type").Kind() == tape.String {
+			cells = append(cells, r.tableCell(&want, i, h.child(t.names[i], n)))
+		} else {
+			cells = append(cells, nodeCell(n))
+		}
+	}
+	r.appendRow(recent, &want, cells)
+}
+
+func (r *realm) write(recent *recentShapes, table string, kind rowKind, keys, row fields) {
+	want := signature{table: table, event: kind == eventRow, keys: keys.names, keyLayout: keys.layout, names: row.names, layout: row.layout}
+	cells := r.keyCells(keys)
+	for i, v := range row.values {
+		// The commonest cases of leaf, without its calls.
+		switch b := open(v); {
+		case b.typ == r.intType && r.long == nil:
+			cells = append(cells, etl.Int(*(*int64)(b.data)))
+		case b.typ == r.floatType && r.long == nil:
+			cells = append(cells, numberCell(*(*float64)(b.data)))
+		case b.typ == r.asciiType && len(*(*string)(b.data)) <= baseValueBytes:
+			cells = append(cells, etl.String(*(*string)(b.data)))
+		case kind == tableRow && isRow(v):
+			cells = append(cells, r.tableCell(&want, i, v))
+		default:
+			cells = append(cells, r.cell(row.names[i], v))
+		}
+	}
+	r.appendRow(recent, &want, cells)
+}
+
+// keyCells takes the buffer, which appendRow gives back.
+func (r *realm) keyCells(keys fields) []etl.Value {
 	cells := r.rows.cells[:0]
 	r.rows.cells = nil
 	for i, v := range keys.values {
 		cells = append(cells, r.cell(keys.names[i], v))
 	}
-	want := signature{table: table, event: kind == eventRow, keys: keys.names, keyLayout: keys.layout}
-	h := r.object(row)
-	if h != nil && h.lazy && !h.changed && !r.members(h).numbered {
-		// A document that is copied whole need not pass through JavaScript values.
-		t := h.table
-		want.names, want.layout = t.names, t.layout
-		for i, n := range t.nodes {
-			if n.Kind() == tape.Object && kind == tableRow && n.Get("Type").Kind() == tape.String {
-				cells = append(cells, r.tableCell(&want, i, h.child(t.names[i], n)))
-			} else {
-				cells = append(cells, r.nodeCell(n))
-			}
-		}
-	} else {
-		var f fields
-		if h != nil {
-			f = h.fields()
-		} else {
-			r.objectLeaf(table, row, false) // refuses a Map or Set
-			f = r.fieldsOf(row)
-		}
-		want.names, want.layout = f.names, f.layout
-		for i, v := range f.values {
-			if _, isObject := v.(*goja.Object); isObject && kind == tableRow {
-				cells = append(cells, r.tableCell(&want, i, v))
-			} else {
-				cells = append(cells, r.cell(f.names[i], v))
-			}
-		}
-	}
+	return cells
+}
+
+func (r *realm) appendRow(recent *recentShapes, want *signature, cells []etl.Value) {
 	const rowBytes, cellBytes = 56, 24
 	size := rowBytes + cellBytes*len(cells)
 	for i := range cells {
 		size += len(cells[i].Text())
 	}
 	r.produce(size)
-	out := r.out.Append(r.rows.shapes.find(recent, &want))
+	out := r.out.Append(r.rows.shapes.find(recent, want))
 	copy(out.Values, cells[copy(out.Keys, cells):])
 	r.rows.cells = cells
 }
@@ -151,9 +178,6 @@ func (r *realm) write(recent *recentShapes, table string, kind rowKind, keys fie
 func (r *realm) tableCell(want *signature, i int, v goja.Value) etl.Value {
 	column := want.names[i]
 	o := v.(*goja.Object)
-	if o.ClassName() != "Object" {
-		return r.cell(column, v)
-	}
 	typ, ok := r.text(o.Get("Type"))
 	if !ok {
 		return r.cell(column, v)
