@@ -3,13 +3,18 @@
 package postgres_test
 
 import (
+	"crypto/x509"
+	"encoding/pem"
 	"fmt"
 	"maps"
+	"net/http/httptest"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/etl/etl"
+	"github.com/etl/etl/internal/testenv"
+	"github.com/etl/etl/source/postgres"
 )
 
 func TestChanges(t *testing.T) {
@@ -198,6 +203,31 @@ func TestChanges(t *testing.T) {
 			f.equal(len(slots), 3)
 		},
 	}, "logical_decoding_work_mem=1MB")
+}
+
+func TestTLS(t *testing.T) {
+	scenarios(t, map[string]func(*fixture){"Required": func(f *fixture) {
+		donor := httptest.NewTLSServer(nil) // for its certificate
+		donor.Close()
+		pair := donor.TLS.Certificates[0]
+		key, err := x509.MarshalPKCS8PrivateKey(pair.PrivateKey)
+		f.must(err)
+		for file, block := range map[string]*pem.Block{"server.crt": {Type: "CERTIFICATE", Bytes: pair.Certificate[0]}, "server.key": {Type: "PRIVATE KEY", Bytes: key}} {
+			f.exec(fmt.Sprintf(`COPY (SELECT string_to_table('%s', E'\n')) TO PROGRAM 'umask 077; cat > %s'`, pem.EncodeToMemory(block), file))
+		}
+		f.exec("ALTER SYSTEM SET ssl = on", "SELECT pg_reload_conf()", plainTable, "INSERT INTO t SELECT generate_series(1, 5000)")
+		f.source = postgres.New(postgres.Config{URL: strings.Replace(f.url, "disable", "require", 1)})
+		testenv.Eventually(f, "the server to offer TLS", func() bool { return f.source.Ping(f.ctx) == nil })
+		d := f.open()
+		for range 3 {
+			f.exec("UPDATE t SET v = md5(random()::text)")
+			d.follow()
+		}
+		f.must(d.Ack(f.ctx, f.req.From))
+		d.close()
+		f.mirrors("t")
+		f.equal(len(f.run()), 0)
+	}})
 }
 
 func TestTypes(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"errors"
 	"log/slog"
 	"maps"
 	"reflect"
@@ -141,19 +142,18 @@ func (f *fixture) open() *feed {
 	return d
 }
 
-// refused expects Open to fail for good, with an error that has each of the texts.
-func (f *fixture) refused(texts ...string) error {
+// refused expects Open to fail for good, with an error that has the text.
+func (f *fixture) refused(text string) {
+	f.Helper()
+	f.refusedAs(nil, text)
+}
+
+func (f *fixture) refusedAs(kind error, text string) {
 	f.Helper()
 	_, err := f.tryOpen()
-	if !etl.IsPermanent(err) {
-		f.Fatalf("got %v, want a permanent error with %q", err, texts)
+	if !etl.IsPermanent(err) || !strings.Contains(err.Error(), text) || kind != nil && !errors.Is(err, kind) {
+		f.Fatalf("got %v, want a permanent error (%v) with %q", err, kind, text)
 	}
-	for _, text := range texts {
-		if !strings.Contains(err.Error(), text) {
-			f.Fatalf("%q lacks %q", err, text)
-		}
-	}
-	return err
 }
 
 // run is one short run of a task. It returns the log of its changes.

@@ -3,7 +3,11 @@
 package postgres_test
 
 import (
+	"fmt"
+	"maps"
+	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 )
 
@@ -98,6 +102,11 @@ func TestSchemaChanges(t *testing.T) {
 			f.exec("CREATE TABLE u (id int PRIMARY KEY); INSERT INTO u VALUES (1); CREATE TABLE scratch (v int); DROP TABLE t CASCADE")
 			f.equal(f.run(), lines("mark t, sweep t, mark u, put u/1, sweep u"))
 			f.equal(f.published(), "u")
+			d := f.open()
+			f.exec(products)
+			d.lookup("products/1") // so a lookup is the first to find the table
+			d.catchUp()
+			f.mirrors("products")
 		},
 		"CollectionAddedAndRemoved": func(f *fixture) {
 			f.exec(filled, "CREATE TABLE u (id int PRIMARY KEY); INSERT INTO u VALUES (1)")
@@ -109,4 +118,55 @@ func TestSchemaChanges(t *testing.T) {
 			f.equal(f.run(), lines("put u/2"))
 		},
 	})
+}
+
+// Whatever is done to a table, and wherever the feed is cut short, the documents end up equal to its rows.
+func TestRandomMigrationsAndCrashes(t *testing.T) {
+	statements := []string{
+		"INSERT INTO t (id) SELECT generate_series(#, # + 300) ON CONFLICT DO NOTHING",
+		"UPDATE t SET v = md5(random()::text) WHERE id % 50 = # % 50",
+		"UPDATE t SET id = (id + 1000) % 3000 WHERE id = #",
+		"UPDATE t SET big = " + largeText + " WHERE id = #",
+		"DELETE FROM t WHERE id BETWEEN # AND # + 40",
+		"ALTER TABLE t ADD c int DEFAULT #", "ALTER TABLE t ADD c int", "UPDATE t SET c = # WHERE id % 7 = 0",
+		"ALTER TABLE t DROP c", "ALTER TABLE t ALTER c TYPE bigint USING c + 1", "ALTER TABLE t RENAME c TO c#",
+		"VACUUM t", "VACUUM FULL t", "TRUNCATE t2", "DROP TABLE t3", "ALTER TABLE t DETACH PARTITION t3",
+		"CREATE TABLE t3 PARTITION OF t FOR VALUES FROM (2000) TO (9000)", "ALTER TABLE t ATTACH PARTITION t3 FOR VALUES FROM (2000) TO (9000)",
+	}
+	tests := map[string]func(*fixture){}
+	for seed := range uint64(4) {
+		tests[fmt.Sprint(seed)] = func(f *fixture) {
+			const table = "CREATE TABLE t (id int PRIMARY KEY, v text DEFAULT repeat('.', 100), big text)"
+			if seed%2 == 0 {
+				f.exec(table)
+			} else {
+				f.exec(table + ` PARTITION BY RANGE (id); CREATE TABLE t1 PARTITION OF t FOR VALUES FROM (0) TO (1000);
+					CREATE TABLE t2 PARTITION OF t FOR VALUES FROM (1000) TO (2000); CREATE TABLE t3 PARTITION OF t FOR VALUES FROM (2000) TO (9000)`)
+			}
+			f.exec("INSERT INTO t (id) SELECT generate_series(0, 2999, 2)")
+			random := rand.New(rand.NewPCG(seed, 3))
+			for round := range 20 {
+				docs, unlisted := maps.Clone(f.docs), maps.Clone(f.unlisted)
+				d := f.open()
+				for caughtUp := false; !caughtUp && random.IntN(4) > 0; {
+					batch := d.next()
+					if caughtUp = batch.CaughtUp; batch.Position != nil {
+						docs, unlisted = maps.Clone(f.docs), maps.Clone(f.unlisted)
+						f.must(d.Ack(f.ctx, batch.Position))
+					}
+				}
+				d.close()
+				f.docs, f.unlisted = docs, unlisted
+				for range random.IntN(5) {
+					sql := statements[random.IntN(len(statements))]
+					_, _ = f.pool.Exec(f.ctx, strings.ReplaceAll(sql, "#", fmt.Sprint(random.IntN(2500)))) // not all apply to the table as it is
+				}
+				if round%7 == 5 {
+					f.run()
+					f.mirrors("t")
+				}
+			}
+		}
+	}
+	scenarios(t, tests)
 }

@@ -17,7 +17,7 @@ import (
 
 func (f *fixture) lost() {
 	f.Helper()
-	f.equal(errors.Is(f.refused("reset the task"), etl.ErrHistoryLost), true)
+	f.refusedAs(etl.ErrHistoryLost, "reset the task")
 }
 
 func (f *fixture) slotIsPast(lsn string) bool {
@@ -196,7 +196,7 @@ func TestRefusals(t *testing.T) {
 				`ALTER ROLE "app" REPLICATION`, `GRANT SELECT ON "public"."t" TO "app"`, `ALTER ROLE "app" BYPASSRLS`,
 				fmt.Sprintf(`GRANT CREATE ON DATABASE "%s" TO "app"`, f.text("SELECT current_database()")),
 			} {
-				f.equal(errors.Is(f.refused(fix), etl.ErrDenied), true)
+				f.refusedAs(etl.ErrDenied, fix)
 				f.exec(fix)
 			}
 			f.refused("must own them")

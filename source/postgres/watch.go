@@ -102,7 +102,7 @@ func (w *watcher) sync(ctx context.Context, r request) error {
 		stale := r.stale != nil && r.stale(t)
 		if was == nil {
 			// The task asks for the rows of a collection that it names, but cannot know of this one.
-			stale = w.req.Collections == nil && (w.opened || w.req.From != nil) && !t.Loaded
+			stale = w.req.Collections == nil && (w.opened || w.req.From != nil) && t.OID != 0
 		} else if !stale {
 			if stale, err = w.db.drifted(ctx, &was.definition, &t.definition); err != nil {
 				return err
