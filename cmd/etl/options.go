@@ -5,9 +5,9 @@ import (
 	"flag"
 	"fmt"
 	"io"
-	"regexp"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/etl/etl"
 	"github.com/etl/etl/sink/parquet"
@@ -163,7 +163,7 @@ func (o *options) check() error {
 	}
 	for _, a := range o.aggregates {
 		// The name is also that of a folder in the state.
-		if ok, _ := regexp.MatchString(`^[\pL\pN_][\pL\pN_-]*$`, a.name); !ok {
+		if strings.ContainsFunc(a.name, func(r rune) bool { return !unicode.In(r, unicode.Letter, unicode.Digit) && r != '_' && r != '-' }) {
 			return fmt.Errorf("--aggregate: the name %q may have only letters, digits, _ and -", a.name)
 		}
 	}

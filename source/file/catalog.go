@@ -37,7 +37,8 @@ type block struct {
 	Era          uint64 `json:",omitempty"` // the number of times that text had gone from the folder before
 	Coded        bool   `json:",omitempty"` // see stream
 	Local        bool   `json:",omitempty"` // some record is local
-	LocalFirst   bool   `json:",omitempty"` // the first record is a local document
+	Plain        bool   `json:",omitempty"` // it has local documents, and no others
+	Anonymous    bool   `json:",omitempty"` // no record has an id
 	Tombstones   bool   `json:",omitempty"`
 	Open         bool   `json:",omitempty"` // its last line has no newline
 	Refused      bool   `json:",omitempty"` // it is one refused record, whose text is never loaded

@@ -115,6 +115,13 @@ func TestUnreadCollectionsOverrideNothing(t *testing.T) {
 	f.expect("-2")
 }
 
+func TestMissingIDInAFileThatIsNotTransformed(t *testing.T) {
+	f := newFolder(t, "Orders")
+	f.write("export.jsonl", `{"v":1}`+"\n"+`{"v":2,"@metadata":{"@id":"a","@collection":"Orders"}}`+"\n"+lines("-a"))
+	f.write("settings.json", `{"colour": "green"}`)
+	f.expect("!@export.jsonl:1", "a=2", "-a")
+}
+
 func TestOneIDInTwoCollections(t *testing.T) {
 	f := newFolder(t, "orders", "users")
 	f.write("Orders.jsonl", lines("1=order"))

@@ -154,11 +154,13 @@ func (k *chunk) seal() {
 	if b.Count = len(k.records); !b.Refused {
 		b.Hash = xxh3.Hash(k.data)
 	}
+	var plain, labelled, named bool
 	for i := range k.records {
 		r := &k.records[i]
+		plain, labelled, named = plain || r.flags&(isLocal|isDelete) == isLocal, labelled || r.label != "", named || r.id != ""
 		b.Local, b.Tombstones = b.Local || r.is(isLocal), b.Tombstones || r.is(isTombstone)
 	}
-	b.LocalFirst = b.Count > 0 && k.records[0].flags&(isLocal|isDelete) == isLocal
+	b.Plain, b.Anonymous = plain && !labelled, !named
 	k.blob = encodeRecords(k.blob[:0], k.records)
 	b.sum = xxh3.Hash(k.blob)
 }

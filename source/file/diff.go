@@ -96,7 +96,15 @@ func (e *entrant) isPlain() bool { return e.local && !e.aside && e.print != 0 }
 // aside reports whether a record is there only for lookups. Such a record never
 // overrides another, or order 1 would be replaced by the user with id 1.
 func (f *feed) aside(file *file, r *record) bool {
-	return r.is(isLocal) && !f.wants(file.collection) && (!r.is(isDelete) || len(file.blocks) > 0 && file.blocks[0].LocalFirst)
+	switch {
+	case !r.is(isLocal) || f.wants(file.collection):
+		return false
+	case r.id == "": // a dead letter, unless the file is not about documents at all
+		return file.blocks[0].Anonymous
+	case r.is(isDelete): // it applies to any collection, unless the file is one of its own
+		return file.blocks[0].Plain
+	}
+	return true
 }
 
 func (f *feed) wants(collection string) bool {

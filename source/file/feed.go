@@ -41,6 +41,7 @@ type feed struct {
 	pass       *pass   // nil between passes
 	latest     []*file // of the latest pass, which lookups see
 	lookups    bool    // some were answered, now or in an earlier run
+	pristine   bool    // the state has nothing older to remove
 	buffers    buffers
 	savedAt    time.Time
 	unsaved    int
@@ -81,7 +82,7 @@ func (f *feed) open(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	f.lookups = indexed != nil
+	f.lookups, f.pristine = indexed != nil, f.serial == 0
 	var ghosts []block
 	if f.From != nil {
 		if f.at, err = decodePosition(f.From, mainFeed); err != nil {

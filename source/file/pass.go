@@ -39,7 +39,7 @@ func (f *feed) start(p *pass) {
 	var lag int64
 	for _, file := range p.files {
 		if file.unread {
-			if lag += file.Stamp.Size; file.kept > 0 && file.byLines() && !(len(file.blocks) > 0 && file.blocks[0].Coded) {
+			if lag += file.Stamp.Size; len(file.blocks) == 0 || file.byLines() && !file.blocks[0].Coded {
 				lag -= file.resume
 			}
 		}
@@ -275,12 +275,12 @@ func (f *feed) save(ctx context.Context, p *pass, upTo *piece) (etl.Position, er
 	if err := f.flush(ctx); err != nil {
 		return nil, err
 	}
-	if c.Parent == 0 {
+	if c.Parent == 0 && !f.pristine {
 		f.ackMu.Lock()
 		defer f.ackMu.Unlock()
 		f.bases = append(f.bases, f.serial)
 	}
-	f.at.check, f.savedAt, f.unsaved = f.serial, f.Clock.Now(), 0
+	f.at.check, f.savedAt, f.unsaved, f.pristine = f.serial, f.Clock.Now(), 0, false
 	return f.at.encode(), nil
 }
 

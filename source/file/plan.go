@@ -49,7 +49,7 @@ func (f *feed) plan(ctx context.Context, p *pass, ghosts []block) error {
 	}
 
 	d := differ{feed: f, newOnly: !anywhere}
-	d.before, d.after = f.listings(p, p.files[first:], anywhere, ghosts)
+	d.before, d.after = f.listings(p.files[first:], anywhere, ghosts)
 	if err := d.run(ctx); err != nil {
 		return err
 	}
@@ -84,7 +84,7 @@ func (f *feed) readsSeveral(files []*file, match func(*file) bool) bool {
 }
 
 // listings returns the delivered view and the pass's. The first is needed only if a change can show anywhere.
-func (f *feed) listings(p *pass, files []*file, anywhere bool, ghosts []block) (before, after *listing) {
+func (f *feed) listings(files []*file, anywhere bool, ghosts []block) (before, after *listing) {
 	var old, now []piece
 	kept := map[string]int{}
 	for _, file := range files {
@@ -97,7 +97,7 @@ func (f *feed) listings(p *pass, files []*file, anywhere bool, ghosts []block) (
 		for i := range old {
 			old[i].gone = old[i].index >= kept[old[i].file.name]
 		}
-		nowhere := &file{}
+		nowhere := &file{blocks: ghosts}
 		for _, b := range ghosts {
 			old = append(old, piece{file: nowhere, block: b, gone: true})
 		}

@@ -49,7 +49,7 @@ func (f *feed) planRescan(ctx context.Context, p *pass) error {
 		return err
 	}
 	d := differ{feed: f, everything: true, winnersOnly: true}
-	d.before, d.after = f.listings(p, p.files, false, nil)
+	d.before, d.after = f.listings(p.files, false, nil)
 	if err := d.run(ctx); err != nil {
 		return err
 	}

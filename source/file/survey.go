@@ -26,7 +26,7 @@ func (f *feed) survey(ctx context.Context, thorough bool) (*pass, error) {
 	var moved []*file
 	for _, now := range p.files {
 		old := f.view.files[now.name]
-		if old != nil && old.Stamp == now.Stamp && !(old.Unsure && thorough) {
+		if old != nil && old.Stamp == now.Stamp && (!old.Unsure || !thorough) {
 			now.progress, now.blocks, now.changed = old.progress, slices.Clip(old.blocks), !old.Done
 		} else {
 			now.changed, moved = true, append(moved, now)
