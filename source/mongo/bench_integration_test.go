@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/etl/etl"
 	"github.com/etl/etl/etltest"
@@ -22,10 +23,10 @@ import (
 
 var benchDocuments = flag.Int("documents", 1_000_000, "the size of BenchmarkSnapshot's collection")
 
-// BenchmarkSnapshot times three readers of one collection, in turn: a bare cursor
-// that decodes nothing, the feed alone, and a task that writes every field to a
-// current Parquet table with default settings. It reports the last two as
-// multiples of the first.
+// BenchmarkSnapshot times four readers of one collection, in turn: a bare cursor
+// that decodes nothing; the same in order of _id, which any resumable snapshot
+// needs; the feed alone; and a task that writes every field to a current Parquet
+// table with default settings. It reports the last three as multiples of the first.
 func BenchmarkSnapshot(b *testing.B) {
 	type stored struct {
 		Customer  int64
@@ -63,16 +64,18 @@ func BenchmarkSnapshot(b *testing.B) {
 		return nil
 	})
 	var dir string
-	readers := []func() (count int){
-		func() (count int) {
-			cursor, err := items.Find(b.Context(), bson.M{})
-			check(b, err)
-			for cursor.Next(b.Context()) {
-				count++
-			}
-			check(b, cursor.Err())
-			return count
-		},
+	bare := func(opts *options.FindOptionsBuilder) (count int) {
+		cursor, err := items.Find(b.Context(), bson.M{}, opts)
+		check(b, err)
+		for cursor.Next(b.Context()) {
+			count++
+		}
+		check(b, cursor.Err())
+		return count
+	}
+	readers := [...]func() (count int){
+		func() int { return bare(options.Find()) },
+		func() int { return bare(options.Find().SetSort(bson.M{"_id": 1})) },
 		func() (count int) {
 			feed, err := mongo.New(cfg).Open(b.Context(), etl.Request{Env: etl.Env{State: etltest.NewStore()}})
 			check(b, err)
@@ -93,8 +96,8 @@ func BenchmarkSnapshot(b *testing.B) {
 			return int(stats.Documents)
 		},
 	}
-	readers[0]() // warms the server's cache for all three
-	var seconds [3]float64
+	readers[0]() // warms the server's cache for all of them
+	var seconds [len(readers)]float64
 	for b.Loop() {
 		for i, read := range readers {
 			start := time.Now()
@@ -109,6 +112,7 @@ func BenchmarkSnapshot(b *testing.B) {
 		b.Fatalf("the table has %d documents", rows[0].N)
 	}
 	b.ReportMetric(seconds[0]/float64(b.N), "cursor-s")
-	b.ReportMetric(seconds[1]/seconds[0], "feed/cursor")
-	b.ReportMetric(seconds[2]/seconds[0], "parquet/cursor")
+	b.ReportMetric(seconds[1]/seconds[0], "ordered/cursor")
+	b.ReportMetric(seconds[2]/seconds[0], "feed/cursor")
+	b.ReportMetric(seconds[3]/seconds[0], "parquet/cursor")
 }

@@ -44,6 +44,7 @@ type feed struct {
 	// The rest belongs to Next.
 	pos     position
 	goal    clusterTime // the latest write when the feed was opened
+	through clusterTime // like pos.Through, but for this feed's collections
 	reached bool        // the first CaughtUp has been given
 	idle    bool        // the latest batch said CaughtUp
 	started bool
@@ -88,6 +89,9 @@ func (f *feed) open(ctx context.Context, req etl.Request) (err error) {
 	}
 	if f.pos, err = f.start(ctx, req); err != nil {
 		return err
+	}
+	if f.through = f.pos.Through; f.pos.Before {
+		f.through = f.pos.Time - 1
 	}
 	f.newest.Store(uint64(f.goal))
 	f.behind.Store(uint64(f.pos.Time))
@@ -146,7 +150,9 @@ func (f *feed) start(ctx context.Context, req etl.Request) (position, error) {
 		if err != nil {
 			return until, err
 		}
-		here.Time = until.Time
+		if here.Time = until.Time; until.Before {
+			here.Time-- // the stream will give a write at that time to a collection that it has only now taken in
+		}
 	}
 	here.Listing = new(listing)
 	return here, nil
@@ -165,7 +171,7 @@ func (f *feed) Next(ctx context.Context) (etl.Batch, error) {
 		switch {
 		case f.pos.Listing != nil:
 			changes, moved, err = f.list(ctx, changes)
-		case !f.started && (f.rescan || f.pos.Through >= f.goal):
+		case !f.started && (f.rescan || f.through >= f.goal):
 			moved = true
 		case f.rescan:
 			<-ctx.Done()
@@ -177,7 +183,7 @@ func (f *feed) Next(ctx context.Context) (etl.Batch, error) {
 			return etl.Batch{}, explain(cmp.Or(ctx.Err(), err))
 		}
 		f.started = true
-		caughtUp := f.pos.Listing == nil && (f.rescan || f.pos.Through >= f.goal && (!f.reached || f.stream.drained()))
+		caughtUp := f.pos.Listing == nil && (f.rescan || f.through >= f.goal && (!f.reached || f.stream.drained()))
 		if len(changes) > 0 || moved || caughtUp && !f.idle {
 			return f.batch(changes, moved, caughtUp), nil
 		}

@@ -319,9 +319,13 @@ func collectionsComeAndGo(t *testing.T, server *testenv.Mongo) {
 	f.put("a", 1, 1)
 	f.put("b", 1, 1)
 	f.expect(table{"a/1": "1"})
+	// The position is now the time of a write to the collection that joins.
 	f.put("b", 2, 2)
+	f.expect(table{"a/1": "1"})
 	f.task.Transforms[0].Collections = []string{"A", "B"}
-	f.expect(table{"a/1": "1", "b/1": "1", "b/2": "2"})
+	if f.expect(table{"a/1": "1", "b/1": "1", "b/2": "2"}); len(f.sink.Results()) != 3 {
+		t.Errorf("a document came twice: %v", f.sink.Results().Rows("T"))
+	}
 	// The position is now an event of the collection that leaves.
 	f.put("b", 3, 3)
 	f.expect(table{"a/1": "1", "b/1": "1", "b/2": "2", "b/3": "3"})

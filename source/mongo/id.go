@@ -79,7 +79,7 @@ func (k key) queryable() bool {
 	case bson.TypeEmbeddedDocument:
 		// A field that starts with $ is an operator, except in a DBRef.
 		e := walk(v.Value)
-		return !e.next() || !bytes.HasPrefix(e.name, []byte("$")) || string(e.name) == "$ref" && e.next() && string(e.name) == "$id"
+		return !e.next() || !bytes.HasPrefix(e.name(), []byte("$")) || string(e.name()) == "$ref" && e.next() && string(e.name()) == "$id"
 	default:
 		return true
 	}
@@ -104,11 +104,30 @@ func appendKey(dst []byte, id bson.RawValue) []byte {
 	if id.Type == bson.TypeBinary && isUUID(id.Value[4], id.Value[5:]) {
 		return appendBinary(dst, id.Value[4], id.Value[5:])
 	}
-	spelled, err := bson.MarshalExtJSON(bson.D{{Key: "_id", Value: id}}, false, false)
-	if err == nil && utf8.Valid(spelled) && !bytes.Contains(spelled, []byte(`\ufffd`)) {
+	if spelled, ok := spell(id); ok {
 		return append(dst, spelled...)
 	}
 	return append(hex.AppendEncode(append(dst, bytesPrefix...), keyOf(id)), `"}`...)
+}
+
+// spell returns {"_id": id} in Extended JSON, if that loses nothing.
+func spell(id bson.RawValue) ([]byte, bool) {
+	spelled, err := bson.MarshalExtJSON(bson.D{{Key: "_id", Value: id}}, false, false)
+	if err != nil || !utf8.Valid(spelled) || bytes.Contains(spelled, []byte(`\ufffd`)) {
+		return nil, false
+	}
+	if !bytes.Contains(spelled, []byte(`"$`)) {
+		return spelled, true
+	}
+	// Some rare values do not survive their wrappers.
+	var doc bson.Raw
+	if bson.UnmarshalExtJSON(spelled, false, &doc) != nil {
+		return nil, false
+	}
+	back := field(doc, "_id")
+	got, _ := appendJSON(nil, back.Type, back.Value, 0)
+	want, _ := appendJSON(nil, id.Type, id.Value, 0)
+	return spelled, back.Type == id.Type && bytes.Equal(got, want)
 }
 
 // wholeNumber gives all numeric types one key, since 1 and 1.0 are the same _id.

@@ -10,7 +10,6 @@ import (
 	"math"
 	"strconv"
 	"time"
-	"unsafe"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
@@ -23,115 +22,13 @@ const maxNesting = 250
 
 var errMalformed = errors.New("the document is not valid BSON")
 
-// view returns b as a string, without a copy. b must not change while that is in use.
-func view(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }
-
-// length reads the number that starts a string, binary value or document, or -1.
-func length(b []byte) int {
-	if len(b) < 4 {
-		return -1
-	}
-	return int(int32(binary.LittleEndian.Uint32(b)))
-}
-
-// size returns how many bytes of b the value of type t at its start takes, or -1 if b is too short.
-func size(t bson.Type, b []byte) int {
-	n, least := 0, 0
-	switch t {
-	case bson.TypeDouble, bson.TypeDateTime, bson.TypeInt64, bson.TypeTimestamp:
-		n = 8
-	case bson.TypeString, bson.TypeJavaScript, bson.TypeSymbol:
-		n, least = 4+length(b), 5
-	case bson.TypeEmbeddedDocument, bson.TypeArray, bson.TypeCodeWithScope:
-		n, least = length(b), 5
-	case bson.TypeInt32:
-		n = 4
-	case bson.TypeObjectID:
-		n = 12
-	case bson.TypeBoolean:
-		n = 1
-	case bson.TypeDecimal128:
-		n = 16
-	case bson.TypeBinary:
-		n, least = 5+length(b), 5
-	case bson.TypeDBPointer:
-		n, least = 16+length(b), 17
-	case bson.TypeRegex:
-		pattern := bytes.IndexByte(b, 0) + 1
-		n, least = pattern+bytes.IndexByte(b[pattern:], 0)+1, pattern+1
-	case bson.TypeNull, bson.TypeUndefined, bson.TypeMinKey, bson.TypeMaxKey:
-	default:
-		return -1
-	}
-	if n < least || n > len(b) {
-		return -1
-	}
-	return n
-}
-
-// elements walks a document or array. Unlike the driver's iterators, it allocates nothing.
-type elements struct {
-	rest []byte
-	// malformed is set when next stops early.
-	malformed bool
-
-	name  []byte
-	value bson.RawValue
-}
-
-func walk(doc []byte) elements {
-	if len(doc) < 5 || length(doc) != len(doc) {
-		return elements{malformed: true}
-	}
-	return elements{rest: doc[4 : len(doc)-1]}
-}
-
-func (e *elements) next() bool {
-	b := e.rest
-	if len(b) == 0 {
-		return false
-	}
-	end := 1
-	for end < len(b) && b[end] != 0 {
-		end++
-	}
-	n := -1
-	if end < len(b) {
-		n = size(bson.Type(b[0]), b[end+1:])
-	}
-	if n < 0 {
-		e.malformed = true
-		return false
-	}
-	e.name, e.value.Type, e.value.Value, e.rest = b[1:end], bson.Type(b[0]), b[end+1:end+1+n], b[end+1+n:]
-	return true
-}
-
-// field returns a top-level field, or the zero value.
-func field(doc []byte, name string) bson.RawValue {
-	for e := walk(doc); e.next(); {
-		if string(e.name) == name {
-			return e.value
-		}
-	}
-	return bson.RawValue{}
-}
-
-// text returns the content of a string value without a copy, and "" for any other.
-func text(v bson.RawValue) string {
-	if v.Type != bson.TypeString {
-		return ""
-	}
-	return view(v.Value[4 : len(v.Value)-1])
-}
-
 // appendJSON appends a value whose size has been checked. docs/mongodb.md has the table of mappings.
 func appendJSON(dst []byte, t bson.Type, b []byte, depth int) ([]byte, error) {
 	switch t {
 	case bson.TypeEmbeddedDocument, bson.TypeArray:
 		return appendNested(dst, t == bson.TypeArray, b, depth+1)
 	case bson.TypeString, bson.TypeJavaScript, bson.TypeSymbol:
-		return tape.AppendQuoted(dst, view(b[4:len(b)-1])), nil
+		return appendString(dst, b[4:len(b)-1]), nil
 	case bson.TypeInt32:
 		return strconv.AppendInt(dst, int64(length(b)), 10), nil
 	case bson.TypeInt64:
@@ -184,9 +81,10 @@ func appendNested(dst []byte, array bool, doc []byte, depth int) (_ []byte, err 
 	e := walk(doc)
 	for e.next() {
 		if dst, first = append(dst, first), ','; !array {
-			dst = append(tape.AppendQuoted(dst, view(e.name)), ':')
+			dst = append(appendString(dst, e.name()), ':')
 		}
-		if dst, err = appendJSON(dst, e.value.Type, e.value.Value, depth); err != nil {
+		v := e.value()
+		if dst, err = appendJSON(dst, v.Type, v.Value, depth); err != nil {
 			return dst, err
 		}
 	}
@@ -199,10 +97,27 @@ func appendNested(dst []byte, array bool, doc []byte, depth int) (_ []byte, err 
 	return append(dst, last), nil
 }
 
+// appendString copies plain ASCII, as nearly all names and most values are, in one piece.
+func appendString(dst, s []byte) []byte {
+	for _, c := range s {
+		if c-' ' >= 0x80-' ' || c == '"' || c == '\\' {
+			return tape.AppendQuoted(dst, view(s))
+		}
+	}
+	return append(append(append(dst, '"'), s...), '"')
+}
+
 func appendDouble(dst []byte, f float64) []byte {
-	switch {
+	switch hundredths := int64(f*100 + 0.5); {
 	case math.Abs(f) < 1<<53 && f == float64(int64(f)):
 		return strconv.AppendInt(dst, int64(f), 10)
+	case f > 0 && f < 1e12 && f == float64(hundredths)/100:
+		// No two numbers of up to 15 digits share a double, so these are its shortest digits.
+		dst = append(strconv.AppendInt(dst, hundredths/100, 10), '.', byte('0'+hundredths/10%10))
+		if last := hundredths % 10; last != 0 {
+			dst = append(dst, byte('0'+last))
+		}
+		return dst
 	case math.IsNaN(f) || math.IsInf(f, 0):
 		return tape.AppendQuoted(dst, etl.Float(f).String())
 	default:

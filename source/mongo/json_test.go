@@ -1,6 +1,7 @@
 package mongo
 
 import (
+	"bytes"
 	"encoding/json"
 	"math"
 	"math/big"
@@ -105,41 +106,84 @@ func TestDocumentsCostNoAllocation(t *testing.T) {
 	}
 }
 
-func FuzzJSON(f *testing.F) {
-	for _, m := range mappings() {
-		f.Add(marshal(f, m.value))
+func checkJSON(t *testing.T, doc []byte) {
+	text, err := appendNested(nil, false, doc, 1)
+	if err == nil && (!json.Valid(text) || !utf8.Valid(text)) {
+		t.Fatalf("%q is not JSON", text)
 	}
-	f.Fuzz(func(t *testing.T, doc []byte) {
-		text, err := appendNested(nil, false, doc, 1)
-		if err == nil && (!json.Valid(text) || !utf8.Valid(text)) {
-			t.Errorf("%q is not JSON", text)
-		}
-	})
 }
 
-// FuzzKey takes its input as an id's key, and as an _id.
-func FuzzKey(f *testing.F) {
-	for _, m := range mappings() {
-		k := keyOf(field(marshal(f, m.value), "v"))
-		f.Add(string(k))
-		f.Add(string(appendKey(nil, k.value())))
-	}
-	f.Fuzz(func(t *testing.T, s string) {
-		parseKey(s)
-		for _, k := range []key{key(s), stringKey(s)} {
-			if !k.queryable() {
-				continue
-			}
-			name := string(appendKey(nil, k.value()))
-			back := parseKey(name)
-			if back == nil || !utf8.ValidString(name) {
-				t.Fatalf("the _id %q has the key %q, which does not parse", k, name)
-			}
-			_, number := wholeNumber(k.value())
-			got, _ := appendJSON(nil, bson.Type(back[0]), back[1:], 0)
-			if want, _ := appendJSON(nil, bson.Type(k[0]), k[1:], 0); !number && (back[0] != k[0] || string(got) != string(want)) {
-				t.Fatalf("the _id %q has the key %q, which parses to %q", k, name, back)
-			}
+// checkKey takes s as an id's key, as a string _id, and as an _id of any type.
+func checkKey(t *testing.T, s string) {
+	parseKey(s)
+	for _, k := range []key{key(s), stringKey(s)} {
+		if !k.queryable() {
+			continue
 		}
+		name := string(appendKey(nil, k.value()))
+		back := parseKey(name)
+		if back == nil || !utf8.ValidString(name) {
+			t.Fatalf("the _id %q has the key %q, which does not parse", k, name)
+		}
+		_, number := wholeNumber(k.value())
+		got, _ := appendJSON(nil, bson.Type(back[0]), back[1:], 0)
+		if want, _ := appendJSON(nil, bson.Type(k[0]), k[1:], 0); !number && (back[0] != k[0] || string(got) != string(want)) {
+			t.Fatalf("the _id %q has the key %q, which parses to %q", k, name, back)
+		}
+	}
+}
+
+// seeds returns each mapping as a document, an _id and an id's key.
+func seeds(t testing.TB) (all [][]byte) {
+	for _, m := range mappings() {
+		doc := marshal(t, m.value)
+		all = append(all, doc, keyOf(field(doc, "v")), appendKey(nil, field(doc, "v")))
+	}
+	return all
+}
+
+func TestDamagedInput(t *testing.T) {
+	random := rand.New(rand.NewPCG(3, 4))
+	for _, seed := range seeds(t) {
+		for range 300 {
+			b := bytes.Clone(seed)
+			for range 1 + random.IntN(2) {
+				b[random.IntN(len(b))] = byte(random.IntN(1 << (1 + random.IntN(8))))
+			}
+			checkJSON(t, b)
+			checkKey(t, string(b))
+		}
+	}
+}
+
+func FuzzJSON(f *testing.F) {
+	for _, seed := range seeds(f) {
+		f.Add(seed)
+	}
+	f.Fuzz(checkJSON)
+}
+
+func FuzzKey(f *testing.F) {
+	for _, seed := range seeds(f) {
+		f.Add(string(seed))
+	}
+	f.Fuzz(checkKey)
+}
+
+func BenchmarkEncode(b *testing.B) {
+	doc, err := bson.Marshal(bson.D{
+		{Key: "_id", Value: bson.NewObjectID()}, {Key: "customer", Value: int64(41234)}, {Key: "status", Value: "shipped"},
+		{Key: "note", Value: "leave at door 123456"}, {Key: "amount", Value: 123.45}, {Key: "quantity", Value: 12},
+		{Key: "paid", Value: true}, {Key: "orderedAt", Value: time.UnixMilli(1712345678901)},
 	})
+	if err != nil {
+		b.Fatal(err)
+	}
+	e := encoder{blockSize: 128 << 10}
+	b.SetBytes(int64(len(doc)))
+	for b.Loop() {
+		var c etl.Change
+		e.identify(&c, "orders", field(doc, "_id"))
+		e.fill(&c, doc, "", time.Time{})
+	}
 }

@@ -88,7 +88,7 @@ func (f *feed) list(ctx context.Context, changes []etl.Change) (_ []etl.Change, 
 	}
 	if len(p.docs) == 0 {
 		if at.Replaced == nil {
-			f.pos.Through = f.pos.Time
+			f.pos.Through, f.through = f.pos.Time, f.pos.Time
 		}
 		f.pos.Listing, f.lister = nil, nil
 		return appendMarkers(changes, etl.OpSweep, at.Replaced), true, nil

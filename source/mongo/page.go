@@ -84,7 +84,7 @@ func (p *pager) find(ctx context.Context, selection bson.D) ([][]byte, error) {
 	docs := make([][]byte, 0, limit)
 	e := walk(field(field(reply, "cursor").Value, "firstBatch").Value)
 	for e.next() {
-		docs = append(docs, e.value.Value)
+		docs = append(docs, e.value().Value)
 	}
 	if e.malformed {
 		return nil, errMalformed

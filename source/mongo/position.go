@@ -52,6 +52,8 @@ type position struct {
 	// The stream resumes after Token, whose time is Time. Without a token, it resumes after Time.
 	Time  clusterTime
 	Token string `json:",omitempty"`
+	// Before means that Token is of no event, and resumes before the writes at Time.
+	Before bool `json:",omitempty"`
 	// Listing is to be finished, as of Time, before the stream goes on.
 	Listing *listing `json:",omitempty"`
 }

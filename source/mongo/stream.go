@@ -51,7 +51,7 @@ func namespaceOf(v bson.RawValue) namespace {
 
 func parseEvent(raw []byte) (ev event) {
 	for e := walk(raw); e.next(); {
-		switch v := e.value; string(e.name) {
+		switch v := e.value(); string(e.name()) {
 		case "_id":
 			ev.token = text(field(v.Value, "_data"))
 		case "operationType":
@@ -174,13 +174,17 @@ func (f *feed) follow(ctx context.Context, changes []etl.Change) (_ []etl.Change
 		return changes, false, err
 	}
 	s.events = s.events[len(events):]
+	pos, from := &f.pos, f.pos
 	for i := range events {
-		changes = f.appendChange(changes, &events[i])
+		e := &events[i]
+		changes = f.appendChange(changes, e)
+		f.through, pos.Through = max(f.through, e.through), max(pos.Through, e.through)
+		if e.token != pos.Token {
+			pos.Token, pos.Time, pos.Before = e.token, e.time, e.operation == ""
+		}
 	}
-	last := &events[len(events)-1]
-	moved = last.token != f.pos.Token || last.through > f.pos.Through
-	f.pos.Token, f.pos.Time, f.pos.Through = strings.Clone(last.token), last.time, max(f.pos.Through, last.through)
-	return changes, moved, nil
+	pos.Token = strings.Clone(pos.Token) // the events' buffer is reused
+	return changes, *pos != from, nil
 }
 
 func (e *event) replacesCollection() bool { return e.operation == "drop" || e.operation == "rename" }
