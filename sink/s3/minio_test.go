@@ -28,6 +28,7 @@ func TestMinIO(t *testing.T) {
 
 	t.Run("Destination", func(t *testing.T) { testDestination(t, server) })
 	t.Run("FaultsAndKills", func(t *testing.T) { testFaultsAndKills(t, server, 3) })
+	t.Run("Conformance", func(t *testing.T) { testConformance(t, func() http.Handler { return server }) })
 	t.Run("Northwind", func(t *testing.T) { testNorthwind(t, server, endpoint) })
 
 	t.Run("LargeFilesThroughFaults", func(t *testing.T) {

@@ -80,7 +80,7 @@ func (w *writer) Write(ctx context.Context, results []etl.Result) error {
 // write queues all of a result's events, or refuses the result and queues none.
 func (w *writer) write(ctx context.Context, r *etl.Result) (err error) {
 	if r.Err != nil || r.Deleted && w.routes == nil {
-		return nil
+		return nil //nolint:nilerr // A dead letter is no failure of the sink.
 	}
 	var past history
 	if w.routes != nil {
@@ -95,7 +95,7 @@ func (w *writer) write(ctx context.Context, r *etl.Result) (err error) {
 		r.Err = w.addRows(r)
 	}
 	if r.Err != nil {
-		return nil //nolint:nilerr // A dead letter is no failure of the sink.
+		return nil //nolint:nilerr // As above.
 	}
 	consume := false
 	for _, m := range w.messages {
