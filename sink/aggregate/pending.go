@@ -65,7 +65,7 @@ type stagedEntry struct {
 }
 
 // What a document, an entry and a group take in memory besides their own bytes, up to the end of a flush.
-const docOverhead, entryOverhead, groupOverhead = 80, 48, 384
+const docOverhead, entryOverhead, groupOverhead = 80, 72, 384
 
 func newPending(form keyForm, entry entryForm, seed uint64) *pending {
 	return &pending{
