@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"sync"
@@ -21,12 +22,15 @@ type lookupCache struct {
 	feed   Lookuper // nil if the source has no lookups
 	cfg    *Config
 	budget int
+	seed   uint64
 
 	used atomic.Bool
 	// asked has a bit for each key ever requested, so that the reader can pass over the rest without the lock.
 	asked [1 << 14]atomic.Uint64
 	// sweeps counts evictions, at which workers let go of their own references.
 	sweeps atomic.Uint64
+	// drops counts the times that entries went stale, so that workers need not look while it stands still.
+	drops atomic.Uint64
 
 	mu          sync.Mutex
 	entries     map[uint64][]*lookupEntry
@@ -49,7 +53,7 @@ type lookupEntry struct {
 func newLookupCache(feed Feed, cfg *Config) *lookupCache {
 	lookuper, _ := feed.(Lookuper)
 	return &lookupCache{
-		feed: lookuper, cfg: cfg, budget: int(cfg.Memory / 8),
+		feed: lookuper, cfg: cfg, budget: int(cfg.Memory / 8), seed: rand.Uint64(),
 		entries: map[uint64][]*lookupEntry{}, collections: map[string]bool{},
 	}
 }
@@ -149,6 +153,7 @@ func (c *lookupCache) evict(limit int) {
 func (c *lookupCache) drop(key uint64) {
 	for _, e := range c.entries[key] {
 		e.stale.Store(true)
+		c.drops.Add(1)
 		c.size -= e.size
 	}
 	delete(c.entries, key)
@@ -182,64 +187,4 @@ func (c *lookupCache) mergeCollections(known []string) []string {
 	}
 	clear(c.collections)
 	return known
-}
-
-// loader is one TransformFunc's view of the cache, which it reads without locks.
-type loader struct {
-	cache  *lookupCache
-	sweeps uint64
-	views  map[string]*lookupView
-	size   int
-
-	run     uint64        // counts documents, to note each load once per document
-	loads   []ledger.Load // what this document loaded
-	failure error
-}
-
-type lookupView struct {
-	entry   *lookupEntry
-	doc     *Document
-	load    ledger.Load
-	lastRun uint64
-	own     Document
-	memo    any
-}
-
-func (l *loader) begin() {
-	l.run++
-	l.loads, l.failure = l.loads[:0], nil
-	// Stale views are replaced only when asked for again, so size bounds the others.
-	if sweeps := l.cache.sweeps.Load(); sweeps != l.sweeps || l.size > 2*l.cache.budget {
-		l.sweeps, l.views, l.size = sweeps, nil, 0
-	}
-}
-
-func (l *loader) load(ctx context.Context, id string) (*Document, error) {
-	v := l.views[id]
-	// Within one document, an id keeps its first answer.
-	if v == nil || v.lastRun != l.run && v.entry.stale.Load() {
-		e := l.cache.get(ctx, id)
-		if e.failure != nil {
-			l.failure = e.failure
-			return nil, e.failure
-		}
-		v = &lookupView{entry: e, load: e.load}
-		if l.size += 600; e.doc != nil && e.bad == nil {
-			v.own, v.doc = *e.doc, &v.own
-			v.own.memo = &v.memo
-			l.size += 2 * len(e.doc.JSON)
-		}
-		if l.views == nil {
-			l.views = map[string]*lookupView{}
-		}
-		l.views[e.id] = v
-	}
-	if v.lastRun != l.run {
-		v.lastRun = l.run
-		l.loads = append(l.loads, v.load)
-	}
-	if v.doc == nil {
-		return nil, v.entry.bad
-	}
-	return v.doc, nil
 }

@@ -186,7 +186,8 @@ func (r *runner) transform(ctx context.Context, a *arena, result *Result) error 
 		if err != nil {
 			return Permanent(fmt.Errorf("start transform %s: %w", result.Transform, err))
 		}
-		r.fn, r.out.loader.views = fn, nil
+		r.fn = fn
+		r.out.loader.forget()
 	}
 	out := &r.out
 	out.arena, out.first, out.log, out.failure = a, len(a.rows), nil, nil

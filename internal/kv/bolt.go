@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"go.etcd.io/bbolt"
@@ -26,7 +27,11 @@ var ErrInUse = errors.New("the state is in use by another process or task")
 const bucketName = "etl"
 
 // Bolt is the embedded Store: one bbolt file in a folder.
-type Bolt struct{ db *bbolt.DB }
+type Bolt struct {
+	db *bbolt.DB
+	// touched estimates the bytes of the file that were mapped in since the last release.
+	touched atomic.Int64
+}
 
 // OpenBolt opens or creates the store in dir, and locks it.
 func OpenBolt(dir string) (*Bolt, error) {
@@ -49,7 +54,7 @@ func OpenBolt(dir string) (*Bolt, error) {
 		return nil, fmt.Errorf("open the state in %s: %w", dir, err)
 	}
 	db.AllocSize = 1 << 20 // the step in which the file grows
-	return &Bolt{db}, nil
+	return &Bolt{db: db}, nil
 }
 
 // createBolt makes the file appear whole: bbolt cannot open one that a kill or a
@@ -77,11 +82,24 @@ func createBolt(dir, path string) error {
 // Close releases the file.
 func (b *Bolt) Close() error { return b.db.Close() }
 
+// The system maps the pages around one that is read, and counts them against the
+// process for as long as it has no other use for the memory.
+const seekBytes, mappedBytes = 64 << 10, 32 << 20
+
+// touch keeps the mapped part of the file small. The pages stay in the system's cache.
+func (b *Bolt) touch(tx *bbolt.Tx, n int) {
+	if size := tx.Size(); size > mappedBytes && b.touched.Add(int64(n)) > mappedBytes {
+		b.touched.Store(0)
+		unmapPages(b.db.Info().Data, size)
+	}
+}
+
 // Get implements Store.
 func (b *Bolt) Get(_ context.Context, key string) (value []byte, err error) {
 	err = b.db.View(func(tx *bbolt.Tx) error {
 		if bucket := tx.Bucket([]byte(bucketName)); bucket != nil {
 			value = bytes.Clone(bucket.Get([]byte(key)))
+			b.touch(tx, len(value)+seekBytes)
 		}
 		return nil
 	})
@@ -95,9 +113,10 @@ func (b *Bolt) Scan(_ context.Context, from, to string, visit func(string, []byt
 		if bucket == nil {
 			return nil
 		}
+		b.touch(tx, seekBytes)
 		c := bucket.Cursor()
 		for key, value := c.Seek([]byte(from)); key != nil && (to == "" || string(key) < to); key, value = c.Next() {
-			if !visit(string(key), value) {
+			if b.touch(tx, len(value)); !visit(string(key), value) {
 				break
 			}
 		}
@@ -115,6 +134,7 @@ func (b *Bolt) Apply(_ context.Context, writes map[string][]byte) error {
 		if err != nil {
 			return err
 		}
+		defer b.touch(tx, len(writes)*seekBytes)
 		bucket.FillPercent = 0.9 // most writes are runs of new keys
 		// bbolt splits pages only at the commit, so unsorted inserts take quadratic time.
 		for _, key := range slices.Sorted(maps.Keys(writes)) {

@@ -77,7 +77,8 @@ func (b *Buffer) Apply(_ context.Context, writes map[string][]byte) error {
 	return nil
 }
 
-const entryOverhead = 64
+// entryOverhead includes what a flush builds for each key.
+const entryOverhead = 256
 
 // Size returns the memory that the unflushed writes take. It is 0 only if there are none.
 func (b *Buffer) Size() int {
