@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/etl/etl/internal/kv"
+	"github.com/etl/etl/internal/tape"
 )
 
 // stateChange edits a task's state while no session is open. Its writes and st are saved together.
@@ -162,18 +163,18 @@ func (t *Task) Try(ctx context.Context, transformer Transformer, id string) (Res
 	defer func() { _ = feed.Close() }() // it was only read
 
 	cache := newLookupCache(feed, &t.cfg)
-	e := cache.get(ctx, id)
+	e := cache.get(ctx, id, new(tape.Parser), nil)
 	switch {
 	case e.failure != nil:
 		return Result{}, e.failure
-	case e.doc == nil:
+	case !e.found:
 		return Result{}, fmt.Errorf("document %q: %w", id, ErrNotFound)
 	case e.bad != nil:
-		return Result{Doc: e.doc, Err: e.bad}, nil
+		return Result{Doc: &e.doc, Err: e.bad}, nil
 	}
 	env := req.Env
 	env.State = nil
-	result, run := Result{Doc: e.doc}, newRunner(transformer, env, cache, true)
+	result, run := Result{Doc: &e.doc}, newRunner(transformer, env, cache, true)
 	err = run.transform(ctx, new(arena), &result)
 	return result, err
 }

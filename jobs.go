@@ -109,8 +109,8 @@ func lastStates(touched []touch) []multimap.Pair {
 func (s *session) runJobs(ctx context.Context) error {
 	limit := s.changes + s.cfg.BatchSize
 	room := func() int {
-		// The batch itself may have filled the first eighth.
-		if s.stopping() || int64(s.pending.Size()) >= s.cfg.Memory/4 && s.changes > limit-s.cfg.BatchSize {
+		// The batch itself may have filled the first half of this.
+		if s.stopping() || int64(s.pending.Size()) >= s.cfg.Memory/8 && s.changes > limit-s.cfg.BatchSize {
 			return 0
 		}
 		return min(limit-s.changes, chunkSize*s.window())

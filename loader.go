@@ -6,6 +6,7 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/etl/etl/internal/ledger"
+	"github.com/etl/etl/internal/tape"
 )
 
 // loader is one TransformFunc's view of the lookup cache, which it reads without locks.
@@ -21,6 +22,9 @@ type loader struct {
 	run     uint64        // counts documents, to note each load once per document
 	loads   []ledger.Load // what this document loaded
 	failure error
+
+	scratch tape.Parser
+	guesser guesser
 }
 
 type lookupSlot struct {
@@ -104,17 +108,17 @@ func (l *loader) load(ctx context.Context, id string) (*Document, error) {
 
 func (l *loader) fill(ctx context.Context, s *lookupSlot, hash uint64, id string) error {
 	const viewBytes = 600 // with the entry that it keeps alive
-	e := l.cache.get(ctx, id)
+	e := l.cache.get(ctx, id, &l.scratch, func() []string { return l.guesser.guess(id) })
 	if e.failure != nil {
 		l.failure = e.failure
 		return e.failure
 	}
-	v := &lookupView{entry: e, load: e.load, found: e.doc != nil && e.bad == nil, shortLen: -1}
+	v := &lookupView{entry: e, load: e.load, found: e.found && e.bad == nil, shortLen: -1}
 	if len(id) <= len(v.short) {
 		v.shortLen = int8(copy(v.short[:], id))
 	}
 	if v.found {
-		v.doc = *e.doc
+		v.doc = e.doc
 		v.doc.memo = &v.memo
 	}
 	if l.size += viewBytes + 2*len(v.doc.JSON); s.view == nil {

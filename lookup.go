@@ -33,28 +33,34 @@ type lookupCache struct {
 	drops atomic.Uint64
 
 	mu          sync.Mutex
-	entries     map[uint64][]*lookupEntry
+	entries     map[uint64]*lookupEntry // by ledger.Key, chained
 	size        int
+	largest     int // the size of the largest entry so far
 	collections map[string]bool
 }
 
 type lookupEntry struct {
+	next  *lookupEntry
 	id    string
 	size  int
 	stale atomic.Bool
-	ready chan struct{} // closed once the fields below are set
+	ready sync.WaitGroup // done once the fields below are set
 
-	doc     *Document
+	found   bool
+	doc     Document
 	load    ledger.Load
 	bad     error // the document cannot be read, which fails those that load it
 	failure error // the source failed
 }
 
+// entryBytes is an entry's memory without its document's text and tape.
+const entryBytes = 320
+
 func newLookupCache(feed Feed, cfg *Config) *lookupCache {
 	lookuper, _ := feed.(Lookuper)
 	return &lookupCache{
 		feed: lookuper, cfg: cfg, budget: int(cfg.Memory / 8), seed: rand.Uint64(),
-		entries: map[uint64][]*lookupEntry{}, collections: map[string]bool{},
+		entries: map[uint64]*lookupEntry{}, collections: map[string]bool{},
 	}
 }
 
@@ -62,66 +68,111 @@ func (c *lookupCache) bit(key uint64) (*atomic.Uint64, uint64) {
 	return &c.asked[key>>6%uint64(len(c.asked))], 1 << (key % 64)
 }
 
-// get enters the id before it asks the source, so that a change which overtakes the answer finds it.
-func (c *lookupCache) get(ctx context.Context, id string) *lookupEntry {
+// errGuessFailed is the failure of an entry that was fetched on a guess. Whoever really wants it asks again.
+var errGuessFailed = errors.New("lookup: a guess failed")
+
+// get returns an id's entry. If that has to be fetched, and guess is not nil, the
+// ids that guess gives come in the same call.
+func (c *lookupCache) get(ctx context.Context, id string, scratch *tape.Parser, guess func() []string) *lookupEntry {
+	for {
+		c.mu.Lock()
+		e, isNew := c.enter(id)
+		c.mu.Unlock()
+		if isNew {
+			c.fetch(ctx, e, scratch, guess)
+		}
+		if e.ready.Wait(); !errors.Is(e.failure, errGuessFailed) {
+			return e
+		}
+		guess = nil
+	}
+}
+
+// enter adds an id before the source is asked, so that a change which overtakes the answer finds it.
+func (c *lookupCache) enter(id string) (e *lookupEntry, isNew bool) {
 	key := ledger.Key(id)
+	first := c.entries[key]
+	for e = first; e != nil; e = e.next {
+		if e.id == id {
+			return e, false
+		}
+	}
 	word, bit := c.bit(key)
 	word.Or(bit)
 	c.used.Store(true)
+	e = &lookupEntry{next: first, id: strings.Clone(id), load: ledger.Load{Key: key}}
+	e.ready.Add(1)
+	c.entries[key] = e
+	return e, true
+}
 
-	c.mu.Lock()
-	for _, e := range c.entries[key] {
-		if e.id == id {
-			c.mu.Unlock()
-			<-e.ready
-			return e
+func (c *lookupCache) fetch(ctx context.Context, wanted *lookupEntry, scratch *tape.Parser, guess func() []string) {
+	entries, ids := []*lookupEntry{wanted}, []string{wanted.id}
+	if guess != nil {
+		guesses := guess()
+		c.mu.Lock()
+		for _, id := range guesses {
+			if len(ids)*c.largest > c.budget/4/c.cfg.Workers {
+				break
+			}
+			if e, isNew := c.enter(id); isNew {
+				entries, ids = append(entries, e), append(ids, e.id)
+			}
 		}
+		c.mu.Unlock()
 	}
-	e := &lookupEntry{id: strings.Clone(id), ready: make(chan struct{}), load: ledger.Load{Key: key}}
-	c.entries[key] = append(c.entries[key], e)
-	c.mu.Unlock()
+	sizes, err := make([]int, len(ids)), errors.New("lookup: the source panicked")
+	defer func() { c.settle(entries, sizes, err) }()
+	docs, err := c.lookup(ctx, ids)
+	for i, doc := range docs {
+		sizes[i] = entries[i].fill(doc, scratch, c.cfg)
+	}
+}
 
-	size := c.fetch(ctx, e)
+// settle publishes the outcome of a fetch.
+func (c *lookupCache) settle(entries []*lookupEntry, sizes []int, err error) {
+	if err != nil && len(entries) > 1 {
+		err = errGuessFailed
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if e.doc != nil {
-		c.collections[e.doc.Collection] = true
-	}
-	if !e.stale.Load() {
-		e.size = size
-		c.size += size
+	for i, e := range entries {
+		if e.failure = err; err != nil {
+			c.drop(e.load.Key)
+		} else if e.found && (i == 0 || e.doc.Collection != entries[i-1].doc.Collection) {
+			c.collections[e.doc.Collection] = true
+		}
+		if c.largest = max(c.largest, sizes[i]); !e.stale.Load() {
+			e.size = sizes[i]
+			c.size += e.size
+		}
+		e.ready.Done()
 	}
 	if c.size > c.budget {
 		c.evict(c.budget * 3 / 4)
 	}
-	return e
 }
 
-// fetch fills e and returns about how much memory that took.
-func (c *lookupCache) fetch(ctx context.Context, e *lookupEntry) int {
-	const overhead = 600 // the entry, and the workers' views of it
-	defer close(e.ready)
-	e.failure = errors.New("lookup: the source panicked")
-	docs, err := c.lookup(ctx, []string{e.id})
-	if e.failure = err; err != nil {
-		return 0
-	}
-	if docs[0] == nil {
+// fill takes the source's answer, and returns the entry's size.
+func (e *lookupEntry) fill(d *Document, scratch *tape.Parser, cfg *Config) int {
+	if d == nil {
 		e.load.Print = ledger.Print(e.id, nil)
-		return overhead + len(e.id)
+		return entryBytes + len(e.id)
 	}
+	e.found, e.load.Print = true, ledger.Print(d.ID, d.JSON)
 	// The copies keep the cache from pinning the source's buffers.
-	d := docs[0]
-	e.doc = &Document{
-		ID: strings.Clone(d.ID), Collection: strings.Clone(d.Collection), Revision: strings.Clone(d.Revision),
-		Modified: d.Modified, JSON: bytes.Clone(d.JSON),
-	}
-	e.load.Print = ledger.Print(d.ID, d.JSON)
-	parser := tape.Parser{MaxDepth: c.cfg.MaxDepth}
-	if err := e.doc.parse(&parser, c.cfg.MaxDocumentBytes); err != nil {
+	names := strings.Join([]string{d.ID, d.Collection, d.Revision}, "")
+	id, collection := len(d.ID), len(d.ID)+len(d.Collection)
+	e.doc = Document{ID: names[:id], Collection: names[id:collection], Revision: names[collection:], Modified: d.Modified, JSON: bytes.Clone(d.JSON)}
+	scratch.Reset()
+	scratch.MaxDepth = cfg.MaxDepth
+	if err := e.doc.parse(scratch, cfg.MaxDocumentBytes); err != nil {
 		e.bad, e.doc.JSON = fmt.Errorf("load %q: %w", e.id, err), nil
+		return entryBytes + len(names)
 	}
-	return overhead + len(e.doc.JSON) + parser.Size()
+	root, size := tape.Node(e.doc.Root).Detach()
+	e.doc.Root = Node(root)
+	return entryBytes + len(names) + len(d.JSON) + size
 }
 
 // lookup asks the source, past the cache.
@@ -151,7 +202,7 @@ func (c *lookupCache) evict(limit int) {
 }
 
 func (c *lookupCache) drop(key uint64) {
-	for _, e := range c.entries[key] {
+	for e := c.entries[key]; e != nil; e = e.next {
 		e.stale.Store(true)
 		c.drops.Add(1)
 		c.size -= e.size

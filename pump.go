@@ -108,7 +108,7 @@ func (s *session) pump(ctx context.Context, st *stream) error {
 
 // full reports whether the batch has grown to where it must be committed.
 func (s *session) full() bool {
-	return s.changes >= s.cfg.BatchSize || int64(s.pending.Size()) >= s.cfg.Memory/8
+	return s.changes >= s.cfg.BatchSize || int64(s.pending.Size()) >= s.cfg.Memory/16
 }
 
 // reader cuts a stream into chunks, and hands each to the workers and to the queue.

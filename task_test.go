@@ -365,3 +365,43 @@ func TestOutboxDeletesAfterTheCommit(t *testing.T) {
 		t.Errorf("a source that cannot delete: %v", err)
 	}
 }
+
+type countingFeed struct {
+	etl.Feed
+	calls *atomic.Int32
+}
+
+func (f countingFeed) Lookup(ctx context.Context, ids []string) ([]*etl.Document, error) {
+	if f.calls.Add(1); slices.Contains(ids, "users/0") || slices.ContainsFunc(ids, func(id string) bool { return !strings.HasPrefix(id, "users/") }) {
+		return nil, etl.Permanent(fmt.Errorf("asked for %v", ids))
+	}
+	return f.Feed.(etl.Lookuper).Lookup(ctx, ids)
+}
+
+func TestColdLookupsComeInBatches(t *testing.T) {
+	for field, prefix := range map[string]string{`"users/%d"`: "", `%d`: "users/"} {
+		r, calls := newRig(t), new(atomic.Int32)
+		r.cfg.Source = wrappedSource{r.src, func(f etl.Feed) etl.Feed { return countingFeed{f, calls} }}
+		r.cfg.Transforms[0].Transformer = transform.Func(func(ctx context.Context, doc *etl.Document, out *etl.Output) error {
+			if doc.Get("Skip").Bool() {
+				return nil
+			}
+			user, err := out.Load(ctx, prefix+doc.Get("By").Get("User").Value().String())
+			out.Write("T", nil, etl.F("Name", user.Get("Name").Value()))
+			return err
+		})
+		want := map[string]string{}
+		for i := 1; i <= 3000; i++ {
+			r.src.Put("Users", fmt.Sprint("users/", i), body(fmt.Sprint(i), ""))
+			r.src.Put("Orders", fmt.Sprint("o", i), fmt.Sprintf(`{"N":1,"By":{"User":`+field+`}}`, i))
+			if want[fmt.Sprint("a o", i)] = row(fmt.Sprint(i)); i == 10 {
+				// A guess that the source refuses must not fail the run.
+				r.src.Put("Orders", "skipped", fmt.Sprintf(`{"Skip":true,"By":{"User":`+field+`}}`, 0))
+			}
+		}
+		_, err := r.task().RunOnce(t.Context())
+		if err != nil || calls.Load() > 300 || !maps.Equal(r.sink.rows(t), want) {
+			t.Errorf("%s: %v after %d lookups, with %d rows", field, err, calls.Load(), len(r.sink.rows(t)))
+		}
+	}
+}

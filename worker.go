@@ -104,39 +104,47 @@ type worker struct {
 
 func (w *worker) run(ctx context.Context, c *chunk) error {
 	for i := range c.changes {
+		w.prepare(c, &c.changes[i])
+	}
+	for i := range w.runners {
+		w.runners[i].out.loader.guesser.reset()
+	}
+	for i := range c.changes {
 		change := &c.changes[i]
-		if change.Op > OpDelete && change.Op != opWithdraw {
-			continue
-		}
-		if change.Op != opWithdraw && change.ID != "" && !w.s.cfg.Shard.Owns(change.ID) {
-			change.Op = opForeign
-			continue
-		}
-		if change.ID == "" {
-			if change.Op == OpPut && change.Err == nil {
-				change.Err = errors.New("the document has no id")
-			}
+		if change.Op > OpDelete && change.Op != opWithdraw || change.ID == "" {
 			continue
 		}
 		for _, index := range w.match(c.lane, change.Collection) {
-			if change.Op == OpPut && change.Err == nil && !change.Root.Exists() || len(change.JSON) > w.s.cfg.MaxDocumentBytes {
-				change.Err = change.parse(&c.parser, w.s.cfg.MaxDocumentBytes)
-			}
 			r, run := w.s.routes[index], &w.runners[index]
-			result := Result{Transform: r.name, Doc: &change.Document, Deleted: change.Op == OpDelete, Err: change.Err}
-			if change.Op == OpPut && result.Err == nil {
-				if err := run.transform(ctx, &c.arena, &result); err != nil {
+			c.results = append(c.results, Result{Transform: r.name, Doc: &change.Document, Deleted: change.Op == OpDelete, Err: change.Err})
+			if change.Op == OpPut && change.Err == nil {
+				run.out.loader.guesser.ahead = c.changes[i:]
+				if err := run.transform(ctx, &c.arena, &c.results[len(c.results)-1]); err != nil {
 					return err
 				}
 				if r.refresh {
 					c.loads = append(c.loads, run.out.loader.loads...)
 				}
 			}
-			c.results = append(c.results, result)
 			c.notes = append(c.notes, note{r, i, len(c.loads)})
 		}
 	}
 	return nil
+}
+
+// prepare parses a document that some transform is to get.
+func (w *worker) prepare(c *chunk, change *Change) {
+	switch cfg := w.s.cfg; {
+	case change.Op > OpDelete:
+	case change.ID != "" && !cfg.Shard.Owns(change.ID):
+		change.Op = opForeign
+	case change.Op == OpDelete || change.Err != nil:
+	case change.ID == "":
+		change.Err = errors.New("the document has no id")
+	case change.Root.Exists() && len(change.JSON) <= cfg.MaxDocumentBytes:
+	case len(w.match(c.lane, change.Collection)) > 0:
+		change.Err = change.parse(&c.parser, cfg.MaxDocumentBytes)
+	}
 }
 
 func (w *worker) match(l *lane, collection string) []int {

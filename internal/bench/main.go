@@ -53,6 +53,7 @@ func main() {
 	flag.IntVar(&b.orders, "orders", 200_000, "the number of orders; other data sets scale with it")
 	flag.IntVar(&b.runs, "runs", 5, "runs of each program, of which the median counts")
 	flag.StringVar(&b.data, "data", "", "a folder of orders to use for flat, lines and arrows, instead of generating one")
+	flag.StringVar(&b.dir, "dir", "", "a folder to work in and leave behind, instead of a temporary one")
 	flag.Parse()
 	names := flag.Args()
 	if len(names) == 0 {
@@ -68,12 +69,16 @@ func (b *bench) run(names []string) (err error) {
 	if len(chosen) < len(names) || b.runs < 1 {
 		return errors.New("usage: bench [-orders N] [-runs N] [all | flat lines arrows wide built text deep lookups ten updates]")
 	}
-	if b.dir, err = os.MkdirTemp("", "etl-bench"); err != nil {
+	if b.dir == "" {
+		if b.dir, err = os.MkdirTemp("", "etl-bench"); err != nil {
+			return err
+		}
+		defer os.RemoveAll(b.dir)
+	} else if b.dir, err = filepath.Abs(b.dir); err != nil {
 		return err
 	}
-	defer os.RemoveAll(b.dir)
 	const module = "github.com/etl/etl/"
-	if _, _, err := execute("", "", "go", "build", "-o", b.dir, module+"cmd/etl", module+"internal/bench/golines", module+"internal/bench/gojobs"); err != nil {
+	if _, _, err := execute("", "", "go", "build", "-o", b.dir+string(filepath.Separator), module+"cmd/etl", module+"internal/bench/golines", module+"internal/bench/gojobs"); err != nil {
 		return err
 	}
 	fmt.Printf("%-8s %-22s %8s %8s %8s %6s\n", "job", "program", "wall ms", "CPU ms", "peak MiB", "ratio")
@@ -118,7 +123,7 @@ func (b *bench) programs(j job, data string) ([]program, error) {
 }
 
 func (b *bench) job(j job) error {
-	work, data := filepath.Join(b.dir, "work"), filepath.Join(b.dir, "data")
+	work, data := filepath.Join(b.dir, "work"), filepath.Join(b.dir, "data-"+j.name)
 	if err := emptyDir(data); err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"math"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -44,7 +45,8 @@ func OpenBolt(dir string) (*Bolt, error) {
 	// The wait covers a predecessor that was just killed.
 	options := &bbolt.Options{Timeout: 500 * time.Millisecond, FreelistType: bbolt.FreelistMapType}
 	if runtime.GOOS != "windows" { // where the file would grow to match
-		options.InitialMmapSize = 256 << 20 // remapping copies the transaction, and waits for readers
+		// Remapping copies the transaction and waits for readers, and address space costs nothing.
+		options.InitialMmapSize = min(8<<30, math.MaxInt/8)
 	}
 	db, err := bbolt.Open(path, 0o600, options)
 	if errors.Is(err, berrors.ErrTimeout) {

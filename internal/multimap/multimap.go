@@ -34,9 +34,12 @@ type Map struct {
 	// Keep, if set, is asked about pairs as runs merge, and those it rejects are
 	// dropped. It lets pairs expire without being removed one by one.
 	Keep func(ctx context.Context, p Pair) (bool, error)
+	// CacheBytes, if set, lets Find keep the whole map in memory while it fits in that and does not change.
+	CacheBytes int
 
 	store kv.Store
 	head  manifest
+	cache cache
 }
 
 type manifest struct {
@@ -101,6 +104,7 @@ func (m *Map) finish(ctx context.Context, w *pageWriter) error {
 	if w.pairs == 0 {
 		return nil
 	}
+	m.cache.drop()
 	w.flush()
 	if err := m.store.Apply(ctx, w.writes); err != nil {
 		return err
@@ -114,6 +118,11 @@ func (m *Map) finish(ctx context.Context, w *pageWriter) error {
 
 // Find returns every pair whose key is in keys, in order. keys must be sorted and may repeat.
 func (m *Map) Find(ctx context.Context, keys []uint64) ([]Pair, error) {
+	if whole, err := m.decoded(ctx, len(keys)); err != nil {
+		return nil, err
+	} else if whole != nil {
+		return whole.find(keys), nil
+	}
 	var found []item
 	for _, r := range slices.Backward(m.head.Runs) {
 		for rest := keys; len(rest) > 0; {
@@ -124,7 +133,8 @@ func (m *Map) Find(ctx context.Context, keys []uint64) ([]Pair, error) {
 					ended = false
 					return false
 				}
-				for d := (decoder{page: page}); len(rest) > 0 && rest[0] <= last.Key && d.next(); {
+				d := decoder{page: page} // a loop variable would be copied on each turn
+				for len(rest) > 0 && rest[0] <= last.Key && d.next() {
 					for len(rest) > 0 && rest[0] < d.Key {
 						rest = rest[1:]
 					}
@@ -153,7 +163,8 @@ func (m *Map) Values(ctx context.Context, key, from uint64, limit int) (values [
 	for _, r := range slices.Backward(m.head.Runs) {
 		count := 0
 		err := m.scan(ctx, r.ID, Pair{key, from}, func(_ Pair, page []byte) bool {
-			for d := (decoder{page: page}); d.next(); {
+			d := decoder{page: page}
+			for d.next() {
 				switch {
 				case compare(d.Pair, Pair{key, from}) < 0:
 				case d.Key != key || d.Value >= next:

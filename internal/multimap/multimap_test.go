@@ -56,6 +56,7 @@ func TestAgainstAMap(t *testing.T) {
 			model[k][add[len(add)-1].Value] = true
 		}
 		m := must(multimap.Open(ctx, store))
+		m.CacheBytes = round % 2 << 30
 		if err := m.Update(ctx, add, remove); err != nil {
 			t.Fatal(err)
 		}

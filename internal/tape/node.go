@@ -2,6 +2,7 @@ package tape
 
 import (
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -225,6 +226,25 @@ func (c *Cursor) Next() bool {
 	c.e = &c.rest[0]
 	c.rest = c.rest[c.e.meta>>sizeShift:]
 	return true
+}
+
+// Descendants yields n and every value inside it, in the text's order.
+func (n Node) Descendants(yield func(Node) bool) {
+	if n.e == nil {
+		return
+	}
+	t := unsafe.Slice(n.e, n.e.meta>>sizeShift)
+	for i := range t {
+		if !yield(Node{&t[i], n.src}) {
+			return
+		}
+	}
+}
+
+// Detach returns n with a tape of its own, which outlasts the parser's Reset, and that tape's size.
+func (n Node) Detach() (Node, int) {
+	t := slices.Clone(unsafe.Slice(n.e, n.e.meta>>sizeShift))
+	return Node{&t[0], n.src}, cap(t) * int(unsafe.Sizeof(entry{}))
 }
 
 // AppendCompact appends the JSON text of n without white space between tokens.

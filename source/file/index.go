@@ -106,6 +106,7 @@ func (f *feed) openIndex(ctx context.Context) (err error) {
 		}
 	}
 	if x.pairs, err = multimap.Open(ctx, store); err == nil {
+		x.pairs.CacheBytes = int(min(f.Memory/2, 1<<30))
 		x.pairs.Keep = func(_ context.Context, p multimap.Pair) (bool, error) { return x.indexed[p.Value>>ordinalBits], nil }
 	}
 	return err
