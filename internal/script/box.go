@@ -1,11 +1,11 @@
 package script
 
 import (
+	"encoding/binary"
 	"errors"
 	"math"
 	"reflect"
 	"strings"
-	"unicode/utf8"
 	"unsafe"
 
 	"github.com/dop251/goja"
@@ -124,11 +124,15 @@ func (r *realm) string(s string) goja.Value {
 }
 
 func isASCII(s string) bool {
-	var all byte
-	for i := range len(s) {
-		all |= s[i]
+	var all uint64
+	b := unsafe.Slice(unsafe.StringData(s), len(s))
+	for ; len(b) >= 8; b = b[8:] {
+		all |= binary.LittleEndian.Uint64(b)
 	}
-	return all < utf8.RuneSelf
+	for _, c := range b {
+		all |= uint64(c)
+	}
+	return all&0x8080808080808080 == 0
 }
 
 // text returns the content of v if it is a string.
