@@ -84,7 +84,9 @@ func (s *session) applyDocument(ctx context.Context, c *chunk, change *Change, f
 			err = s.fail(ctx, c.lane, r, result.Version, change, result.Err)
 		} else {
 			consume = consume || result.Consume && change.Op == OpPut
-			s.successes++
+			if s.successes++; r.Rebuild != nil {
+				s.rebuilt.successes++
+			}
 			s.stats.countRows(result.Rows)
 			err = s.dead.clear(ctx, r.Number, change.ID)
 		}

@@ -51,7 +51,7 @@ func (s *session) commitEarly(ctx context.Context, keep bool, reason error) erro
 // commitBatch is the two-phase commit. The save in its middle decides: before
 // it, the sink's next Open removes what was prepared, and after it, finishes it.
 func (s *session) commitBatch(ctx context.Context, caughtUp bool) error {
-	if limit := s.cfg.MaxFailures; limit > 0 && s.failures >= limit && s.failures > s.successes {
+	if s.mostlyFailing() {
 		return Permanent(fmt.Errorf("%w: %d failed and %d succeeded; the last was %s", ErrTooManyFailures, s.failures, s.successes, s.lastFailure))
 	}
 	if s.successes >= s.failures {
@@ -87,6 +87,13 @@ func (s *session) commitBatch(ctx context.Context, caughtUp bool) error {
 		return fmt.Errorf("commit: %w", err)
 	}
 	return s.save(ctx)
+}
+
+func (s *session) mostlyFailing() bool {
+	limit := s.cfg.MaxFailures
+	// A reset in which documents that had rows all fail would empty the tables, however few they are.
+	emptying := s.traits.Mirror && s.rebuilt.failures > 0 && s.rebuilt.successes == 0
+	return limit > 0 && (emptying || s.failures >= limit && s.failures > s.successes)
 }
 
 // save writes all pending state at once.

@@ -11,6 +11,7 @@ import (
 	"github.com/etl/etl"
 	"github.com/etl/etl/etltest"
 	"github.com/etl/etl/internal/testenv"
+	"github.com/etl/etl/transform"
 )
 
 func twoTransforms(t *testing.T) *rig {
@@ -85,12 +86,25 @@ func TestResetDeletesWhatTheFeedMissed(t *testing.T) {
 	r.once("a o2, b o2, -a o1, -b o1")
 }
 
+func TestAResetThatFailsThroughoutEmptiesNothing(t *testing.T) {
+	r := twoTransforms(t)
+	r.cfg.Transforms[1].Transformer = transform.Func(func(context.Context, *etl.Document, *etl.Output) error { return errInjected })
+	check(t, r.task().Reset(t.Context(), "b"))
+	if _, err := r.task().RunOnce(t.Context()); !errors.Is(err, etl.ErrTooManyFailures) || len(r.sink.rows(t)) != 2 {
+		t.Errorf("%v, leaving %v", err, r.sink.rows(t))
+	}
+}
+
 func TestChangingTheTransforms(t *testing.T) {
 	r := twoTransforms(t)
 	r.src.Put("Products", "p1", body("p", ""))
 	r.once("")
 	r.cfg.Transforms[1].Collections = []string{"orders", "products"}
 	r.once("b p1")
+	r.cfg.Transforms[1].Collections = []string{"Products"}
+	if dropped := r.status(r.task()).Transforms[1].Dropped; len(dropped) != 1 || dropped[0] != "orders" {
+		t.Errorf("dropped: %v", dropped)
+	}
 	r.cfg.Transforms = r.cfg.Transforms[:1]
 	r.once("b o1, b p1") // with no rows, and not as deletes, since the documents exist
 	r.await(map[string]string{"a o1": row("x")})

@@ -157,9 +157,13 @@ func (s *session) fail(ctx context.Context, l *lane, r *route, version uint64, c
 		letter.Transform, id[0] = r.name, r.Number
 	}
 	// Documents that fail once more, on a retry or a refresh, must not stop the task.
-	if _, again := s.dead.versions[id]; !again || l.round == 0 {
+	_, again := s.dead.versions[id]
+	if !again || l.round == 0 {
 		s.failures++
 		s.lastFailure = letter
+	}
+	if !again && r != nil && r.Rebuild != nil && r.Rebuild.Below > 0 {
+		s.rebuilt.failures++
 	}
 	s.cfg.Logger.Warn("dead letter", "task", s.cfg.Name, "transform", letter.Transform, "id", letter.ID, "place", letter.Place, "line", letter.Line, "cause", letter.Cause)
 	if err := s.dead.remove(ctx, id); err != nil {

@@ -280,7 +280,9 @@ type Env struct {
 	StateID string
 	// Epoch is higher in each attempt than in all earlier ones, on any node. A
 	// stalled node may still be running, so clean up only after lower epochs.
-	Epoch                uint64
+	Epoch uint64
+	// Restarted is set from a reset of the whole task until the feed, started over, has a committed position.
+	Restarted            bool
 	Shard                Shard
 	CustomPartitionValue string
 	// State is the borrower's own key space; transformers have none. A source's

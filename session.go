@@ -44,7 +44,9 @@ type session struct {
 	// failures and successes are counted for as long as the former are ahead.
 	failures, successes int
 	lastFailure         DeadLetter
-	progressed          bool
+	// rebuilt counts the results of rebuilds, less the failures that were known before.
+	rebuilt    struct{ failures, successes int }
+	progressed bool
 }
 
 // batch is what has happened since the last commit.
@@ -186,7 +188,7 @@ func (s *session) openRoutes(ctx context.Context) error {
 
 func (t *Task) env(st *taskState, memory int64) Env {
 	return Env{
-		Task: t.cfg.Name, StateID: st.ID, Epoch: st.Epoch, Shard: t.cfg.Shard, CustomPartitionValue: t.cfg.CustomPartitionValue,
+		Task: t.cfg.Name, StateID: st.ID, Epoch: st.Epoch, Restarted: st.restarted(), Shard: t.cfg.Shard, CustomPartitionValue: t.cfg.CustomPartitionValue,
 		Memory: memory, Workers: t.cfg.Workers, Logger: t.cfg.Logger.With("task", t.cfg.Name), Clock: t.cfg.Clock, Count: t.count,
 	}
 }

@@ -77,6 +77,8 @@ type transformState struct {
 	// Marks holds the ledger's next ordinal at each open OpMark.
 	Marks   map[string]uint64 `json:",omitempty"`
 	Rebuild *rebuild          `json:",omitempty"`
+
+	dropped []string // the collections that the Config has just taken away
 }
 
 // rebuild is a transform's pending reading of the existing documents. At its
@@ -156,6 +158,9 @@ func (st *taskState) configure(t Transform, cfg *Config) {
 		st.reset(ts)
 	case !sameCollections(ts.Collections, t.Collections):
 		keep := intersect(ts.Collections, t.Collections)
+		if ts.dropped = without(ts.Collections, keep); len(ts.Collections) == 0 {
+			ts.dropped = []string{"*"}
+		}
 		if cfg.FromNow && len(t.Collections) > 0 {
 			keep = t.Collections
 		}
@@ -173,6 +178,11 @@ func (st *taskState) configure(t Transform, cfg *Config) {
 	if ts.Configured != t.Disabled {
 		ts.Configured, ts.Disabled = t.Disabled, t.Disabled
 	}
+}
+
+func (st *taskState) restarted() bool {
+	_, reset := st.Marks[resetMark]
+	return reset && st.Position == nil
 }
 
 func (st *taskState) nextRound() uint64 {
@@ -211,6 +221,10 @@ func intersect(a, b []string) []string {
 		return b
 	}
 	return slices.DeleteFunc(slices.Clone(a), func(c string) bool { return len(b) > 0 && !containsFold(b, c) })
+}
+
+func without(names, others []string) []string {
+	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return containsFold(others, name) })
 }
 
 func sameCollections(a, b []string) bool {

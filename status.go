@@ -136,7 +136,10 @@ type Status struct {
 type TransformStatus struct {
 	Name        string
 	Collections []string
-	Disabled    bool
+	// Dropped lists the collections that earlier runs read and the Config no longer
+	// names, or "*" if they read all. The next run ends their rows.
+	Dropped  []string
+	Disabled bool
 	// Rebuilding is set from a reset until every document has been read again.
 	Rebuilding bool
 	// OlderRows means that the script was edited, and rows from before that came
@@ -165,7 +168,7 @@ func (t *Task) Status(ctx context.Context) (Status, error) {
 	status.Disabled, status.LastCommit, status.DeadLetters = st.Disabled, st.LastCommit, st.DeadLetters
 	for _, transform := range t.Config().Transforms {
 		ts := st.Transforms[transform.Name]
-		status.Transforms = append(status.Transforms, TransformStatus{transform.Name, transform.Collections, ts.Disabled, ts.Rebuild != nil, ts.OlderRows})
+		status.Transforms = append(status.Transforms, TransformStatus{transform.Name, transform.Collections, ts.dropped, ts.Disabled, ts.Rebuild != nil, ts.OlderRows})
 	}
 	if lease, ok := store.(Lease); ok {
 		status.Node, err = lease.Holder(ctx)

@@ -66,12 +66,7 @@ func (s *session) rescan(ctx context.Context, r *route) error {
 		finish: func(ctx context.Context) error { return s.finishRebuild(ctx, r) },
 	}
 	req := s.request()
-	req.Rescan, req.FromNow, req.From, req.Until, req.Collections = true, false, b.Position, s.state.Position, nil
-	for _, name := range r.Collections {
-		if !containsFold(b.Keep, name) {
-			req.Collections = append(req.Collections, name)
-		}
-	}
+	req.Rescan, req.FromNow, req.From, req.Until, req.Collections = true, false, b.Position, s.state.Position, without(r.Collections, b.Keep)
 	// If collections were only taken away, there is nothing to read.
 	if len(r.Collections) == 0 || len(req.Collections) > 0 {
 		feed, err := s.cfg.Source.Open(ctx, req)

@@ -64,8 +64,8 @@ func (t *watched) view(ctx context.Context, access Access) taskView {
 	sink := t.Config().Sink
 	_, v.HasTables = sink.(tableSink)
 	_, v.HasGroups = sink.(index)
-	for _, transform := range s.Transforms {
-		v.Transforms = append(v.Transforms, transformView(transform))
+	for _, t := range s.Transforms {
+		v.Transforms = append(v.Transforms, transformView{t.Name, t.Collections, t.Disabled, t.Rebuilding, t.OlderRows})
 	}
 	if err = cmp.Or(s.Err, err); err != nil && access >= AccessRead {
 		v.Error = err.Error()
