@@ -45,7 +45,7 @@ func (s *socket) Read(p []byte) (int, error) {
 	n, err := s.raw.Read(p)
 	// TLS yields one record at a time, so there a short read says nothing.
 	_, plain := s.conn.(interface{ SetReadBuffer(int) error })
-	s.drained = plain && n > 0 && n < 16<<10
+	s.drained = plain && n > 0 && n < len(p)/2
 	if n > 0 {
 		s.heard = time.Now()
 	}
