@@ -66,7 +66,7 @@ func (s *session) applyDocument(ctx context.Context, c *chunk, change *Change, f
 			}
 		}
 	}
-	consume, failed := false, false
+	consume := false
 	for i := from; i < to; i++ {
 		result, r := &c.results[i], c.notes[i].route
 		if change.Op != OpPut {
@@ -80,7 +80,6 @@ func (s *session) applyDocument(ctx context.Context, c *chunk, change *Change, f
 		}
 		var err error
 		if result.Err != nil {
-			failed = true
 			err = s.fail(ctx, c.lane, r, result.Version, change, result.Err)
 		} else {
 			consume = consume || result.Consume && change.Op == OpPut
@@ -103,7 +102,7 @@ func (s *session) applyDocument(ctx context.Context, c *chunk, change *Change, f
 	default:
 		s.stats.Documents++
 	}
-	if consume && !failed {
+	if consume {
 		s.consumed = append(s.consumed, storedChange{
 			ID: strings.Clone(change.ID), Collection: strings.Clone(change.Collection), Revision: strings.Clone(change.Revision),
 		})
@@ -147,6 +146,7 @@ func (s *session) applyListing(ctx context.Context, l *lane, change *Change) err
 			continue
 		}
 		delete(r.Marks, name)
+		r.hasJobs = true // a retry may have waited for this
 		if marked && r.wants(change.Collection) {
 			if err := s.addJob(ctx, r, job{Kind: jobSweep, Below: below, Collection: change.Collection}); err != nil {
 				return err

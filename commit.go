@@ -51,8 +51,8 @@ func (s *session) commitEarly(ctx context.Context, keep bool, reason error) erro
 // commitBatch is the two-phase commit. The save in its middle decides: before
 // it, the sink's next Open removes what was prepared, and after it, finishes it.
 func (s *session) commitBatch(ctx context.Context, caughtUp bool) error {
-	if s.mostlyFailing() {
-		return Permanent(fmt.Errorf("%w: %d failed and %d succeeded; the last was %s", ErrTooManyFailures, s.failures, s.successes, s.lastFailure))
+	if err := s.checkFailures(); err != nil {
+		return err
 	}
 	if s.successes >= s.failures {
 		s.failures, s.successes = 0, 0
@@ -89,11 +89,14 @@ func (s *session) commitBatch(ctx context.Context, caughtUp bool) error {
 	return s.save(ctx)
 }
 
-func (s *session) mostlyFailing() bool {
+func (s *session) checkFailures() error {
 	limit := s.cfg.MaxFailures
 	// A reset in which documents that had rows all fail would empty the tables, however few they are.
 	emptying := s.traits.Mirror && s.rebuilt.failures > 0 && s.rebuilt.successes == 0
-	return limit > 0 && (emptying || s.failures >= limit && s.failures > s.successes)
+	if limit > 0 && (emptying || s.failures >= limit && s.failures > s.successes) {
+		return Permanent(fmt.Errorf("%w: %d failed and %d succeeded; the last was %s", ErrTooManyFailures, s.failures, s.successes, s.lastFailure))
+	}
+	return nil
 }
 
 // save writes all pending state at once.
@@ -128,15 +131,20 @@ func (s *session) acknowledge(ctx context.Context) error {
 // consume deletes from the source the documents that committed batches marked for that.
 func (s *session) consume(ctx context.Context) error {
 	deleter, ok := s.feed.(Deleter)
-	for ok && s.traits.Consume {
+	// A transform that is behind may yet need the documents.
+	behind := slices.ContainsFunc(s.routes, func(r *route) bool { return r.Disabled || r.parked || r.Rebuild != nil && !r.Rebuild.Main })
+	for ok && s.traits.Consume && !behind {
 		var stored []storedChange
 		key, err := firstRecord(ctx, s.store, consumePrefix, "", &stored)
 		if err != nil || key == "" {
 			return err
 		}
-		docs := make([]Document, len(stored))
-		for i, c := range stored {
-			docs[i] = c.change().Document
+		var docs []Document
+		for _, c := range stored {
+			// The delete would clear a dead letter, which is undelivered work.
+			if !slices.ContainsFunc(s.routes, func(r *route) bool { return s.dead.versions[newLetterID(r.Number, c.ID)] != 0 }) {
+				docs = append(docs, c.change().Document)
+			}
 		}
 		if err := deleter.Delete(ctx, docs); err != nil {
 			return fmt.Errorf("delete processed documents: %w", err)

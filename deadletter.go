@@ -209,9 +209,7 @@ func (s *session) nextRetried(ctx context.Context, r *route, j *job, limit int) 
 		if _, err := kv.GetJSON(ctx, s.pending, kv.Key(bodyPrefix, version), &body); err != nil {
 			return nil, err
 		}
-		// While documents are being listed again, one that has gone would look as if it had been listed.
-		_, listing := r.Marks[strings.ToLower(body.Collection)]
-		if _, all := r.Marks[""]; !listing && !all && r.Rebuild == nil && r.wants(body.Collection) {
+		if r.wants(body.Collection) {
 			changes = append(changes, body.change())
 		}
 	}

@@ -37,10 +37,9 @@ func (j *job) done() bool { return j.From >= j.Below && len(j.Prints) <= 1 }
 const printsPerJob = 8192
 
 func (s *session) addJob(ctx context.Context, r *route, j job) error {
-	if j.Below == 0 {
+	if r.hasJobs = true; j.Below == 0 {
 		return nil
 	}
-	r.hasJobs = true
 	return putJob(ctx, s.pending, s.state, r.transformState, j)
 }
 
@@ -122,7 +121,8 @@ func (s *session) runJobs(ctx context.Context) error {
 			if err != nil {
 				return err
 			}
-			if r.hasJobs = key != ""; !r.hasJobs {
+			// A retry waits for the end of a listing, where it would make a document that has gone look listed.
+			if r.hasJobs = key != "" && (j.Kind != jobRetry || len(r.Marks) == 0 && r.Rebuild == nil); !r.hasJobs {
 				break
 			}
 			if room() <= 0 {

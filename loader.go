@@ -1,6 +1,7 @@
 package etl
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/zeebo/xxh3"
@@ -108,9 +109,10 @@ func (l *loader) load(ctx context.Context, id string) (*Document, error) {
 
 func (l *loader) fill(ctx context.Context, s *lookupSlot, hash uint64, id string) error {
 	const viewBytes = 600 // with the entry that it keeps alive
+	earlier := l.failure
+	l.failure = errLookupPanicked // unless get returns
 	e := l.cache.get(ctx, id, &l.scratch, func() []string { return l.guesser.guess(id) })
-	if e.failure != nil {
-		l.failure = e.failure
+	if l.failure = cmp.Or(earlier, e.failure); e.failure != nil {
 		return e.failure
 	}
 	v := &lookupView{entry: e, load: e.load, found: e.found && e.bad == nil, shortLen: -1}

@@ -68,6 +68,8 @@ func (c *lookupCache) bit(key uint64) (*atomic.Uint64, uint64) {
 	return &c.asked[key>>6%uint64(len(c.asked))], 1 << (key % 64)
 }
 
+var errLookupPanicked = errors.New("lookup: the source panicked")
+
 // errGuessFailed is the failure of an entry that was fetched on a guess. Whoever really wants it asks again.
 var errGuessFailed = errors.New("lookup: a guess failed")
 
@@ -121,7 +123,7 @@ func (c *lookupCache) fetch(ctx context.Context, wanted *lookupEntry, scratch *t
 		}
 		c.mu.Unlock()
 	}
-	sizes, err := make([]int, len(ids)), errors.New("lookup: the source panicked")
+	sizes, err := make([]int, len(ids)), errLookupPanicked
 	defer func() { c.settle(entries, sizes, err) }()
 	docs, err := c.lookup(ctx, ids)
 	for i, doc := range docs {

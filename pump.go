@@ -55,6 +55,12 @@ func (s *session) pump(ctx context.Context, st *stream) error {
 			}
 			caughtUp = false
 		}
+		// Dead letters hold whole documents, and the feed's next position may be far off.
+		if int64(s.pending.Size()) >= s.cfg.Memory/4 {
+			if err := s.checkFailures(); err != nil {
+				return err
+			}
+		}
 		if timer == nil && (dirty || s.hasJobs() && st.follow) {
 			timer, idle = s.cfg.Clock.After(s.cfg.BatchTime), nil
 		}

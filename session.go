@@ -65,6 +65,7 @@ type route struct {
 	refresh     bool
 	ledger      *ledger.Ledger
 	hasJobs     bool
+	parked      bool // changes from while it was disabled may be waiting
 }
 
 // wants treats an unknown collection, which a delete may have, as any.
@@ -171,7 +172,7 @@ func (s *session) openRoutes(ctx context.Context) error {
 			return err
 		}
 		s.trackAll = s.trackAll || r.refresh && r.ledger.HasLoads()
-		r.hasJobs = true // until runJobs has looked
+		r.hasJobs, r.parked = true, !r.Removed // until runJobs and unpark have looked
 		if r.Removed {
 			r.Rebuild = nil
 			if err := s.addJob(ctx, r, job{Kind: jobSweep, Below: r.ledger.Next()}); err != nil {
@@ -232,23 +233,23 @@ func (s *session) window() int { return 2*s.cfg.Workers + 2 }
 // run does the transforms' catching up first, in an order that keeps each
 // document's versions in sequence, and then reads the main feed.
 func (s *session) run(ctx context.Context, follow bool) error {
-	if err := s.consume(ctx); err != nil {
-		return err
-	}
 	var waiting []*route
 	for _, r := range s.routes {
 		if r.Disabled || r.Removed {
 			continue
 		}
-		if err := s.unpark(ctx, r); err != nil {
-			return err
-		}
-		if b := r.Rebuild; b != nil && !b.Main && !b.Started {
-			waiting = append(waiting, r)
-		} else if b != nil && !b.Main {
+		// Whatever is parked came after the start of a rescan that is under way.
+		if b := r.Rebuild; b != nil && !b.Main && b.Started {
 			if err := s.rescan(ctx, r); err != nil {
 				return err
 			}
+		}
+		if err := s.unpark(ctx, r); err != nil {
+			return err
+		}
+		r.parked = false
+		if b := r.Rebuild; b != nil && !b.Main {
+			waiting = append(waiting, r)
 		}
 	}
 	if !follow || len(waiting) > 0 {

@@ -125,7 +125,7 @@ func loadConfigured(ctx context.Context, store Store, cfg *Config) (*taskState, 
 	if !found {
 		st.Shard, st.Sink = cfg.Shard, fingerprint(cfg.Sink)
 	}
-	if st.Position == nil && st.Version == 0 {
+	if _, reset := st.Marks[resetMark]; st.Position == nil && st.Version == 0 && !reset {
 		st.FromNow = cfg.FromNow
 	}
 	for name, ts := range st.Transforms {

@@ -85,7 +85,8 @@ func (l *lane) covers(r *route) bool { return l.only == r || l.only == nil && !r
 
 // displaces reports whether a change in a collection ends r's rows for that id, since r does not get it.
 func (l *lane) displaces(r *route, collection string) bool {
-	if l.partial {
+	// A rescan of everything will put or sweep the document itself.
+	if b := r.Rebuild; l.partial || b != nil && len(b.Keep) == 0 {
 		return l.covers(r) && !r.wants(collection)
 	}
 	return l.covers(r) && !l.reads(r, collection)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -110,7 +111,21 @@ func (a activities) plan(ctx context.Context, s step) (before int, err error) {
 }
 
 func (a activities) reset(ctx context.Context, s step) (outcome, error) {
-	return outcome{}, a.with(ctx, s, nil, func(ctx context.Context, task *etl.Task) error { return task.Reset(ctx, "") })
+	return outcome{}, a.with(ctx, s, nil, func(ctx context.Context, task *etl.Task) error {
+		if err := requireEnabled(ctx, task); err != nil {
+			return err
+		}
+		return task.Reset(ctx, "")
+	})
+}
+
+// requireEnabled refuses a shard that would keep its rows while their new owner wrote them again.
+func requireEnabled(ctx context.Context, task *etl.Task) error {
+	status, err := task.Status(ctx)
+	if status.Disabled || slices.ContainsFunc(status.Transforms, func(t etl.TransformStatus) bool { return t.Disabled }) {
+		return etl.Permanent(errors.New("it or one of its transforms is disabled; enable that before a reset"))
+	}
+	return err
 }
 
 // retire withdraws the rows of a shard that is no longer needed, by taking its transforms away.
@@ -119,6 +134,9 @@ func (a activities) retire(ctx context.Context, s step) (outcome, error) {
 		cfg.Source = retiredSource{cfg.Source}
 		cfg.Transforms = []etl.Transform{{Name: "retired shard", Transformer: retiredSource{}}}
 	}, func(ctx context.Context, task *etl.Task) error {
+		if err := requireEnabled(ctx, task); err != nil {
+			return err
+		}
 		_, err := task.RunOnce(ctx)
 		return err
 	})
