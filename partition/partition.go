@@ -5,6 +5,7 @@ package partition
 import (
 	"errors"
 	"fmt"
+	"math"
 	"net/url"
 	"strings"
 	"time"
@@ -52,10 +53,10 @@ func date(t time.Time) [3]etl.Field {
 
 // Path returns the folders for keys, separated by slashes, and "" for no keys.
 //
-// A timestamp is written as yyyy-MM-dd-HH-mm in UTC, null as [Null], and any
-// other value as its text, percent-escaped where a file system or a reader would
-// mistake it. Path fails if a key's name would need escaping, if text is not
-// UTF-8, or if a folder's name exceeds 255 bytes or the whole path 640.
+// A timestamp is written as yyyy-MM-dd-HH-mm in UTC, null and NaN as [Null], and
+// any other value as its text, percent-escaped where a file system or a reader would
+// mistake it. Path fails if a key's name would need escaping, if text is not UTF-8,
+// if a number is infinite, or if a folder's name exceeds 255 bytes or the whole path 640.
 func Path(keys []etl.Field) (string, error) {
 	var path []byte
 	for i, key := range keys {
@@ -67,10 +68,15 @@ func Path(keys []etl.Field) (string, error) {
 		}
 		start := len(path)
 		path = append(append(path, key.Name...), '=')
-		switch key.Value.Kind() {
-		case etl.KindNull:
+		// NaN or Infinity in one folder's name would make readers take the key for text in all.
+		kind := key.Value.Kind()
+		float := kind == etl.KindFloat64 || kind == etl.KindFloat32
+		switch {
+		case kind == etl.KindNull || float && math.IsNaN(key.Value.Float()):
 			path = append(path, Null...)
-		case etl.KindTimestamp:
+		case float && math.IsInf(key.Value.Float(), 0):
+			return "", fmt.Errorf("the value of partition key %q is infinite", key.Name)
+		case kind == etl.KindTimestamp:
 			path = key.Value.Time().AppendFormat(path, "2006-01-02-15-04")
 		default:
 			text := key.Value.String()

@@ -2,6 +2,7 @@ package partition_test
 
 import (
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"path/filepath"
 	"strings"
@@ -34,6 +35,8 @@ func TestPath(t *testing.T) {
 		"_partition=1.5":                        partition.By(etl.Float(1.5)),
 		"_partition=__HIVE_DEFAULT_PARTITION__": partition.By(etl.Value{}),
 		"k=%5F_HIVE_DEFAULT_PARTITION__":        text(partition.Null),
+		"n=__HIVE_DEFAULT_PARTITION__":          {etl.F("n", etl.Float(math.NaN()))},
+		"k=NaN":                                 text("NaN"),
 		"k=":                                    text(""),
 		"k=%4EULL":                              text("NULL"),
 		"k=%6Eull":                              text("null"),
@@ -50,7 +53,7 @@ func TestPath(t *testing.T) {
 	long := text(strings.Repeat("x", 250))[0]
 	for _, keys := range [][]etl.Field{
 		text("\xff"), text(strings.Repeat("x", 254)), text(strings.Repeat("%", 85)), {long, long, long},
-		{{Name: ""}}, {{Name: "a/b"}}, {{Name: ".."}}, {{Name: "a=b"}},
+		{{Name: ""}}, {{Name: "a/b"}}, {{Name: ".."}}, {{Name: "a=b"}}, partition.By(etl.Float(math.Inf(-1))),
 	} {
 		if got, err := partition.Path(keys); err == nil {
 			t.Errorf("%.40v gave %.40q", keys, got)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"path"
 	"slices"
 
@@ -95,7 +96,11 @@ func (w *writer) read(ctx context.Context, file string, size int64) ([]byte, err
 		}
 		errs = append(errs, fmt.Errorf("parquet: %s: cannot rewrite %s: %w", d, file, err))
 	}
-	return nil, errors.Join(errs...)
+	err := errors.Join(errs...)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = fmt.Errorf("%w. Put the file back, or %s", err, rebuildRemedy)
+	}
+	return nil, err
 }
 
 // join returns one file with the rows of all sources that are not superseded, or nil if

@@ -97,6 +97,10 @@ type table struct {
 	schema *schema
 	// written is the schema of this task's files, and nil before its first commit to the table.
 	written *schema
+	// inherited says that the table had a schema when it was opened.
+	inherited bool
+	// floats holds the columns that are declared as float64.
+	floats map[string]bool
 	// used is set once the task has accepted a row.
 	used bool
 	// rewrite says that the present commit brings all its files to the schema.
@@ -122,11 +126,14 @@ func (l *tableLog) set(e entry) {
 
 // openTable reads a table's logs, and refuses a table that holds rows which this task would double.
 func (w *writer) openTable(ctx context.Context, name string, written *schema) (*table, error) {
-	t := &table{name: strings.Clone(name), written: written, used: written != nil, logs: make([]tableLog, len(w.cfg.To))}
+	t := &table{name: strings.Clone(name), written: written, used: written != nil, floats: map[string]bool{}, logs: make([]tableLog, len(w.cfg.To))}
 	for key, config := range w.cfg.Tables {
 		if fold(key) == fold(name) {
 			t.config = config
 		}
+	}
+	for _, c := range t.config.Columns {
+		t.floats[c.Name] = c.Kind == etl.KindFloat64
 	}
 	if err := w.each(func(i int, d Destination) error { return w.openLog(ctx, t, &t.logs[i], d) }); err != nil {
 		return nil, err
@@ -136,6 +143,7 @@ func (w *writer) openTable(ctx context.Context, name string, written *schema) (*
 			return nil, etl.Permanent(fmt.Errorf("parquet: %s: %w", w.cfg.To[i], err))
 		}
 	}
+	t.inherited = t.schema != nil
 	return t, etl.Permanent(w.configure(t))
 }
 
@@ -147,7 +155,7 @@ func (w *writer) openLog(ctx context.Context, t *table, log *tableLog, d Destina
 			if err != nil {
 				return err
 			}
-			if strings.HasPrefix(f.Path, t.name+"/_delta_log/") {
+			if inDeltaLog(t.name, f.Path) {
 				owners[""] = f.Path
 			} else if strings.HasSuffix(f.Path, ".parquet") {
 				owners[ownerOf(f.Path)] = f.Path
@@ -162,6 +170,14 @@ func (w *writer) openLog(ctx context.Context, t *table, log *tableLog, d Destina
 	// The files of a table whose name is spelt differently were not listed, so its claims stand.
 	if t.written == nil && e.Schema != nil && e.Schema.Name == t.name {
 		log.gone = w.claim.rivals(e.Writers)
+	}
+	if file, ok := owners[w.claim.ID]; ok {
+		// This is not permanent, because a node that has just been replaced gets it too.
+		return fmt.Errorf("table %q has the file %s, which this task wrote and its state does not know; %s", t.name, file, rebuildRemedy)
+	}
+	if t.written == nil && owners[""] == "" {
+		// This task has nothing in the table, so a claim of its own holds no schema in place.
+		e.Writers = slices.DeleteFunc(e.Writers, func(c claim) bool { return c.ID == w.claim.ID && (len(e.Writers) == 1 || len(log.gone) > 0) })
 	}
 	log.set(e)
 	for id, file := range owners {
@@ -182,12 +198,12 @@ func (w *writer) adopt(t *table, e entry) (err error) {
 	switch {
 	case t.written != nil && !e.lists(w.claim.ID):
 		return etl.Permanent(fmt.Errorf("table %q, which this task has written, is not here. "+
-			"Copy the whole of another destination here, %s included, or start again with a new state", t.name, metaFolder))
+			"Copy the whole of another destination here, %s included, or delete the table everywhere and reset the task", t.name, metaFolder))
 	case e.Schema == nil:
 		return nil
 	case e.History != w.cfg.History || e.Delta != w.cfg.Delta:
 		return etl.Permanent(fmt.Errorf("table %q was written with History: %t and Delta: %t, and these cannot change. "+
-			"Use another destination and a new state", t.name, e.History, e.Delta))
+			"Use another destination and a new state, or %s", t.name, e.History, e.Delta, rebuildRemedy))
 	}
 	if rivals := w.claim.rivals(e.Writers); len(rivals) > 0 {
 		return errUnknownOutput(t.name, fmt.Sprintf("another writer, task %q", rivals[0].Task))
@@ -204,16 +220,25 @@ func (w *writer) adopt(t *table, e entry) (err error) {
 	return nil
 }
 
-// checkWidening refuses to change a type in a Delta table that others write to:
-// the log cannot describe their files and ours at once.
+// checkWidening refuses to change a type under other writers' files. A Delta log cannot
+// describe theirs and ours at once. Without one, a reader rounds our fractions until
+// they have all rewritten theirs, which only the shards of one task can be trusted to do.
 func (w *writer) checkWidening(t *table, next *schema) error {
 	for _, log := range t.logs {
-		if !w.cfg.Delta || !slices.ContainsFunc(log.last.Writers, func(c claim) bool { return c.ID != w.claim.ID }) {
+		if !slices.ContainsFunc(log.last.Writers, func(c claim) bool {
+			return c.ID != w.claim.ID && (w.cfg.Delta || c.CustomPartitionValue != w.claim.CustomPartitionValue)
+		}) {
 			continue
 		}
 		for _, c := range log.last.Schema.Columns {
-			if i, ok := next.place(c.Name); ok && c.Kind == etl.KindInt64 && next.Columns[i].Kind == etl.KindFloat64 && !t.widened(c.Name) {
+			if i, ok := next.place(c.Name); !ok || c.Kind != etl.KindInt64 || next.Columns[i].Kind != etl.KindFloat64 || t.widened(c.Name) {
+				continue
+			}
+			if w.cfg.Delta {
 				return fmt.Errorf("column %q cannot change from int64 to float64 in a Delta table with several writers", c.Name)
+			}
+			if !t.floats[c.Name] {
+				return fmt.Errorf("column %q is int64 in a table that other tasks write to; declare it as float64 (in a script, Type: 'Double') and run all the tasks", c.Name)
 			}
 		}
 	}
@@ -240,7 +265,7 @@ func (w *writer) configure(t *table) error {
 		err = w.checkWidening(t, configured)
 	}
 	if err != nil {
-		return fmt.Errorf("parquet: Config.Tables does not agree with the stored table %q: %w", t.name, err)
+		return fmt.Errorf("parquet: Config.Tables does not agree with the stored table %q: %w", t.name, w.withRemedy(t, err))
 	}
 	t.schema = configured
 	return nil

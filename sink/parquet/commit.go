@@ -96,7 +96,8 @@ func (w *writer) checkMarker(ctx context.Context, d Destination) error {
 	switch {
 	case unlessMissing(err) != nil:
 		return fmt.Errorf("reading %s: %w", w.markerPath(), err)
-	case last < w.head.Commit:
+	case last < w.head.Commit && (len(w.tables) > 0 || w.cfg.History):
+		// A task without tables has missed nothing. But history cannot be rebuilt, so a wrong destination must not pass for an emptied one.
 		return etl.Permanent(fmt.Errorf("this destination is not up to date: it has commit %d of %d. "+
 			"Make it an exact copy of another one, or start again with a new state", last, w.head.Commit))
 	case last > w.head.Commit:

@@ -14,6 +14,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 
 	"golang.org/x/sync/errgroup"
 
@@ -42,6 +43,10 @@ func (d *dir) String() string { return d.root }
 func (d *dir) Validate() error {
 	if d.root == "" {
 		return errors.New("the folder's path is empty")
+	}
+	// Other failures may pass, and are retried when the folder is used.
+	if info, err := os.Stat(d.root); err == nil && !info.IsDir() || errors.Is(err, syscall.ENOTDIR) {
+		return fmt.Errorf("%s cannot be a folder: a file is in its way", d.root)
 	}
 	return nil
 }

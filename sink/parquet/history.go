@@ -84,6 +84,9 @@ func (w *writer) mark(ctx context.Context, doc uint32, before, now []uint32, mar
 		if err != nil {
 			return err
 		}
+		if p == nil {
+			continue
+		}
 		t := p.table
 		if slices.ContainsFunc(now, func(id uint32) bool { return w.enrolled[uint64(id)].table == t }) {
 			continue

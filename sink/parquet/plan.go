@@ -86,10 +86,10 @@ func (w *writer) plan(ctx context.Context, shape *etl.Shape) (*plan, error) {
 		w.tables[fold(t.name)] = t
 	}
 	cells, next, err := w.planCells(t, shape)
-	if err == nil {
-		err = w.evolve(t, next)
-	}
 	if err != nil {
+		return nil, refuse(shape.Table, w.withRemedy(t, err))
+	}
+	if err := w.evolve(t, next); err != nil {
 		return nil, refuse(shape.Table, err)
 	}
 	p := g.addPlan(&plan{shape: shape, stream: w.stream(w.transform, t), schema: t.schema, cells: cells})
@@ -141,6 +141,9 @@ func (w *writer) planCells(t *table, shape *etl.Shape) (cells []cell, next *sche
 		}
 		seen.set(uint32(i))
 		stored := &next.Columns[i]
+		if c.Kind == etl.KindFloat64 {
+			t.floats[stored.Name] = true
+		}
 		if stored.canBecome(c.Kind) {
 			c.Name = stored.Name
 			stored.Column = c

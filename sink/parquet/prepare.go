@@ -63,18 +63,23 @@ func (w *writer) findSuspects(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	var obsolete []multimap.Pair
 	for _, pair := range found {
 		id, file := splitSlot(pair.Value)
 		p, err := w.partByID(ctx, id)
 		if err != nil {
 			return err
 		}
+		if p == nil {
+			obsolete = append(obsolete, pair)
+			continue
+		}
 		if p.suspects == nil {
 			p.suspects = map[uint64]bool{}
 		}
 		p.suspects[file] = true
 	}
-	return nil
+	return w.updateIndex(ctx, nil, obsolete)
 }
 
 // enrolUpkeep adds the partitions that have an old schema, or all when compaction has just been turned on.
@@ -88,7 +93,7 @@ func (w *writer) enrolUpkeep(ctx context.Context, tables []*table) error {
 		return nil
 	}
 	return scan(ctx, w.env.State, partPrefix, func(key string, r partRecord) {
-		if all || w.tables[fold(r.Table)].rewrite {
+		if r.Table != "" && (all || w.tables[fold(r.Table)].rewrite) {
 			w.enrolAs(kv.Number(key), r)
 		}
 	})

@@ -40,7 +40,8 @@ type head struct {
 	Compacted bool
 }
 
-// partRecord is one transform's share of one partition of a table.
+// partRecord is one transform's share of one partition of a table. The zero
+// record stands for one of a deleted table, to which the index may still point.
 type partRecord struct{ Transform, Table, Folder string }
 
 func (r partRecord) nameKey() string {
@@ -126,8 +127,9 @@ func (w *writer) enrol(ctx context.Context, p *part) error {
 	return w.env.State.Apply(ctx, map[string][]byte{key: binary.BigEndian.AppendUint64(nil, p.id), kv.Key(partPrefix, p.id): record})
 }
 
+// partByID returns nil for a partition of a deleted table.
 func (w *writer) partByID(ctx context.Context, id uint64) (*part, error) {
-	if p := w.enrolled[id]; p != nil {
+	if p := w.enrolled[id]; p != nil || w.forgotten[id] {
 		return p, nil
 	}
 	var record partRecord
@@ -135,6 +137,10 @@ func (w *writer) partByID(ctx context.Context, id uint64) (*part, error) {
 		return nil, err
 	} else if !found {
 		return nil, etl.Permanent(fmt.Errorf("parquet: the state is damaged: partition %d is missing", id))
+	}
+	if record.Table == "" {
+		w.forgotten[id] = true
+		return nil, nil
 	}
 	return w.enrolAs(id, record), nil
 }

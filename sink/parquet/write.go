@@ -287,7 +287,7 @@ func (w *writer) convert(p *plan, c *cell, v etl.Value, next *schema) (uint64, *
 	stored := p.schema.Columns[c.column]
 	changed, v, err := stored.accept(v, c.declared)
 	if err != nil {
-		return 0, nil, err
+		return 0, nil, w.withRemedy(p.stream.table, err)
 	}
 	if changed != stored {
 		if next == nil {
@@ -299,10 +299,18 @@ func (w *writer) convert(p *plan, c *cell, v etl.Value, next *schema) (uint64, *
 	return word, next, err
 }
 
+// spellsID reports whether a value is the id as a document may hold it: as text, a number or MongoDB's ObjectId.
+func spellsID(v etl.Value, id string) bool {
+	if v.Kind() == etl.KindJSON {
+		return v.Text() == `{"$oid":"`+id+`"}`
+	}
+	return (v.Kind() == etl.KindString || v.Kind() == etl.KindInt64) && v.String() == id
+}
+
 // checkRepeat allows a column with the name of the id column or of a partition key, if leaving it out loses nothing.
 func checkRepeat(c *cell, v etl.Value, row *etl.Row, id string) error {
 	switch {
-	case c.key < 0 && !v.Equal(etl.String(id)):
+	case c.key < 0 && !spellsID(v, id):
 		return errors.New("the name is taken by the document's id; rename the column, or give the table another id column")
 	case c.key >= 0 && (!v.Equal(row.Keys[c.key]) || v.Kind() == etl.KindTimestamp):
 		return errors.New("the name is taken by a partition key with another value")

@@ -36,6 +36,8 @@ type writer struct {
 	tables  map[string]*table // by folded name
 	logs    map[deltaKey]*delta.Log
 	backlog bool // the last commit left the feed with more to read
+	// forgotten caches the ids of partitions whose table was deleted.
+	forgotten map[uint64]bool
 
 	// These belong to the present commit.
 	docs     docSet // in history tables, to the present generation
@@ -74,7 +76,7 @@ func (s *Sink) newWriter(env etl.Env) *writer {
 			generation: int(memory / 3), generations: int(memory / 2), spool: memory / 8, assembly: memory / 2, path: math.MaxInt,
 			file: cmp.Or(s.cfg.FileBytes, memory/8), rowGroup: int(cmp.Or(s.cfg.RowGroupBytes, memory/8)),
 		},
-		tables: map[string]*table{}, logs: map[deltaKey]*delta.Log{}, encoding: new(errgroup.Group),
+		tables: map[string]*table{}, logs: map[deltaKey]*delta.Log{}, forgotten: map[uint64]bool{}, encoding: new(errgroup.Group),
 	}
 	if env.Count == nil {
 		w.env.Count = func(string, int64) {}
@@ -136,22 +138,23 @@ func (w *writer) recover(ctx context.Context) error {
 	if err := scan(ctx, state, tablePrefix, func(_ string, s *schema) { written = append(written, s) }); err != nil {
 		return err
 	}
-	// This comes first, so that nothing is published under changed settings.
-	tables := make([]*table, len(written))
-	err := parallel(len(written), requests, func(i int) (err error) {
-		tables[i], err = w.openTable(ctx, written[i].Name, written[i])
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	for _, t := range tables {
-		w.tables[fold(t.name)] = t
-	}
 	if _, err := kv.GetJSON(ctx, state, intentKey, &w.intent); err != nil {
 		return err
 	}
-	if err := w.finish(ctx); err != nil {
+	var err error
+	if w.intent != nil {
+		// The tables come first, so that nothing is published under changed settings.
+		if err = w.openTables(ctx, written); err == nil {
+			err = w.finish(ctx)
+		}
+	}
+	if err == nil && w.env.Restarted {
+		written, err = w.forgetDeleted(ctx, written)
+	}
+	if err == nil && (len(w.tables) == 0 || w.env.Restarted) {
+		err = w.openTables(ctx, written)
+	}
+	if err != nil {
 		return err
 	}
 	err = w.each(func(_ int, d Destination) error {
@@ -161,8 +164,27 @@ func (w *writer) recover(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if err := w.checkPresence(ctx, written); err != nil {
+		return err
+	}
 	w.index, err = multimap.Open(ctx, kv.Prefix(state, indexPrefix))
 	return err
+}
+
+func (w *writer) openTables(ctx context.Context, written []*schema) error {
+	tables := make([]*table, len(written))
+	err := parallel(len(written), requests, func(i int) (err error) {
+		tables[i], err = w.openTable(ctx, written[i].Name, written[i])
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	clear(w.tables)
+	for _, t := range tables {
+		w.tables[fold(t.name)] = t
+	}
+	return nil
 }
 
 func (s *Sink) destinations() []string {

@@ -1,0 +1,113 @@
+package parquet_test
+
+import (
+	"maps"
+	"strings"
+	"testing"
+
+	"github.com/etl/etl"
+	"github.com/etl/etl/sink/parquet"
+)
+
+func (b *bucket) removeAll(prefix string) {
+	maps.DeleteFunc(b.files, func(path string, _ []byte) bool { return strings.HasPrefix(path, prefix) })
+}
+
+func (r *rig) reopen(restarted bool) error {
+	r.env.Restarted = restarted
+	return r.restart()
+}
+
+func TestDeletedTableIsRebuiltByAReset(t *testing.T) {
+	text := row("T", nil, etl.F("V", etl.String("x")))
+	for _, cfg := range []parquet.Config{{}, {Delta: true}, {History: true}, {History: true, Delta: true}} {
+		r := newRig(t, cfg)
+		r.commit(put("1", item("a", 1)), put("2", item("b", 2)), put("u", row("U", nil)))
+		r.out.removeAll("T/")
+		wantPermanent(t, r.reopen(false), `"T"`, "reset")
+
+		// The rebuild dies before its first commit, and again before its first row.
+		must(t, r.reopen(true))
+		must(t, r.write(put("1", item("c", 3))))
+		must(t, r.writer.Prepare(t.Context(), etl.Checkpoint{}))
+		must(t, r.reopen(true))
+		r.commit(del("2"))
+		must(t, r.reopen(false))
+		r.commit(put("1", text))
+		must(t, r.reopen(false))
+		if cfg.History {
+			r.want("T V=x _deleted=false _id=1 _version=6", "U _deleted=false _id=u _version=3")
+			continue
+		}
+		r.want("T V=x _id=1", "U _id=u")
+		r.commit(put("1", row("T", nil, etl.F("w", etl.Int(1)))), del("u"))
+		r.want("T _id=1 w=1")
+		must(t, r.reopen(false)) // U is empty, and not missing
+	}
+}
+
+func TestResetKeepsTheSchemaOfATableThatIsThere(t *testing.T) {
+	r := newRig(t, parquet.Config{})
+	r.commit(put("1", item("a", 1)))
+	must(t, r.reopen(true))
+	r.refuse(put("2", row("T", nil)), "partition keys", "delete the table's folder")
+	r.refuse(put("2", row("T", keys("a"), etl.F("v", etl.String("x")))), `column "v"`, "delete the table's folder")
+	r.want("T/p=a _id=1 v=1")
+}
+
+func TestTableDeletedFromOneDestination(t *testing.T) {
+	second := newBucket("second")
+	r := newRig(t, parquet.Config{To: []parquet.Destination{newBucket("first"), second}})
+	r.commit(put("1", item("a", 1)))
+	second.removeAll("T/")
+	wantPermanent(t, r.reopen(true), "second", "Copy them")
+}
+
+func TestShardsRebuildADeletedTable(t *testing.T) {
+	for _, delta := range []bool{false, true} {
+		a, b := shards(t, parquet.Config{Delta: delta})
+		a.commit(put("1", item("a", 1)))
+		b.commit(put("2", item("a", 2)))
+		a.out.removeAll("T/")
+		must(t, a.reopen(true))
+		a.commit(put("1", item("a", 3)))
+		wantPermanent(t, b.reopen(false), "are gone")
+		must(t, b.reopen(true))
+		b.commit(put("2", item("a", 4)))
+		a.want("T/p=a _id=1 v=3", "T/p=a _id=2 v=4")
+	}
+}
+
+func TestResetIntoAnEmptyDestination(t *testing.T) {
+	for _, history := range []bool{false, true} {
+		r := newRig(t, parquet.Config{History: history})
+		r.commit(put("1", item("a", 1)))
+		before := r.out.snapshot()
+		r.out.removeAll("")
+		if err := r.reopen(true); history {
+			wantPermanent(t, err, "not up to date")
+			continue
+		}
+		r.commit()
+		r.out.files = before
+		wantError(t, r.try(put("1", item("a", 1))), "state does not know")
+		r.out.removeAll("")
+		must(t, r.reopen(false))
+		r.commit(put("1", item("a", 2)))
+		r.want("T/p=a _id=1 v=2")
+	}
+}
+
+func TestTasksDoNotWidenEachOthersColumns(t *testing.T) {
+	a := newRig(t, parquet.Config{})
+	b := newRig(t, a.cfg)
+	a.env.CustomPartitionValue, b.env.CustomPartitionValue = "oslo", "bergen"
+	a.commit(put("1", item("a", 1)))
+	half := row("T", keys("b"), etl.F("v", etl.Float(1.5)))
+	b.refuse(put("2", half), `column "v"`, "declare")
+	declared := row("T", keys("b"), etl.F("v", etl.Float(1.5)))
+	declared.Shape.Columns[0].Kind = etl.KindFloat64
+	b.commit(put("2", declared))
+	a.commit()
+	a.want("T/p=a _id=1 v=1", "T/p=b _id=2 v=1.5")
+}
