@@ -50,8 +50,30 @@ func TestAggregateBesideDocuments(t *testing.T) {
 	p.run(exitDone, append(flags, "--collection", "Units")...)
 	p.expect("T N=3 _id=Units/p", "T N=3 _id=p", "T N=4 _id=Units/q", "T N=4 _id=q")
 	p.add("data/Orders.jsonl", `{"id":"d","P":"q","N":1}`)
-	p.run(exitDone, flags...)
+	p.run(exitFailed, flags...).warns(`"Units"`, "--reset")
+	p.run(exitDone, append(flags, "--reset")...)
 	p.expect("T N=3 _id=p", "T N=5 _id=q")
+}
+
+func TestMisspeltMapIsRefused(t *testing.T) {
+	t.Parallel()
+	p, flags := unitsProject(t)
+	p.run(exitDone, flags...)
+	p.write("units.js", strings.Replace(unitsIndex, "Orders", "Order", 1))
+	p.run(exitFailed, flags...).warns("aggregate Units", `"Orders"`, "--reset")
+	p.expect("T N=3 Name=tea _id=Units/p", "T N=4 Name=jam _id=Units/q")
+}
+
+func TestFailedGroupIsReported(t *testing.T) {
+	t.Parallel()
+	for report, more := range map[string][]string{"\ndead letter: Units/p": nil, "\netl: aggregate Units: reduce failed": {"--new-only"}} {
+		p, flags := unitsProject(t)
+		p.write("units.js", strings.Replace(unitsIndex, "sum + x.N", "{ if (x.N == 2) throw new Error('no twos'); return sum + x.N }", 1))
+		o := p.run(exitDeadLetters, append(flags, more...)...).warns(report)
+		if _, rest, _ := strings.Cut(o.stderr, report); strings.Count(rest, "no twos") != 1 {
+			t.Errorf("the group should be reported once:\n%s", o.stderr)
+		}
+	}
 }
 
 func TestAggregateKeepsUp(t *testing.T) {

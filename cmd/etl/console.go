@@ -127,7 +127,7 @@ func progress(ctx context.Context, tasks []*etl.Task) string {
 	return text
 }
 
-func (c *console) summarize(stats etl.Stats, to []string, took time.Duration) {
+func (c *console) summarize(stats etl.Stats, to []string, took time.Duration, deadLetters, retried bool) {
 	var b strings.Builder
 	unit := "row"
 	if strings.HasPrefix(to[0], "sqs:") {
@@ -140,14 +140,16 @@ func (c *console) summarize(stats etl.Stats, to []string, took time.Duration) {
 	if stats.Deleted > 0 {
 		did = append(did, fmt.Sprint(stats.Deleted, " deleted"))
 	}
-	if stats.Refreshed > 0 {
+	if stats.Refreshed > 0 && retried {
+		did = append(did, fmt.Sprint(stats.Refreshed, " retried or refreshed"))
+	} else if stats.Refreshed > 0 {
 		did = append(did, fmt.Sprint(stats.Refreshed, " refreshed"))
 	}
 	wrote := count(stats.Rows, unit)
 	if unit == "row" {
 		wrote += " in " + count(stats.Counters["files"], "file")
 	}
-	if stats.Documents+stats.Deleted+stats.Refreshed+stats.Counters["bytes"] == 0 {
+	if stats.Documents+stats.Deleted+stats.Refreshed+stats.Counters["bytes"] == 0 && !deadLetters {
 		b.WriteString("Nothing new.\n")
 	} else {
 		fmt.Fprintf(&b, "%s: wrote %s (%s) to %s in %s.\n", strings.Join(did, ", "), wrote, size(stats.Counters["bytes"]),

@@ -45,7 +45,7 @@ Flags of run:
   --follow                       go on delivering changes until interrupted
   --every CRON                   run now and then on a schedule (UTC) until interrupted
   --new-only                     on the first run, skip the documents that exist already
-  --reset                        transform every document again
+  --reset                        transform every document again; rebuilds a table whose folder is deleted
   --retry-dead-letters           transform the documents that failed again
 
 AWS settings come from the SDK's usual chain, AWS_ENDPOINT_URL included.

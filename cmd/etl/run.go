@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -19,6 +20,7 @@ import (
 	"github.com/etl/etl"
 	"github.com/etl/etl/etltest"
 	"github.com/etl/etl/sink/aggregate"
+	"github.com/etl/etl/sink/parquet"
 	"github.com/etl/etl/source/file"
 	"github.com/etl/etl/transform/js"
 )
@@ -28,6 +30,7 @@ type job struct {
 	*options
 	console *console
 	tasks   []*etl.Task
+	census  census
 }
 
 func (j *job) main() *etl.Task      { return j.tasks[len(j.tasks)-1] }
@@ -81,7 +84,7 @@ func (j *job) build() error {
 		return err
 	}
 	cfg := etl.Config{
-		Source: j.from, Transforms: []etl.Transform{{Collections: j.collections, Transformer: script}},
+		Source: j.from, Transforms: []etl.Transform{{Collections: j.collections}},
 		Sink: j.sink, StateDir: j.state, FromNow: j.newOnly, Schedule: j.schedule,
 	}
 	if j.test {
@@ -92,6 +95,7 @@ func (j *job) build() error {
 			return err
 		}
 	}
+	cfg.Source, cfg.Transforms[0].Transformer = j.census.watch(cfg.Source, script)
 	return j.add(cfg)
 }
 
@@ -150,6 +154,11 @@ func (j *job) add(cfg etl.Config) error {
 func (j *job) prepare(ctx context.Context) (etl.Status, error) {
 	status, err := j.main().Status(ctx)
 	for _, task := range j.tasks {
+		if err == nil && !j.reset {
+			err = j.checkDropped(ctx, task)
+		}
+	}
+	for _, task := range j.tasks {
 		if err == nil && j.reset {
 			err = task.Reset(ctx, "")
 		}
@@ -158,6 +167,22 @@ func (j *job) prepare(ctx context.Context) (etl.Status, error) {
 		}
 	}
 	return status, err
+}
+
+// checkDropped keeps a misspelt collection from ending the rows of the one that was meant.
+func (j *job) checkDropped(ctx context.Context, task *etl.Task) error {
+	status, err := task.Status(ctx)
+	if err != nil || status.LastCommit.IsZero() {
+		return err
+	}
+	t, names := status.Transforms[0], "--collection"
+	if len(t.Dropped) == 0 {
+		return nil
+	}
+	if task != j.main() {
+		names = "the aggregate " + task.Config().Name
+	}
+	return fmt.Errorf("earlier runs read %q, and %s now names %q. If that is meant, --reset removes what came from the rest", t.Dropped, names, t.Collections)
 }
 
 func (j *job) run(ctx context.Context) error {
@@ -199,6 +224,7 @@ func runOnce(ctx context.Context, task *etl.Task) error {
 func (j *job) report(ctx context.Context, before etl.Status, took time.Duration, failure error) error {
 	fresh, older := 0, 0
 	seen := map[string]bool{} // an unreadable line is a dead letter of every task
+	causes := map[string]bool{}
 	for _, task := range j.tasks {
 		for letter, err := range task.DeadLetters(ctx) {
 			if err != nil {
@@ -209,7 +235,7 @@ func (j *job) report(ctx context.Context, before etl.Status, took time.Duration,
 				continue
 			}
 			if len(j.tasks) > 1 {
-				seen[text] = true
+				seen[text], causes[letter.Cause] = true, true
 			}
 			if letter.New || j.lasts() && letter.Time.After(time.Now().Add(-took)) {
 				fresh++
@@ -223,23 +249,62 @@ func (j *job) report(ctx context.Context, before etl.Status, took time.Duration,
 	}
 	stats := j.main().Stats()
 	if !j.test && (failure == nil || stats.Rows > 0) {
-		j.console.summarize(stats, j.to, took)
+		j.console.summarize(stats, j.to, took, fresh > 0, j.retry)
 	}
 	if failure != nil {
 		return failure
 	}
-	if stats.Documents == 0 && fresh == 0 && before.LastCommit.IsZero() && !j.newOnly && j.collections != nil {
-		j.console.warn("found no documents in %s", strings.Join(j.collections, ", "))
+	failedGroups, err := j.reportGroups(ctx, causes)
+	if err != nil {
+		return err
 	}
+	j.warnOfNames(ctx, stats)
 	if before.Transforms[0].OlderRows && !j.reset {
-		j.console.warn("earlier rows came from another version of the script; --reset transforms their documents again")
+		j.console.warn("earlier rows came from another version of the script or --custom-partition-value; --reset transforms their documents again")
 	}
 	if older > 0 && !j.retry {
 		j.console.warn("%s from earlier runs; --retry-dead-letters lists them and tries again", count(older, "dead letter"))
 	}
 	if fresh > 0 {
 		j.console.warn("%s", count(fresh, "new dead letter"))
+	}
+	if fresh+failedGroups > 0 {
 		return etl.ErrDeadLetters
 	}
 	return nil
+}
+
+// reportGroups prints and counts the groups whose reduce fails, unless that is the cause of a
+// dead letter. It is not if the script's task started after the failure, as with --new-only.
+func (j *job) reportGroups(ctx context.Context, causes map[string]bool) (failed int, _ error) {
+	for _, task := range j.indexes() {
+		cfg := task.Config()
+		groups, err := cfg.Sink.(*aggregate.Index).Failures(ctx, aggregate.Range{})
+		if err != nil && !errors.Is(err, aggregate.ErrNotOpen) {
+			return 0, err
+		}
+		for _, g := range groups {
+			if cause := fmt.Sprintf("aggregate %s: %v for the key %s: %s", cfg.Name, aggregate.ErrReduce, g.Key, g.Failure); !causes[cause] {
+				j.console.warn("%s", cause)
+				failed++
+			}
+		}
+	}
+	return failed, nil
+}
+
+// warnOfNames points out the collections and tables that were named and not found.
+func (j *job) warnOfNames(ctx context.Context, stats etl.Stats) {
+	if empty := j.census.empty(j.collections); len(empty) > 0 {
+		j.console.warn("found no documents in %s", strings.Join(empty, ", "))
+	}
+	known := slices.Collect(maps.Keys(stats.Tables))
+	for _, c := range j.idColumns {
+		if sink, ok := j.sink.(*parquet.Sink); ok && !containsFold(known, c.name) {
+			shapes, err := sink.Tables(ctx)
+			if err == nil && !slices.ContainsFunc(shapes, func(s etl.Shape) bool { return strings.EqualFold(s.Table, c.name) }) {
+				j.console.warn("--id-column names the table %s, which the script has not written", c.name)
+			}
+		}
+	}
 }
