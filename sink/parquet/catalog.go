@@ -26,6 +26,8 @@ type entry struct {
 	History, Delta bool
 	Schema         *schema
 	Writers        []claim
+	// Narrow holds, by writer's ID, the float64 columns that its files may still have as int64.
+	Narrow map[string][]string `json:",omitempty"`
 }
 
 // claim marks a task's share of a table.
@@ -99,8 +101,8 @@ type table struct {
 	written *schema
 	// inherited says that the table had a schema when it was opened.
 	inherited bool
-	// floats holds the columns that are declared as float64.
-	floats map[string]bool
+	// widen lists the columns for which the present commit has refused a fraction.
+	widen []string
 	// used is set once the task has accepted a row.
 	used bool
 	// rewrite says that the present commit brings all its files to the schema.
@@ -126,14 +128,11 @@ func (l *tableLog) set(e entry) {
 
 // openTable reads a table's logs, and refuses a table that holds rows which this task would double.
 func (w *writer) openTable(ctx context.Context, name string, written *schema) (*table, error) {
-	t := &table{name: strings.Clone(name), written: written, used: written != nil, floats: map[string]bool{}, logs: make([]tableLog, len(w.cfg.To))}
+	t := &table{name: strings.Clone(name), written: written, used: written != nil, logs: make([]tableLog, len(w.cfg.To))}
 	for key, config := range w.cfg.Tables {
 		if fold(key) == fold(name) {
 			t.config = config
 		}
-	}
-	for _, c := range t.config.Columns {
-		t.floats[c.Name] = c.Kind == etl.KindFloat64
 	}
 	if err := w.each(func(i int, d Destination) error { return w.openLog(ctx, t, &t.logs[i], d) }); err != nil {
 		return nil, err
@@ -220,25 +219,16 @@ func (w *writer) adopt(t *table, e entry) (err error) {
 	return nil
 }
 
-// checkWidening refuses to change a type under other writers' files. A Delta log cannot
-// describe theirs and ours at once. Without one, a reader rounds our fractions until
-// they have all rewritten theirs, which only the shards of one task can be trusted to do.
+// checkWidening refuses to change a type in a Delta table that others write to:
+// the log cannot describe their files and ours at once.
 func (w *writer) checkWidening(t *table, next *schema) error {
 	for _, log := range t.logs {
-		if !slices.ContainsFunc(log.last.Writers, func(c claim) bool {
-			return c.ID != w.claim.ID && (w.cfg.Delta || c.CustomPartitionValue != w.claim.CustomPartitionValue)
-		}) {
+		if !w.cfg.Delta || !slices.ContainsFunc(log.last.Writers, func(c claim) bool { return c.ID != w.claim.ID }) {
 			continue
 		}
 		for _, c := range log.last.Schema.Columns {
-			if i, ok := next.place(c.Name); !ok || c.Kind != etl.KindInt64 || next.Columns[i].Kind != etl.KindFloat64 || t.widened(c.Name) {
-				continue
-			}
-			if w.cfg.Delta {
+			if i, ok := next.place(c.Name); ok && c.Kind == etl.KindInt64 && next.Columns[i].Kind == etl.KindFloat64 && !t.widened(c.Name) {
 				return fmt.Errorf("column %q cannot change from int64 to float64 in a Delta table with several writers", c.Name)
-			}
-			if !t.floats[c.Name] {
-				return fmt.Errorf("column %q is int64 in a table that other tasks write to; declare it as float64 (in a script, Type: 'Double') and run all the tasks", c.Name)
 			}
 		}
 	}
@@ -290,13 +280,13 @@ func (w *writer) agreeWith(ctx context.Context, t *table, log *tableLog, d Desti
 	for {
 		last, taken := log.last, false
 		p := entryPath(t.name, last.Number+1)
-		if changes := !last.Schema.covers(t.schema); changes || !slices.Contains(last.Writers, w.claim) {
+		if changes := !last.Schema.covers(t.schema); changes || !slices.Contains(last.Writers, w.claim) || w.hasWidened(t, *log) {
 			if changes && log == &t.logs[0] {
 				// This is counted first, since the entry may be made even if Create fails.
 				w.env.Count("schema_changes", 1)
 			}
 			others := slices.DeleteFunc(slices.Clone(last.Writers), func(c claim) bool { return c.ID == w.claim.ID })
-			next := entry{format, last.Number + 1, w.cfg.History, w.cfg.Delta, t.schema, append(others, w.claim)}
+			next := entry{format, last.Number + 1, w.cfg.History, w.cfg.Delta, t.schema, append(others, w.claim), w.narrowAfter(t, last)}
 			data, err := json.MarshalIndent(next, "", " ")
 			if err == nil {
 				err = d.Create(ctx, w.owner, p, data)
@@ -313,9 +303,14 @@ func (w *writer) agreeWith(ctx context.Context, t *table, log *tableLog, d Desti
 		if err != nil {
 			return err
 		}
+		unguarded := w.unguarded(t)
 		log.set(next)
 		if err := w.adopt(t, log.last); err != nil {
 			return err
+		}
+		if i := slices.IndexFunc(unguarded, func(name string) bool { return w.narrowWriter(t, name) != nil }); i >= 0 {
+			// The next attempt knows, and holds its fractions back.
+			return fmt.Errorf("another writer has changed table %q: it has column %q as int64", t.name, unguarded[i])
 		}
 	}
 }

@@ -32,7 +32,7 @@ func (w *writer) Commit(ctx context.Context) error {
 	w.env.Count("bytes", in.bytes)
 	w.env.Count("files", in.files)
 	w.env.Count("files_rewritten", in.rewritten)
-	return nil
+	return w.announceWidened(ctx)
 }
 
 // finish carries out the intent, if there is one.

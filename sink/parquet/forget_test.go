@@ -97,17 +97,3 @@ func TestResetIntoAnEmptyDestination(t *testing.T) {
 		r.want("T/p=a _id=1 v=2")
 	}
 }
-
-func TestTasksDoNotWidenEachOthersColumns(t *testing.T) {
-	a := newRig(t, parquet.Config{})
-	b := newRig(t, a.cfg)
-	a.env.CustomPartitionValue, b.env.CustomPartitionValue = "oslo", "bergen"
-	a.commit(put("1", item("a", 1)))
-	half := row("T", keys("b"), etl.F("v", etl.Float(1.5)))
-	b.refuse(put("2", half), `column "v"`, "declare")
-	declared := row("T", keys("b"), etl.F("v", etl.Float(1.5)))
-	declared.Shape.Columns[0].Kind = etl.KindFloat64
-	b.commit(put("2", declared))
-	a.commit()
-	a.want("T/p=a _id=1 v=1", "T/p=b _id=2 v=1.5")
-}

@@ -141,15 +141,13 @@ func (w *writer) planCells(t *table, shape *etl.Shape) (cells []cell, next *sche
 		}
 		seen.set(uint32(i))
 		stored := &next.Columns[i]
-		if c.Kind == etl.KindFloat64 {
-			t.floats[stored.Name] = true
-		}
 		if stored.canBecome(c.Kind) {
 			c.Name = stored.Name
 			stored.Column = c
 		}
 		planned := cell{column: int32(i), declared: c.Kind}
-		if c.Kind == etl.KindNull || c.Kind == stored.Kind {
+		guarded := stored.Kind == etl.KindFloat64 && w.narrowWriter(t, stored.Name) != nil
+		if !guarded && (c.Kind == etl.KindNull || c.Kind == stored.Kind) {
 			planned.quick = stored.Kind
 		}
 		cells = append(cells, planned)

@@ -29,7 +29,8 @@ func (w *writer) Prepare(ctx context.Context, at etl.Checkpoint) error {
 	}
 	var tables []*table
 	for _, name := range slices.Sorted(maps.Keys(w.tables)) {
-		if t := w.tables[name]; t.used {
+		t := w.tables[name]
+		if t.widenForRefused(); t.used {
 			tables = append(tables, t)
 		}
 	}

@@ -85,6 +85,36 @@ func TestCustomPartitionValuesShareATable(t *testing.T) {
 	}
 }
 
+func TestFractionsWaitForOtherTasks(t *testing.T) {
+	for _, declared := range []etl.Kind{etl.KindNull, etl.KindFloat64} {
+		a := newRig(t, parquet.Config{})
+		b := newRig(t, a.cfg)
+		a.env.CustomPartitionValue, b.env.CustomPartitionValue = "oslo", "bergen"
+		half := func(id string) etl.Result {
+			r := row("T", keys("b"), etl.F("v", etl.Float(1.5)))
+			r.Shape.Columns[0].Kind = declared
+			return put(id, r)
+		}
+		// b does not know at first that it has company.
+		b.commit(put("1", item("b", 1)))
+		a.commit(put("2", item("a", 2)))
+		wantError(t, b.try(half("3")), "another writer")
+		b.refuse(half("3"), `column "v"`, `"oslo"`, "retry")
+		b.commit(put("4", item("b", 4)))
+		b.refuse(half("3"), `"oslo"`)
+
+		// A rewrite that is not published does not count.
+		must(t, a.decide())
+		must(t, b.restart())
+		b.refuse(half("3"), `"oslo"`)
+		must(t, a.writer.Commit(t.Context()))
+		must(t, b.restart())
+		b.commit(half("3"))
+		a.commit(half("5"))
+		a.want("T/p=b _id=1 v=1", "T/p=a _id=2 v=2", "T/p=b _id=3 v=1.5", "T/p=b _id=4 v=4", "T/p=b _id=5 v=1.5")
+	}
+}
+
 func TestShardsAgreeOnOneSchema(t *testing.T) {
 	a, b := shards(t, parquet.Config{To: []parquet.Destination{newBucket("one"), newBucket("two")}})
 	// Both start before either has committed, and their schemas can be merged.

@@ -289,6 +289,11 @@ func (w *writer) convert(p *plan, c *cell, v etl.Value, next *schema) (uint64, *
 	if err != nil {
 		return 0, nil, w.withRemedy(p.stream.table, err)
 	}
+	if changed.Kind == etl.KindFloat64 {
+		if err := w.checkFraction(p.stream.table, stored.Name, v); err != nil {
+			return 0, nil, err
+		}
+	}
 	if changed != stored {
 		if next == nil {
 			next = p.schema.clone()
