@@ -117,6 +117,19 @@ func TestEveryPrefixIsTruncated(t *testing.T) {
 	}
 }
 
+func TestUTF8(t *testing.T) {
+	var p tape.Parser
+	for first := range 1 << 15 {
+		for _, rest := range []string{"", "\x80", "\xbf\x80", "\x80\xc0"} {
+			text := append([]byte{'"', byte(first>>8 | 0x80), byte(first)}, rest+`"`...)
+			p.Reset()
+			if _, err := p.Parse(text); (err == nil) != (utf8.Valid(text) && json.Valid(text)) {
+				t.Fatalf("%q: %v", text, err)
+			}
+		}
+	}
+}
+
 func TestDepthLimit(t *testing.T) {
 	for depth, ok := range map[int]bool{100: true, 101: false} {
 		_, err := new(tape.Parser).Parse([]byte(strings.Repeat("[", depth) + strings.Repeat("]", depth)))
