@@ -149,6 +149,9 @@ type Lookuper interface {
 	// change to it will appear in the feed. One version of a document should have
 	// the same JSON bytes here as in the feed, or dependants re-run needlessly.
 	// An answer's ID may differ from the one asked for in case or in double quotes.
+	// A document whose ID has no slash may also be given as "<collection>/<id>",
+	// and a change to it counts for both names. If the task does not read it, the
+	// feed may carry it as `"<collection>"/<id>`, apart from others with that ID.
 	// It is safe for concurrent use.
 	Lookup(ctx context.Context, ids []string) ([]*Document, error)
 }

@@ -4,8 +4,10 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"strings"
 	"sync"
 	"time"
+	"unsafe"
 
 	"github.com/zeebo/xxh3"
 	"golang.org/x/sync/semaphore"
@@ -207,15 +209,11 @@ func (s *session) invalidate(c *chunk) {
 	if !s.trackAll && !s.cache.used.Load() {
 		return // any lookup from here on is newer than this chunk
 	}
-	for i := range c.changes {
-		change := &c.changes[i]
-		if change.Op > OpDelete {
-			s.cache.invalidateAll()
-			continue
-		}
-		key := ledger.Key(change.ID)
+	var name []byte
+	note := func(change *Change, id string) {
+		key := ledger.Key(id)
 		if !s.cache.invalidate(key) && !s.trackAll {
-			continue
+			return
 		}
 		body := change.JSON
 		if change.Op == OpDelete {
@@ -223,6 +221,26 @@ func (s *session) invalidate(c *chunk) {
 		} else if change.Err != nil || body == nil {
 			body = []byte{} // unlike any state that a lookup gives
 		}
-		c.touched = append(c.touched, touch{ledger.Load{Key: key, Print: ledger.Print(change.ID, body)}, xxh3.HashString(change.ID)})
+		c.touched = append(c.touched, touch{ledger.Load{Key: key, Print: ledger.Print(id, body)}, xxh3.HashStringSeed(change.ID, key)})
+	}
+	for i := range c.changes {
+		change := &c.changes[i]
+		if change.Op > OpDelete {
+			s.cache.invalidateAll()
+			continue
+		}
+		// A document whose id has no slash has a second name; see Lookuper.
+		prefix, id, qualified := strings.Cut(change.ID, "/")
+		if !qualified {
+			id = prefix
+		} else if n := len(prefix); n > 2 && prefix[0] == '"' && prefix[1:n-1] == change.Collection {
+			qualified = false
+		} else {
+			id = change.ID
+		}
+		if note(change, id); !qualified && change.Collection != "" {
+			name = append(append(append(name[:0], change.Collection...), '/'), id...)
+			note(change, unsafe.String(&name[0], len(name))) // it is only hashed
+		}
 	}
 }

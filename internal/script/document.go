@@ -1,6 +1,7 @@
 package script
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 
@@ -133,17 +134,36 @@ func (r *realm) load(c goja.FunctionCall) goja.Value {
 	return r.rt.NewArray(docs...)
 }
 
+// find looks for an id without a slash in the named collection first.
+func (r *realm) find(id, collection string) (*etl.Document, error) {
+	if collection == "" || strings.Contains(id, "/") {
+		return r.out.Load(r.ctx, id)
+	}
+	doc, err := r.out.Load(r.ctx, collection+"/"+id)
+	if doc != nil || err != nil {
+		return doc, err
+	}
+	doc, err = r.out.Load(r.ctx, id)
+	if shared := (interface{ Ambiguous() })(nil); errors.As(err, &shared) {
+		return nil, nil // only other collections have it
+	}
+	return doc, err
+}
+
 func (r *realm) loadOne(v goja.Value, collection string) goja.Value {
 	id, ok := r.text(v)
 	switch {
 	case !ok && absent(v):
 		return v
+	case !ok && collection != "" && goja.IsNumber(v):
+		id = r.digitsArgument(goja.FunctionCall{Arguments: []goja.Value{v}}).String()
 	case !ok:
 		r.throw("load needs an id or an array of ids, not %s", typeName(v))
-	case r.out == nil:
+	}
+	if r.out == nil {
 		r.throw("load is available only inside a map function")
 	}
-	doc, err := r.out.Load(r.ctx, id)
+	doc, err := r.find(id, collection)
 	if err != nil {
 		r.abort(fmt.Errorf("load(%.100q): %w", id, err))
 	}

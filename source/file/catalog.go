@@ -41,11 +41,12 @@ type block struct {
 	Anonymous    bool   `json:",omitempty"` // no record has an id
 	Tombstones   bool   `json:",omitempty"`
 	Open         bool   `json:",omitempty"` // its last line has no newline
-	Refused      bool   `json:",omitempty"` // it is one refused record, whose text is never loaded
+	Refused      bool   `json:",omitempty"` // it is one refused record, or held ones; its text is never loaded
 	Unfinished   bool   `json:",omitempty"` // that record reaches to the end of the file
 
 	weight int64  // its share of the lag
 	sum    uint64 // of its stored records
+	loose  bool   // it may end a bare id's document without naming that one's collection
 }
 
 func (b *block) end() int64 { return b.Offset + b.Size }
@@ -75,6 +76,7 @@ type file struct {
 	// What one pass does with the file.
 	changed bool   // it needs an edit
 	unread  bool   // it needs cutting
+	torn    bool   // a broken value in it may have swallowed others
 	kept    int    // the blocks that stay from the last pass
 	regrown *block // a small last block, which the first new one takes in
 	resume  int64  // where new text starts

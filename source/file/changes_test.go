@@ -67,35 +67,35 @@ func TestOnlyTheDifferenceIsDelivered(t *testing.T) {
 
 func TestTheLastFileWins(t *testing.T) {
 	f := newFolder(t)
-	f.write("1.jsonl", lines("a=1"))
-	f.write("2.jsonl", lines("a=2"))
+	f.write("1/x.jsonl", lines("a=1"))
+	f.write("2/x.jsonl", lines("a=2"))
 	f.expect("a=1", "a=2")
-	f.add("1.jsonl", lines("a=3", "b=1"))
+	f.add("1/x.jsonl", lines("a=3", "b=1"))
 	f.expect("b=1")
-	if !strings.Contains(f.log.String(), "lines=1 file=1.jsonl later=2.jsonl") {
+	if !strings.Contains(f.log.String(), "lines=1 file=1/x.jsonl later=2/x.jsonl") {
 		t.Errorf("no warning: %s", &f.log)
 	}
 	if doc := f.lookup("a")[0]; !strings.Contains(string(doc.JSON), `"2"`) {
 		t.Errorf("load gave %s", doc.JSON)
 	}
-	must(t, os.Remove(f.path("2.jsonl")))
+	must(t, os.Remove(f.path("2/x.jsonl")))
 	f.expect("a=3")
 }
 
 // With an id index at hand, a small change is compared only with the blocks that share its ids.
 func TestSmallChangesAmongManyDocuments(t *testing.T) {
 	f := newFolder(t)
-	f.write("b.jsonl", lines(numbered(20_000)...))
+	f.write("b/x.jsonl", lines(numbered(20_000)...))
 	f.run()
 	f.lookup("d1")
-	f.add("b.jsonl", lines("unindexed=1"))
+	f.add("b/x.jsonl", lines("unindexed=1"))
 	f.expect("unindexed=1")
-	f.write("a.jsonl", lines("d5000=early", "unindexed=early", "new=1"))
-	f.write("c.jsonl", lines("d9000=late", "-d9001"))
+	f.write("a/x.jsonl", lines("d5000=early", "unindexed=early", "new=1"))
+	f.write("c/x.jsonl", lines("d9000=late", "-d9001"))
 	f.expect("new=1", "d9000=late", "-d9001")
 	f.lookup("d1")
-	must(t, os.Remove(f.path("a.jsonl")))
-	must(t, os.Remove(f.path("c.jsonl")))
+	must(t, os.Remove(f.path("a/x.jsonl")))
+	must(t, os.Remove(f.path("c/x.jsonl")))
 	f.expect("-new", "d9000=9000", "d9001=9001")
 }
 
@@ -109,7 +109,7 @@ func TestUnreadCollectionsOverrideNothing(t *testing.T) {
 	}
 	f.add("Orders.jsonl", lines("2=changed"))
 	f.add("Users.jsonl", lines("-1", "2=changed too", "3=loaded"))
-	f.expect("2=changed", "3=loaded")
+	f.expect(`-"Users"/1`, "2=changed", `"Users"/2=changed too`, `"Users"/3=loaded`)
 	f.write("deletes.jsonl", lines("-2"))
 	must(t, os.Rename(f.path("deletes.jsonl"), f.path("removed.jsonl")))
 	f.expect("-2")
@@ -133,7 +133,12 @@ func TestOneIDInTwoCollections(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 	f.req.Collections = nil
-	if f.expect("1=user"); !strings.Contains(f.log.String(), "both have the id") {
+	if _, err := file.New(f.dir).Open(t.Context(), f.req); !etl.IsPermanent(err) {
+		t.Errorf("with all collections, got %v", err)
+	}
+	f.write("Users.jsonl", lines("2=user", "orders/1=later"))
+	f.add("Orders.jsonl", lines("orders/1=earlier"))
+	if f.expect("orders/1=earlier", "orders/1=later"); !strings.Contains(f.log.String(), "both have the id") {
 		t.Errorf("no warning: %s", &f.log)
 	}
 }

@@ -2,6 +2,7 @@ package file
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"encoding/hex"
 	"errors"
@@ -24,6 +25,8 @@ type piece struct {
 	picked []bool
 	// gone means that the block is no longer there, and its picked records become deletes.
 	gone bool
+	// owners has, by their start, the collections of deletes that name none.
+	owners map[int]string
 }
 
 // chunk is a piece on its way to becoming a batch. Its memory is reused, except data.
@@ -154,15 +157,22 @@ func (k *chunk) seal() {
 	if b.Count = len(k.records); !b.Refused {
 		b.Hash = xxh3.Hash(k.data)
 	}
+	b.describe(k.records)
+	if k.blob = encodeRecords(k.blob[:0], k.records); b.Local {
+		k.blob = append(k.blob, k.file.collection...)
+	}
+	b.sum = xxh3.Hash(k.blob)
+}
+
+func (b *block) describe(records []record) {
 	var plain, labelled, named bool
-	for i := range k.records {
-		r := &k.records[i]
+	for i := range records {
+		r := &records[i]
+		b.loose = b.loose || r.flags&(isLocal|isDelete) != isLocal && isBare(r.id)
 		plain, labelled, named = plain || r.flags&(isLocal|isDelete) == isLocal, labelled || r.label != "", named || r.id != ""
 		b.Local, b.Tombstones = b.Local || r.is(isLocal), b.Tombstones || r.is(isTombstone)
 	}
 	b.Plain, b.Anonymous = plain && !labelled, !named
-	k.blob = encodeRecords(k.blob[:0], k.records)
-	b.sum = xxh3.Hash(k.blob)
 }
 
 // carries reports whether the i-th record has a change.
@@ -206,7 +216,7 @@ func (k *chunk) deliver(maxBytes int) {
 		}
 		switch {
 		case k.gone, r.is(isDelete) && err == nil:
-			c.Op = etl.OpDelete
+			c.Op, c.Collection = etl.OpDelete, cmp.Or(c.Collection, k.owners[r.start])
 		case err != nil:
 			c.Err = err
 		default:

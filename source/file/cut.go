@@ -79,6 +79,9 @@ func (fd *feed) cut(f *file, yield func(*chunk) bool) (more bool, err error) {
 	case s.err != nil && !errors.Is(s.err, io.EOF):
 		c.giveUp(s.err.Error())
 	}
+	if f.Waiting > 0 && !c.halted && (!f.byLines() || s.coded) && atRest(fd.ctx, f) {
+		c.giveUp("it ends too soon, or a quote or bracket is missing")
+	}
 	c.flush()
 	return !c.halted, s.raw.err
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/etl/etl"
+	"github.com/etl/etl/internal/ledger"
 )
 
 // listing is the records of a view, numbered from 1 in the order in which they override each other.
@@ -55,6 +56,7 @@ type differ struct {
 	overridden int  // new records that lose to a later file
 	example    [2]string
 	clash      error // two files give one id to documents of different collections
+	replaced   error // the same, where they may well be versions of one document
 }
 
 // contest is between the records with one id.
@@ -67,6 +69,9 @@ type contest struct {
 	// ghostHash is 0 unless the ghost's text is nowhere in the folder.
 	ghostHash uint64
 	file      *file // of now
+	// owner is the collection in which lookups may have found a bare id, and moved says that now is in another.
+	owner string
+	moved bool
 }
 
 // entrant is the best record so far.
@@ -77,10 +82,11 @@ type entrant struct {
 	gone   bool
 	buried bool
 	local  bool
+	held   bool
 }
 
 // contestBytes is the memory of a contest with its slot, and room to grow.
-const contestBytes = 160
+const contestBytes = 192
 
 func (e *entrant) challenge(by entrant) bool {
 	if wins := e.number == 0 || e.aside || !by.aside; !wins {
@@ -105,6 +111,11 @@ func (f *feed) aside(file *file, r *record) bool {
 		return file.blocks[0].Plain
 	}
 	return true
+}
+
+// apart reports whether a record competes only with those of its own collection.
+func (f *feed) apart(file *file, r *record) bool {
+	return r.is(isLocal) && isBare(r.id) && file.collection != "" && f.aside(file, r)
 }
 
 func (f *feed) wants(collection string) bool {
@@ -155,15 +166,21 @@ func (d *differ) bury(ctx context.Context, l *listing) error {
 }
 
 func (d *differ) entrant(l *listing, p *piece, number uint32, r *record) entrant {
-	e := entrant{number: number, aside: d.feed.aside(p.file, r), gone: p.gone, buried: l.buried != nil && l.buried[number], local: r.is(isLocal)}
+	e := entrant{number: number, aside: d.feed.aside(p.file, r), gone: p.gone, buried: l.buried != nil && l.buried[number], local: r.is(isLocal), held: r.is(isHeld)}
 	if !e.buried && (!r.is(isDelete) || r.id == "") {
 		e.print = r.hash ^ xxh3.HashString(r.collection(p.file)) | 1
+		if e.held {
+			e.print ^= 2 // rescans and refreshes passed it over, so it is delivered again when it is back
+		}
 	}
 	return e
 }
 
 // key stands for a record's id, or else for its place.
-func (r *record) key(p *piece) xxh3.Uint128 {
+func (d *differ) key(p *piece, r *record) xxh3.Uint128 {
+	if d.feed.apart(p.file, r) {
+		return xxh3.HashString128Seed(r.id, ledger.Key(p.file.collection))
+	}
 	if r.id == "" {
 		return xxh3.HashString128Seed(r.place(p.file, &p.block), uint64(r.line))
 	}
@@ -211,12 +228,11 @@ func (d *differ) run(ctx context.Context) error {
 			return err
 		}
 	}
-	if d.clash != nil && d.feed.Collections != nil {
+	if d.clash != nil {
 		return etl.Permanent(d.clash)
 	}
-	// Unless both collections were asked for by name, the files may well be parts of one.
-	if d.clash != nil {
-		d.feed.Logger.Warn("a later file replaces documents of another collection", "cause", d.clash)
+	if d.replaced != nil {
+		d.feed.Logger.Warn("a later file replaces documents of another collection", "cause", d.replaced)
 	}
 	return nil
 }
@@ -225,7 +241,7 @@ func (d *differ) runShare(ctx context.Context, share, shares uint64) error {
 	// each visits the records of this share that have a contest, or with enter set starts one for them.
 	each := func(l *listing, wanted func(*piece) bool, enter func(*piece, *record) bool, visit func(*contest, *piece, uint32, *record)) error {
 		return d.walk(ctx, l, wanted, func(p *piece, number uint32, r *record) {
-			key := r.key(p)
+			key := d.key(p, r)
 			if d.buckets != nil && !d.buckets[bucketOf(key, len(d.buckets))] || shares > 1 && key.Lo%shares != share || r.is(isTombstone) {
 				return
 			}
@@ -266,10 +282,15 @@ func (d *differ) runShare(ctx context.Context, share, shares uint64) error {
 	}
 	return each(d.after, hasNew, nil, func(c *contest, p *piece, number uint32, r *record) {
 		switch e := d.entrant(d.after, p, number, r); {
-		case !isNew(p, r) || e.aside || e.buried:
+		case !isNew(p, r) || e.aside || e.buried || e.held:
 		case number > c.cut:
-			d.after.picked[number] = true
-		case c.file != p.file && !c.old.gone && !c.now.buried:
+			if d.after.picked[number] = true; r.is(isDelete) && c.owner != "" && !c.moved {
+				if p.owners == nil {
+					p.owners = map[int]string{}
+				}
+				p.owners[r.start] = c.owner
+			}
+		case c.file != p.file && !c.old.gone && !c.now.buried && !c.now.held:
 			d.overridden, d.example = d.overridden+1, [2]string{p.file.name, c.file.name}
 		}
 	})
@@ -281,16 +302,19 @@ func (d *differ) enterOld(c *contest, p *piece, number uint32, r *record) {
 	} else if r.id != "" {
 		c.ghost, c.ghostHash = number, r.hash
 	}
+	if d.feed.lookups && isBare(r.id) && !r.is(isDelete) {
+		c.owner = strings.Clone(r.collection(p.file))
+	}
 }
 
 func (d *differ) enterNew(c *contest, p *piece, number uint32, r *record, isNew bool) {
 	e := d.entrant(d.after, p, number, r)
 	if d.clash == nil && c.now.isPlain() && e.isPlain() && r.id != "" && !strings.EqualFold(c.file.collection, p.file.collection) {
-		d.clash = fmt.Errorf("%s and %s both have the id %q, so one document would replace the other; "+
-			"make ids unique across collections, as in \"orders/1\"", c.file.name, p.file.name, r.id)
+		d.noteClash(c.file, p.file, r.id)
 	}
 	if c.now.challenge(e) {
 		c.file = p.file
+		c.moved = c.owner != "" && r.collection(p.file) != "" && !strings.EqualFold(c.owner, r.collection(p.file))
 	}
 	if r.hash == c.ghostHash {
 		c.ghostHash = 0
@@ -301,21 +325,36 @@ func (d *differ) enterNew(c *contest, p *piece, number uint32, r *record, isNew 
 	}
 }
 
+func (d *differ) noteClash(first, second *file, id string) {
+	// An id such as orders/1 says what it names, so files that were not asked for by name may be parts of one collection.
+	found := &d.clash
+	if d.feed.Collections == nil && !isBare(id) {
+		found = &d.replaced
+	}
+	if *found == nil {
+		*found = fmt.Errorf("%s and %s both have the id %q, so one document would replace the other; "+
+			"read each collection in a task of its own, or make ids unique across collections, as in \"orders/1\"", first.name, second.name, id)
+	}
+}
+
 // decide picks what the sink needs to end up right. The versions on the way there are picked later, by cut.
 func (d *differ) decide(c *contest) {
 	lookups := d.feed.lookups
-	if c.now.buried || c.old.gone && !c.matched {
+	if c.now.buried || c.now.held || c.old.gone && !c.matched {
 		c.cut = math.MaxUint32
 	}
 	haunted := c.ghostHash != 0
 	d.haunted = d.haunted || haunted
-	if c.old.print == c.now.print && !haunted {
+	if c.now.held || c.old.print == c.now.print && !haunted {
 		return
 	}
 	if c.now.print != 0 && (lookups || !c.now.aside) {
 		d.after.picked[c.now.number] = true
 	}
 	switch {
+	case c.moved && c.old.print != 0:
+		// Those that loaded "<collection>/<id>" must hear of it.
+		d.before.picked[c.old.number] = true
 	case c.now.print == 0 && c.now.number > c.cut && !c.now.aside:
 		// It is a new delete, and goes out as written.
 	case c.old.print != 0 && (c.now.print == 0 && (lookups || !c.old.aside) || c.now.aside && !c.old.aside):

@@ -60,10 +60,14 @@ func TestExportCutShort(t *testing.T) {
 		f := newFolder(t)
 		f.write("a.ravendbdump", gzipped(t, text[:end]))
 		got := brief(f.run())
-		if !strings.Contains(f.log.String(), "ends too soon") {
-			t.Errorf("cut at %d: no warning", end)
+		if got[len(got)-1][0] != '!' {
+			t.Errorf("cut at %d: no dead letter in %q", end, got)
 		}
 		f.write("a.ravendbdump", gzipped(t, text))
-		same(t, append(got, brief(f.run())...), []string{"orders/1-A=1", "orders/2-A=1"})
+		mended := brief(f.run())
+		if !strings.HasPrefix(mended[0], "-@") {
+			t.Errorf("cut at %d: %q does not clear the dead letter", end, mended)
+		}
+		same(t, append(got[:len(got)-1], mended[1:]...), []string{"orders/1-A=1", "orders/2-A=1"})
 	}
 }

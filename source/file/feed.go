@@ -5,6 +5,7 @@ import (
 	"context"
 	"log/slog"
 	"runtime"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -83,7 +84,7 @@ func (f *feed) open(ctx context.Context) error {
 		return err
 	}
 	f.lookups, f.pristine = indexed != nil, f.serial == 0
-	var ghosts []block
+	var ghosts []piece
 	if f.From != nil {
 		if f.at, err = decodePosition(f.From, mainFeed); err != nil {
 			return err
@@ -216,11 +217,28 @@ func (f *feed) finish(ctx context.Context, p *pass) (pos etl.Position, err error
 		f.at.order = p.listedAt
 		pos = f.at.encode()
 	}
+	f.warnOfParts(p)
 	if f.idleSince.IsZero() {
 		f.warnOfWaiting(0)
 	}
 	f.idleSince = f.Clock.Now()
 	return pos, err
+}
+
+// warnOfParts reports new files that look like parts of a collection that the task reads, such as orders-2026.
+func (f *feed) warnOfParts(p *pass) {
+	for _, file := range p.files {
+		if !file.changed || file.kept > 0 || len(file.blocks) == 0 || !file.blocks[0].Plain || f.wants(file.collection) {
+			continue
+		}
+		for _, name := range f.Collections {
+			rest, ok := strings.CutPrefix(strings.ToLower(file.collection), strings.ToLower(name))
+			if ok && strings.IndexAny(rest, "-_. (0123456789") == 0 {
+				f.Logger.Warn("the file is a collection of its own, and is not read; to make it a part, give it the collection's name in another folder",
+					"file", file.name, "collection", name)
+			}
+		}
+	}
 }
 
 // warnOfWaiting reports the files that end in mid-document, once the feed has been idle for a time.

@@ -144,29 +144,37 @@ func TestOversizeDocumentIsNotHeld(t *testing.T) {
 	}
 }
 
-func TestHalfWrittenTextWaits(t *testing.T) {
-	text, array := lines("a=1", "b=é"), "["+lines("a=1")+","+lines("b=é")+"]"
+func TestHalfWrittenLineWaits(t *testing.T) {
+	f, text := newFolder(t), lines("a=1", "b=é")
+	f.write("a.jsonl", text[:len(text)-4])
+	f.expect("a=1")
+	f.expect()
+	if warnings := strings.Count(f.log.String(), "file=a.jsonl line=2"); warnings != 2 {
+		t.Errorf("each run should warn: %s", &f.log)
+	}
+	f.log.Reset()
+	f.add("a.jsonl", text[len(text)-4:])
+	if f.expect("b=é"); f.log.Len() > 0 {
+		t.Errorf("still warns: %s", &f.log)
+	}
+}
+
+func TestFileCutShortIsADeadLetter(t *testing.T) {
+	array := "[" + lines("a=1") + "," + lines("b=é") + "]"
 	for name, parts := range map[string][2]string{
-		"in-a-letter.jsonl": {text[:len(text)-4], text[len(text)-4:]},
-		"in-an-item.json":   {array[:len(array)-7], array[len(array)-7:]},
-		"array.jsonl":       {array[:len(array)-7], array[len(array)-7:]},
-		"after-item.json":   {"[" + lines("a=1"), "," + lines("b=é") + "]"},
-		"packed.jsonl.gz":   {gzipped(t, lines("a=1")) + gzipped(t, lines("b=é"))[:11], gzipped(t, lines("b=é"))[11:]},
+		"in-an-item.json": {array[:len(array)-7], array[len(array)-7:]},
+		"array.jsonl":     {array[:len(array)-7], array[len(array)-7:]},
+		"after-item.json": {"[" + lines("a=1"), "," + lines("b=é") + "]"},
+		"packed.jsonl.gz": {gzipped(t, lines("a=1")) + gzipped(t, lines("b=é"))[:11], gzipped(t, lines("b=é"))[11:]},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			f := newFolder(t)
 			f.write(name, parts[0])
-			f.expect("a=1")
+			f.expect("a=1", "!@"+name+":2")
 			f.expect()
-			if warnings := strings.Count(f.log.String(), "file="+name+" line=2"); warnings != 2 {
-				t.Errorf("each run should warn: %s", &f.log)
-			}
-			f.log.Reset()
 			f.add(name, parts[1])
-			if f.expect("b=é"); f.log.Len() > 0 {
-				t.Errorf("still warns: %s", &f.log)
-			}
+			f.expect("-@"+name+":2", "b=é")
 		})
 	}
 }
@@ -174,14 +182,14 @@ func TestHalfWrittenTextWaits(t *testing.T) {
 func TestWhichFilesAreRead(t *testing.T) {
 	f := newFolder(t)
 	for i, name := range []string{"part.jsonl", "Part-2.jsonl", "part-10.json", "sub/_x.ndjson"} {
-		f.write(name, lines(fmt.Sprintf("a=%d", i)))
+		f.write(name, lines(fmt.Sprintf("a/1=%d", i)))
 	}
 	for _, name := range []string{
 		".a.jsonl", "~$a.json", "a.jsonl~", "a.jsonl.tmp", "a.txt", ".git/a.json", "lake/T/_delta_log/0.json", "state/state.db", "state/a.json",
 	} {
 		f.write(name, "junk\n")
 	}
-	f.expect("a=0", "a=1", "a=2", "a=3")
+	f.expect("a/1=0", "a/1=1", "a/1=2", "a/1=3")
 
 	one := newFolder(t)
 	one.write("export.txt", lines("a=1"))

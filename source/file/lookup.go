@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"slices"
 	"sort"
@@ -41,9 +42,12 @@ func (f *feed) Lookup(ctx context.Context, ids []string) ([]*etl.Document, error
 	keys := make([]uint64, len(ids))
 	for i, id := range ids {
 		keys[i] = ledger.Key(id)
+		if _, bare := qualified(id); bare != "" {
+			keys = append(keys, ledger.Key(bare))
+		}
 	}
 	slices.Sort(keys)
-	pairs, err := x.pairs.Find(ctx, keys)
+	pairs, err := x.pairs.Find(ctx, slices.Compact(keys))
 	if err != nil {
 		return nil, err
 	}
@@ -53,18 +57,17 @@ func (f *feed) Lookup(ctx context.Context, ids []string) ([]*etl.Document, error
 	}
 	type answer struct {
 		*candidate
-		slot int
+		rival *candidate
+		slot  int
 	}
 	answers := make([]answer, 0, len(ids))
 	for slot, id := range ids {
-		key := ledger.Key(id)
-		from := sort.Search(len(candidates), func(i int) bool { return candidates[i].key >= key })
-		to := from
-		for to < len(candidates) && candidates[to].key == key {
-			to++
+		winner, rival := f.choose(id, "", candidates)
+		if collection, bare := qualified(id); winner == nil && bare != "" {
+			winner, rival = f.choose(bare, collection, candidates)
 		}
-		if winner := f.choose(id, candidates[from:to]); winner != nil {
-			answers = append(answers, answer{winner, slot})
+		if winner != nil {
+			answers = append(answers, answer{winner, rival, slot})
 		}
 	}
 	slices.SortFunc(answers, func(a, b answer) int { return byRank(*a.candidate, *b.candidate) })
@@ -74,6 +77,13 @@ func (f *feed) Lookup(ctx context.Context, ids []string) ([]*etl.Document, error
 	for _, a := range answers {
 		if docs[a.slot], err = f.fetch(a.candidate, &parser); err != nil {
 			return nil, err
+		}
+		if !isBare(ids[a.slot]) && isBare(a.id) {
+			// The task tells answers apart by id and text, and two collections may agree in both.
+			docs[a.slot].ID = docs[a.slot].Collection + "/" + docs[a.slot].ID
+		}
+		if a.rival != nil {
+			f.refuse(docs[a.slot], &sharedIDError{a.id, a.collection(a.file), a.rival.collection(a.rival.file)})
 		}
 	}
 	return docs, ctx.Err()
@@ -104,25 +114,75 @@ func (f *feed) candidates(ctx context.Context, pairs []multimap.Pair) ([]candida
 	return found, nil
 }
 
-// choose returns the document with that id, or else the last one whose id differs only in case.
-func (f *feed) choose(id string, candidates []candidate) *candidate {
-	if winner := f.winner(id, candidates); winner != nil {
-		return winner
+type sharedIDError struct{ id, one, other string }
+
+func (e *sharedIDError) Error() string {
+	return fmt.Sprintf("%s and %s both have the id %q; load %q or %q", e.one, e.other, e.id, e.one+"/"+e.id, e.other+"/"+e.id)
+}
+
+// Ambiguous tells a script's load(id, collection) that the document is not just broken.
+func (*sharedIDError) Ambiguous() {}
+
+// qualified splits "<collection>/<bare id>". It returns nothing if no document can be meant by that.
+func qualified(id string) (collection, bare string) {
+	collection, bare, _ = strings.Cut(id, "/")
+	if collection = strings.Trim(collection, `"`); collection == "" || !isBare(bare) {
+		return "", ""
 	}
+	return collection, bare
+}
+
+// choose returns the document with that id, or else the last one whose id differs only in case. If
+// collection is empty it looks in all, and rival is another collection's document with the same id.
+func (f *feed) choose(id, collection string, candidates []candidate) (winner, rival *candidate) {
+	key := ledger.Key(id)
+	from := sort.Search(len(candidates), func(i int) bool { return candidates[i].key >= key })
+	to := from
+	for to < len(candidates) && candidates[to].key == key {
+		to++
+	}
+	candidates = candidates[from:to]
+	winner, rival = f.holders(id, collection, candidates)
 	tried := []string{id}
-	for _, c := range slices.Backward(candidates) {
-		if strings.EqualFold(c.id, id) && !slices.Contains(tried, c.id) {
-			if winner := f.winner(c.id, candidates); winner != nil {
-				return winner
-			}
+	for i := len(candidates) - 1; i >= 0 && winner == nil; i-- {
+		if c := &candidates[i]; strings.EqualFold(c.id, id) && !slices.Contains(tried, c.id) {
+			winner, rival = f.holders(c.id, collection, candidates)
 			tried = append(tried, c.id)
 		}
 	}
-	return nil
+	return winner, rival
 }
 
-// winner applies the feed's rules to the records of one id.
-func (f *feed) winner(id string, candidates []candidate) *candidate {
+// holders returns up to two documents with an id. One that the task reads comes first, since refreshes ask for it.
+func (f *feed) holders(id, collection string, candidates []candidate) (first, second *candidate) {
+	scopes := append(make([]string, 0, 8), "")
+	for i := range candidates {
+		if scope := f.scope(&candidates[i]); !slices.ContainsFunc(scopes, func(s string) bool { return strings.EqualFold(s, scope) }) {
+			scopes = append(scopes, scope)
+		}
+	}
+	for _, scope := range scopes {
+		switch c := f.winner(id, scope, candidates); {
+		case c == nil, collection != "" && !strings.EqualFold(collection, c.collection(c.file)):
+		case first == nil:
+			first = c
+		case !strings.EqualFold(first.collection(first.file), c.collection(c.file)):
+			return first, c
+		}
+	}
+	return first, nil
+}
+
+// scope is the collection of a record that stands apart, and else empty.
+func (f *feed) scope(c *candidate) string {
+	if f.apart(c.file, &c.record) {
+		return c.file.collection
+	}
+	return ""
+}
+
+// winner applies the feed's rules to the records of one id and scope.
+func (f *feed) winner(id, scope string, candidates []candidate) *candidate {
 	var (
 		best   entrant
 		winner *candidate
@@ -130,7 +190,7 @@ func (f *feed) winner(id string, candidates []candidate) *candidate {
 	for i := range candidates {
 		switch c := &candidates[i]; {
 		case !c.is(isTombstone):
-			if c.id == id && best.challenge(entrant{number: 1, aside: f.aside(c.file, &c.record)}) {
+			if c.id == id && strings.EqualFold(f.scope(c), scope) && best.challenge(entrant{number: 1, aside: f.aside(c.file, &c.record)}) {
 				winner = c
 			}
 		case winner != nil && strings.EqualFold(c.id, id) && (c.label == "" || strings.EqualFold(c.label, winner.label)):
@@ -143,7 +203,21 @@ func (f *feed) winner(id string, candidates []candidate) *candidate {
 	return winner
 }
 
+// refuse fails the documents that load an answer. One that the task reads is left
+// whole, since a refresh asks for it by the same id.
+func (f *feed) refuse(doc *etl.Document, why error) {
+	if f.Logger.Warn("a lookup has no single answer", "cause", why); !f.wants(doc.Collection) {
+		doc.JSON = []byte{}
+	}
+}
+
 func (f *feed) fetch(c *candidate, parser *tape.Parser) (*etl.Document, error) {
+	if c.is(isHeld) {
+		// Under another spelling of its id, a refresh passes it over and its rows stay.
+		doc := &etl.Document{ID: `"` + c.id + `"`, Collection: c.collection(c.file), JSON: []byte{}}
+		f.refuse(doc, fmt.Errorf("the document was in the part of %s that is missing or cannot be read", c.file.name))
+		return doc, nil
+	}
 	text := make([]byte, c.end-c.start)
 	if !c.block.Refused {
 		read := f.index.handles.read

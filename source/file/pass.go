@@ -165,17 +165,22 @@ func (f *feed) take(ctx context.Context, p *pass) (*chunk, error) {
 	if err := f.register(ctx, k); err != nil {
 		return nil, err
 	}
-	if k.picked == nil && k.block.Local && !f.wants(k.file.collection) {
-		f.leaveOutAside(k)
+	if k.block.Local && !f.wants(k.file.collection) {
+		f.setAside(k)
 	}
 	return k, nil
 }
 
-func (f *feed) leaveOutAside(k *chunk) {
+// setAside leaves out the changes that only lookups need, unless the differ picked them. Those with
+// a bare id go as "collection"/id, or the task would take customer 1 for a move of order 1.
+func (f *feed) setAside(k *chunk) {
 	kept, next := 0, 0
 	for i := range k.records {
 		if k.carries(i) {
-			if !f.aside(k.file, &k.records[i]) {
+			if c, r := &k.changes[next], &k.records[i]; k.picked != nil || !f.aside(k.file, r) {
+				if f.apart(k.file, r) {
+					c.ID, c.Collection = `"`+k.file.collection+`"/`+r.id, k.file.collection
+				}
 				k.changes[kept] = k.changes[next]
 				kept++
 			}

@@ -1,6 +1,7 @@
 package file
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -11,7 +12,7 @@ import (
 )
 
 // plan starts a pass of the main feed, and works out which records it carries.
-func (f *feed) plan(ctx context.Context, p *pass, ghosts []block) error {
+func (f *feed) plan(ctx context.Context, p *pass, ghosts []piece) error {
 	f.start(p)
 	// first is the first file that can override what is new, or be overridden by it.
 	first, behind, ahead := -1, false, p.dropped || f.lookups
@@ -31,14 +32,22 @@ func (f *feed) plan(ctx context.Context, p *pass, ghosts []block) error {
 	if err := f.runAhead(ctx, p); err != nil {
 		return err
 	}
+	if err := f.checkNotAllGone(ctx, p); err != nil {
+		return err
+	}
+	for _, file := range p.files {
+		if err := f.hold(ctx, file); err != nil {
+			return err
+		}
+	}
 	sums, anywhere := map[uint64]bool{}, p.dropped
 	for i := range p.todo {
 		next := &p.todo[i]
 		sums[next.block.sum] = true
-		anywhere = anywhere || next.block.Tombstones || f.lookups && next.block.Local && !f.wants(next.file.collection)
+		anywhere = anywhere || next.block.Tombstones || f.lookups && (next.block.loose || next.block.Local && !f.wants(next.file.collection))
 		p.whole = p.whole || next.block.Tombstones
 	}
-	ghosts = slices.DeleteFunc(ghosts, func(b block) bool { return sums[b.sum] })
+	ghosts = slices.DeleteFunc(ghosts, func(g piece) bool { return sums[g.block.sum] })
 	mayClash := f.readsSeveral(p.files, func(file *file) bool {
 		return slices.ContainsFunc(file.blocks, func(b block) bool { return b.Local })
 	})
@@ -84,7 +93,7 @@ func (f *feed) readsSeveral(files []*file, match func(*file) bool) bool {
 }
 
 // listings returns the delivered view and the pass's. The first is needed only if a change can show anywhere.
-func (f *feed) listings(files []*file, anywhere bool, ghosts []block) (before, after *listing) {
+func (f *feed) listings(files []*file, anywhere bool, ghosts []piece) (before, after *listing) {
 	var old, now []piece
 	kept := map[string]int{}
 	for _, file := range files {
@@ -97,14 +106,11 @@ func (f *feed) listings(files []*file, anywhere bool, ghosts []block) (before, a
 		for i := range old {
 			old[i].gone = old[i].index >= kept[old[i].file.name]
 		}
-		nowhere := &file{blocks: ghosts}
-		for _, b := range ghosts {
-			old = append(old, piece{file: nowhere, block: b, gone: true})
-		}
+		old = append(old, ghosts...)
 	}
 	// A delete is dated by when it was noticed.
 	for i := range old {
-		if i == 0 || old[i].file.name != old[i-1].file.name {
+		if i == 0 || old[i].file.name == "" || old[i].file.name != old[i-1].file.name {
 			dated := *old[i].file
 			dated.Stamp.Modified = f.Clock.Now().UnixNano()
 			old[i].file = &dated
@@ -117,11 +123,18 @@ func (f *feed) listings(files []*file, anywhere bool, ghosts []block) (before, a
 
 // findGhosts returns the blocks that an earlier attempt catalogued and did not
 // commit. Lookups were answered from them, so those that have gone are changes.
-func (f *feed) findGhosts(ctx context.Context) (ghosts []block, err error) {
+// Each is in a file without a name.
+func (f *feed) findGhosts(ctx context.Context) (ghosts []piece, err error) {
+	var records []record
+	var damage error
 	err = f.store.Scan(ctx, kv.Key(recordsPrefix, f.view.last+1), kv.End(recordsPrefix), func(key string, blob []byte) bool {
 		d := decoder{rest: blob}
-		ghosts = append(ghosts, block{Serial: kv.Number(key), Count: d.number(), sum: xxh3.Hash(blob)})
-		return true
+		records, damage = d.records(records[:0])
+		b := block{Serial: kv.Number(key), Count: len(records), sum: xxh3.Hash(blob)}
+		b.describe(records)
+		b.Tombstones = false // they bury nothing
+		ghosts = append(ghosts, piece{file: &file{collection: string(d.rest), blocks: []block{b}}, block: b, gone: true})
+		return damage == nil
 	})
-	return ghosts, err
+	return ghosts, cmp.Or(err, damage)
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"strings"
 	"unsafe"
 )
 
@@ -22,6 +23,8 @@ const (
 	sharesLine
 	// sameLabel is used only in the stored form.
 	sameLabel
+	// isHeld stands for a record that a file had before it was cut short; see hold.
+	isHeld
 )
 
 // record is what is remembered of one line or array item.
@@ -47,6 +50,9 @@ func (r *record) collection(f *file) string {
 	return r.label
 }
 
+// isBare reports whether an id leaves its collection unsaid, so that "<collection>/<id>" names the document too.
+func isBare(id string) bool { return id != "" && strings.IndexByte(id, '/') < 0 }
+
 // place tells apart the records on one line, since dead letters without an id go by place and line.
 func (r *record) place(f *file, b *block) string {
 	if r.id == "" && r.is(sharesLine) {
@@ -57,7 +63,8 @@ func (r *record) place(f *file, b *block) string {
 
 // encodeRecords gives the stored form of a block's records: their number, and
 // for each its flags, hash, the gap before it, its size, the step in lines, its
-// id and, unless it is the same as before, its label.
+// id and, unless it is the same as before, its label. In the catalog, the name
+// of the file's collection may follow.
 func encodeRecords(dst []byte, records []record) []byte {
 	dst = binary.AppendUvarint(dst, uint64(len(records)))
 	last := &record{}
@@ -83,7 +90,10 @@ var errDamagedState = errors.New("the file source's state is damaged; reset the 
 
 // decodeRecords appends to dst. The strings point into blob.
 func decodeRecords(dst []record, blob []byte) ([]record, error) {
-	d := decoder{rest: blob}
+	return (&decoder{rest: blob}).records(dst)
+}
+
+func (d *decoder) records(dst []record) ([]record, error) {
 	var r record
 	for count := d.number(); count > 0; count-- {
 		if len(d.rest) < 9 {

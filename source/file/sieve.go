@@ -29,7 +29,7 @@ func (d *differ) siftIDs(ctx context.Context, dirty int) (int, error) {
 		sum := make([]uint64, size)
 		err := d.walk(ctx, side.listing, side.wanted, func(p *piece, _ uint32, r *record) {
 			if p.gone || isNew(p, r) {
-				key := r.key(p)
+				key := d.key(p, r)
 				bucket, seed := &sum[bucketOf(key, size)], r.hash+uint64(r.flags&^sharesLine)
 				if d.feed.aside(p.file, r) {
 					seed = ^seed

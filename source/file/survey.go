@@ -1,6 +1,7 @@
 package file
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -128,6 +129,16 @@ func settle(ctx context.Context, files []*file) (age time.Duration, err error) {
 		}
 	}
 	return age, sleep(ctx, wait)
+}
+
+// atRest reports whether a file's writer seems to have finished, and waits a moment to see.
+func atRest(ctx context.Context, f *file) bool {
+	age := time.Since(time.Unix(0, cmp.Or(f.Stamp.Changed, f.Stamp.Modified)))
+	if sleep(ctx, min(quietTime-age, quietTime)) != nil {
+		return false
+	}
+	now, err := readStamp(f.path)
+	return err == nil && now == f.Stamp
 }
 
 // sleep waits in real time, which is what files go by.

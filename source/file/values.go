@@ -19,6 +19,7 @@ type scanner struct {
 	inString bool
 	escaped  bool
 	bare     bool // a number, a word or junk
+	torn     bool // a quote or a brace was never closed
 }
 
 func (s *scanner) scan(text []byte) (n int, done bool) {
@@ -31,7 +32,7 @@ func (s *scanner) scan(text []byte) (n int, done bool) {
 		case s.inString:
 			// No string spans lines, so a lost quote spoils only its own.
 			if i = stringStop(text, i); i < len(text) {
-				s.escaped = text[i] == '\\'
+				s.escaped, s.torn = text[i] == '\\', s.torn || text[i] == '\n'
 				if s.inString = s.escaped; !s.inString && s.depth == 0 {
 					return i + 1, true
 				}
@@ -48,6 +49,7 @@ func (s *scanner) scan(text []byte) (n int, done bool) {
 				continue
 			}
 		case c == '{' && s.objects&1 != 0 && s.previous == ',':
+			s.torn = true
 			return i, true // a brace was never closed, and this is the next item
 		case c == '{':
 			s.depth, s.objects = s.depth+1, s.objects<<1|1
@@ -109,6 +111,7 @@ func (c *cutter) measure() (size int, whole bool) {
 	for {
 		n, done := s.scan(c.buf[c.pos+size:])
 		if size += n; done || size > c.feed.maxBytes || !c.fill() {
+			c.file.torn = c.file.torn || s.torn
 			return size, done
 		}
 	}
@@ -122,6 +125,9 @@ func (c *cutter) take(size int, whole bool, flags flags) bool {
 	case !whole && (c.halted || c.halfWritten()):
 		return false
 	default:
+		if !whole && size > 0 && strings.IndexByte("{[", c.buf[c.pos]) >= 0 {
+			c.file.Waiting = c.line // it has swallowed the rest
+		}
 		c.add(record{start: c.pos, end: c.pos + size, flags: flags})
 		if c.advance(size); c.full() {
 			c.flush()
