@@ -2,21 +2,31 @@ package etl
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
 	"slices"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/etl/etl/internal/kv"
 )
 
+const largeBatch = 1 << 14
+
 // commit adds to the batch what follows from it, as far as one batch goes, and commits that.
 func (s *session) commit(ctx context.Context, caughtUp bool) error {
-	if err := s.findJobs(ctx); err != nil {
-		return err
-	}
-	if err := s.runJobs(ctx); err != nil {
-		return err
+	// After a large batch the ledgers take a while, so they work beside the sink, and what they find waits for the next commit.
+	if s.unsettled = false; s.changes < largeBatch || s.hasJobs() {
+		if err := s.findJobs(ctx); err != nil {
+			return err
+		}
+		if err := s.runJobs(ctx); err != nil {
+			return err
+		}
+	} else {
+		s.unsettled = true
 	}
 	if err := s.commitBatch(ctx, caughtUp); err != nil {
 		return err
@@ -33,9 +43,7 @@ func (s *session) commitEarly(ctx context.Context, keep bool, reason error) erro
 	if !keep {
 		return reason
 	}
-	if err := s.findJobs(ctx); err != nil {
-		return err
-	}
+	s.unsettled = true
 	if err := s.commitBatch(ctx, false); err != nil {
 		return err
 	}
@@ -64,8 +72,17 @@ func (s *session) commitBatch(ctx context.Context, caughtUp bool) error {
 		}
 	}
 	settled := !s.hasJobs() && !slices.ContainsFunc(s.routes, func(r *route) bool { return r.Rebuild != nil && !r.Disabled })
-	if err := s.writer.Prepare(ctx, Checkpoint{Position: s.state.Position, Settled: settled, CaughtUp: caughtUp}); err != nil {
-		return fmt.Errorf("prepare the commit: %w", err)
+	at := Checkpoint{Position: s.state.Position, Settled: settled && !s.unsettled, CaughtUp: caughtUp}
+	var ledgers errgroup.Group
+	if s.unsettled {
+		ledgers.Go(func() error { return s.findJobs(ctx) })
+	}
+	err := s.writer.Prepare(ctx, at)
+	if err != nil {
+		err = fmt.Errorf("prepare the commit: %w", err)
+	}
+	if err = cmp.Or(err, ledgers.Wait()); err != nil {
+		return err
 	}
 	s.state.Loaded = s.cache.mergeCollections(s.state.Loaded)
 	if s.changes > 0 {
@@ -78,7 +95,7 @@ func (s *session) commitBatch(ctx context.Context, caughtUp bool) error {
 	stats := s.stats
 	s.batch = batch{touched: s.touched[:0]}
 
-	err := s.writer.Commit(ctx)
+	err = s.writer.Commit(ctx)
 	if stats.Commits > 0 {
 		stats.CommitTime = s.cfg.Clock.Now().Sub(start)
 	}

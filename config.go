@@ -197,6 +197,14 @@ func (c Config) traits() Traits {
 	return Traits{}
 }
 
+// copies reports whether no transform leaves anything pointing into its documents.
+func (c Config) copies() bool {
+	return !slices.ContainsFunc(c.Transforms, func(t Transform) bool {
+		copier, ok := t.Transformer.(interface{ Copies() bool })
+		return !ok || !copier.Copies()
+	})
+}
+
 func fingerprint(v any) string {
 	if v, ok := v.(interface{ Fingerprint() string }); ok {
 		return v.Fingerprint()

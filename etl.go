@@ -26,8 +26,8 @@ type Document struct {
 	// the same whenever the same change is read again.
 	Revision string
 	Modified time.Time
-	// JSON is the body, an object. Nobody may change these bytes, ever: strings
-	// read from the document point into them.
+	// JSON is the body, an object. Nobody may change these bytes (but see
+	// [Batch.Recycle]): strings read from the document point into them.
 	JSON []byte
 	// Root is JSON, parsed. The task sets it, so a source leaves it zero.
 	Root Node
@@ -93,6 +93,10 @@ type Batch struct {
 	// Done, if set, is called at most once, when the task has finished with
 	// Changes. The source may then reuse the slice, but not the documents' bytes.
 	Done func()
+	// Recycle, if set, is called just before Done if nothing points into the
+	// documents' JSON any more, so that the source may reuse those bytes too. A
+	// source that sets it gives no other field a string that points into them.
+	Recycle func()
 }
 
 // Request says what a task wants from a [Source].
@@ -190,7 +194,9 @@ type Pinger interface {
 type TransformFunc func(ctx context.Context, doc *Document, out *Output) error
 
 // Transformer shapes documents into rows. If it has a method Fingerprint()
-// string, [Task.Status] reports when rows stem from an earlier fingerprint.
+// string, [Task.Status] reports when rows stem from an earlier fingerprint. A
+// method Copies() bool that returns true promises that neither its rows nor
+// anything that it keeps point into the document's JSON, which lets sources reuse memory.
 type Transformer interface {
 	// Start returns the function for one worker, which calls it from one goroutine.
 	Start(env Env) (TransformFunc, error)
@@ -240,8 +246,8 @@ type Sink interface {
 // and Commit.
 type Writer interface {
 	// Write takes results in feed order; one document may appear many times in a
-	// commit. The results and their slices are reused after the call. Strings stay
-	// valid, but keeping one pins the buffer that it was read from.
+	// commit. The results, their slices and the documents' bodies are reused after
+	// the call. Other strings stay valid, but keeping one may pin a large buffer.
 	Write(ctx context.Context, results []Result) error
 	// Prepare makes the writes durable and puts what Commit must do in env.State.
 	// A sink that is exactly-once shows readers nothing yet. There may have been no writes.

@@ -47,7 +47,7 @@ func (s *session) pump(ctx context.Context, st *stream) error {
 			timer, ticks, dirty, due = nil, 0, false, false
 			s.progressed = s.progressed || st.follow && finished // a quiet feed that was healthy
 			if finished && !st.follow {
-				if !s.hasJobs() {
+				if !s.hasJobs() && !s.unsettled {
 					return nil
 				}
 				if due = true; s.stopping() {
@@ -63,7 +63,7 @@ func (s *session) pump(ctx context.Context, st *stream) error {
 				return err
 			}
 		}
-		if timer == nil && (dirty || s.hasJobs() && st.follow) {
+		if timer == nil && (dirty || (s.hasJobs() || s.unsettled) && st.follow) {
 			timer, idle = s.cfg.Clock.After(s.cfg.BatchTime), nil
 		}
 		// Tasks that share tables learn of each other's schema changes when they commit.
@@ -150,6 +150,7 @@ func (s *session) startReader(ctx context.Context, st *stream) *reader {
 }
 
 func (s *session) read(ctx context.Context, st *stream, rd *reader, budget int64) error {
+	copies := s.cfg.copies()
 	chunkBytes := min(budget/int64(s.window()), 1<<20)
 	for {
 		b, err := st.next(ctx)
@@ -171,6 +172,9 @@ func (s *session) read(ctx context.Context, st *stream, rd *reader, budget int64
 			c.lane, c.changes, b.Changes = &st.lane, append(c.changes, b.Changes[:n]...), b.Changes[n:]
 			if last = len(b.Changes) == 0; last {
 				c.position, c.caughtUp, c.release = bytes.Clone(b.Position), b.CaughtUp, b.Done
+				if copies {
+					c.recycle = b.Recycle
+				}
 			}
 			c.bytes = min(c.bytes, budget)
 			if err := rd.bytes.Acquire(ctx, c.bytes); err != nil {
@@ -190,6 +194,9 @@ func (s *session) read(ctx context.Context, st *stream, rd *reader, budget int64
 }
 
 func (rd *reader) recycle(c *chunk) {
+	if c.recycle != nil {
+		c.recycle()
+	}
 	if c.release != nil {
 		c.release()
 	}

@@ -39,6 +39,8 @@ type session struct {
 	spare  []*chunk // for jobs
 	// trackAll is set when earlier sessions loaded ids that the cache knows nothing of.
 	trackAll bool
+	// unsettled means that the last commit did not look for jobs in time to do them, so another must follow.
+	unsettled bool
 
 	batch
 	// failures and successes are counted for as long as the former are ahead.
@@ -172,7 +174,11 @@ func (s *session) openRoutes(ctx context.Context) error {
 			return err
 		}
 		s.trackAll = s.trackAll || r.refresh && r.ledger.HasLoads()
-		r.hasJobs, r.parked = true, !r.Removed // until runJobs and unpark have looked
+		first, err := firstRecord(ctx, s.pending, kv.Key(jobPrefix, r.Number), "", new(job))
+		if err != nil {
+			return err
+		}
+		r.hasJobs, r.parked = first != "", !r.Removed // the latter until unpark has looked
 		if r.Removed {
 			r.Rebuild = nil
 			if err := s.addJob(ctx, r, job{Kind: jobSweep, Below: r.ledger.Next()}); err != nil {

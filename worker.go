@@ -32,6 +32,7 @@ type chunk struct {
 	position Position
 	caughtUp bool
 	release  func()
+	recycle  func() // set only if the transforms allow it
 
 	bytes   int64
 	touched []touch

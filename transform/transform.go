@@ -76,6 +76,8 @@ type typed[T any] struct {
 
 func (t *typed[T]) Validate() error { return t.err }
 
+func (t *typed[T]) Copies() bool { return t.err == nil && t.decoder.Copies() }
+
 func (t *typed[T]) Start(etl.Env) (etl.TransformFunc, error) {
 	if t.err != nil {
 		return nil, t.err

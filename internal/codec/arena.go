@@ -2,6 +2,7 @@ package codec
 
 import (
 	"reflect"
+	"strings"
 	"unsafe"
 )
 
@@ -9,7 +10,25 @@ import (
 // allocation for each. Nothing is handed out twice, so values may be kept and
 // changed freely. An Arena serves one [Decoder] on one goroutine; a nil Arena
 // allocates each value by itself.
-type Arena struct{ slabs []slab }
+type Arena struct {
+	slabs []slab
+	text  []byte
+}
+
+// keep copies a string out of the JSON. A nil Arena leaves it there.
+func (a *Arena) keep(s string) string {
+	switch {
+	case a == nil:
+		return s
+	case s == "" || len(s) > blockBytes/4:
+		return strings.Clone(s)
+	case len(s) > len(a.text):
+		a.text = make([]byte, blockBytes)
+	}
+	kept := unsafe.String(&a.text[0], copy(a.text, s))
+	a.text = a.text[len(s):]
+	return kept
+}
 
 // slab is what is left of a block of values of one type.
 type slab struct {

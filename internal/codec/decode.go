@@ -21,7 +21,7 @@ import (
 
 // Decoder reads JSON into a T as encoding/json does, except that a time is any
 // ISO 8601 date or date-time and comes out in UTC, and that an integer may be
-// written 2.0 or 2e0. Strings point into the JSON. It is safe for concurrent use.
+// written 2.0 or 2e0. Strings may point into the JSON. It is safe for concurrent use.
 type Decoder[T any] struct {
 	root     *plan
 	envelope []field
@@ -42,6 +42,30 @@ func NewDecoder[T any]() (*Decoder[T], error) {
 		d.copier.opaque = d.copier.opaque || f.via != nil
 	}
 	return d, nil
+}
+
+// Copies reports whether a T that is decoded with an Arena has nothing that points into the JSON.
+func (d *Decoder[T]) Copies() bool { return copies(d.root, map[*plan]bool{}) }
+
+func copies(p *plan, seen map[*plan]bool) bool {
+	if seen[p] {
+		return true
+	}
+	switch seen[p] = true; p.op {
+	case opString, opBool, opInt, opUint, opFloat64, opFloat32, opTime, opJSON, opText:
+		return true
+	case opPointer, opSlice, opBytes, opArray:
+		return copies(p.elem, seen)
+	case opStruct:
+		for _, m := range p.members {
+			if !copies(m.plan, seen) {
+				return false
+			}
+		}
+		return true
+	default:
+		return false
+	}
 }
 
 // New returns a zero T from the arena.
@@ -112,7 +136,7 @@ func (a *Arena) decode(p *plan, n tape.Node, to unsafe.Pointer) error {
 	var ok bool
 	switch p.op {
 	case opString:
-		*(*string)(to), ok = n.Text(), kind == tape.String
+		*(*string)(to), ok = a.keep(n.Text()), kind == tape.String
 	case opBool:
 		*(*bool)(to), ok = kind == tape.True, kind <= tape.True
 	case opInt:
@@ -181,7 +205,7 @@ func (a *Arena) decodeStruct(p *plan, n tape.Node, to unsafe.Pointer) error {
 		}
 		// The commonest case saves itself a call.
 		if at := unsafe.Add(base, m.offset); m.plan.op == opString && c.Kind() == tape.String {
-			*(*string)(at) = c.Text()
+			*(*string)(at) = a.keep(c.Text())
 		} else if err := a.decode(m.plan, c.Node, at); err != nil {
 			return under("."+name, err)
 		}

@@ -47,12 +47,12 @@ type Ledger struct {
 	added     []multimap.Pair
 	deleted   []uint64
 	displaced []multimap.Pair
-	postings  map[uint64]*posting
+	edges     edges
 }
 
 // Open reads the ledger that has store to itself.
 func Open(ctx context.Context, store kv.Store) (*Ledger, error) {
-	l := &Ledger{store: store, head: header{Seed: rand.Uint64()}, live: bitmap{store: store}, postings: map[uint64]*posting{}}
+	l := &Ledger{store: store, head: header{Seed: rand.Uint64()}, live: bitmap{store: store}}
 	_, err := kv.GetJSON(ctx, store, "h", &l.head)
 	if err != nil {
 		return nil, err
@@ -77,17 +77,17 @@ func (l *Ledger) pair(id string) multimap.Pair {
 
 // Put records a new version of a document, with what it loaded.
 func (l *Ledger) Put(id, collection string, loads []Load) {
-	l.added = append(l.added, l.pair(id))
+	l.added = append(grown(l.added), l.pair(id))
 	l.roster.add(l.head.Next, id, collection)
-	for _, load := range loads {
-		l.post(load)
+	if len(loads) > 0 {
+		l.edges.add(uint32(l.head.Next-l.flushed), loads)
 	}
 	l.head.Next++
 }
 
 // Delete records that a document is gone.
 func (l *Ledger) Delete(id string) {
-	l.added = append(l.added, l.pair(id))
+	l.added = append(grown(l.added), l.pair(id))
 	l.deleted = append(l.deleted, l.head.Next)
 	l.roster.add(l.head.Next, "", "")
 	l.head.Next++

@@ -3,10 +3,8 @@ package ledger
 import (
 	"context"
 	"encoding/binary"
-	"maps"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/zeebo/xxh3"
 
@@ -22,15 +20,25 @@ type Load struct {
 
 // Key hashes an id so that ids which differ only in case or quotes agree, since a source may answer one with the other.
 func Key(id string) uint64 {
+	// Words of plain ASCII are folded eight bytes at a time.
+	const ones, highs = 0x0101010101010101, 0x8080808080808080
 	var buf [64]byte
-	folded, all := buf[:0], byte(0)
-	for i := range len(id) {
-		if id[i] != '"' {
-			folded, all = append(folded, id[i]|0x20), all|id[i]
-		}
+	folded := append(buf[:0], id...)
+	var all uint64
+	for i := 0; i+8 <= len(folded); i += 8 {
+		w := binary.LittleEndian.Uint64(folded[i:])
+		all |= w
+		binary.LittleEndian.PutUint64(folded[i:], w|ones*0x20)
 	}
-	if all >= utf8.RuneSelf {
-		return xxh3.HashString(strings.ToLower(strings.ToUpper(strings.ReplaceAll(id, `"`, ""))))
+	for i := len(folded) &^ 7; i < len(folded); i++ {
+		all |= uint64(folded[i])
+		folded[i] |= 0x20
+	}
+	switch {
+	case strings.IndexByte(id, '"') >= 0:
+		return Key(strings.ReplaceAll(id, `"`, ""))
+	case all&highs != 0:
+		return xxh3.HashString(strings.ToLower(strings.ToUpper(id)))
 	}
 	return xxh3.Hash(folded)
 }
@@ -43,42 +51,89 @@ func Print(id string, body []byte) uint64 {
 	return (xxh3.Hash(body) ^ xxh3.HashString(id)) & multimap.MaxValue
 }
 
-// posting is the ordinals that loaded one print, as varint steps.
-type posting struct {
-	key, last uint64
-	steps     []byte
+// edges is what the documents since the last Flush loaded. It is appended to in
+// order and turned into posting lists only then, which spares each load a cache miss or two.
+type edges struct {
+	loads  []Load   // each print once
+	slots  []uint32 // an open hash table of places in loads, plus one
+	places []uint32 // the documents' loads, in order
+	docs   []docEdges
 }
 
-func (l *Ledger) post(load Load) {
-	p := l.postings[load.Print]
-	if p == nil {
-		p = &posting{key: load.Key}
-		l.postings[load.Print] = p
+type docEdges struct {
+	ordinal uint32 // counted from the last Flush
+	end     uint32 // in places
+}
+
+func (e *edges) add(ordinal uint32, loads []Load) {
+	for _, load := range loads {
+		if 2*len(e.loads) >= len(e.slots) {
+			e.slots = make([]uint32, max(4*len(e.slots), 1024))
+			for i, known := range e.loads {
+				*e.slot(known.Print) = uint32(i + 1)
+			}
+		}
+		slot := e.slot(load.Print)
+		if *slot == 0 {
+			e.loads = append(e.loads, load)
+			*slot = uint32(len(e.loads))
+		}
+		e.places = append(grown(e.places), *slot-1)
 	}
-	p.steps = binary.AppendUvarint(p.steps, l.head.Next-p.last)
-	p.last = l.head.Next
+	e.docs = append(grown(e.docs), docEdges{ordinal, uint32(len(e.places))})
+}
+
+// grown makes room for one more by doubling, which leaves less garbage than append's small steps.
+func grown[T any](s []T) []T {
+	if len(s) < cap(s) {
+		return s
+	}
+	return append(make([]T, 0, max(2*len(s), 256)), s...)
+}
+
+func (e *edges) slot(loaded uint64) *uint32 {
+	for i := loaded; ; i++ {
+		if s := &e.slots[i&uint64(len(e.slots)-1)]; *s == 0 || e.loads[*s-1].Print == loaded {
+			return s
+		}
+	}
 }
 
 func (l *Ledger) flushLoads(ctx context.Context) error {
-	prints := slices.Sorted(maps.Keys(l.postings))
-	seen := make([]multimap.Pair, 0, len(prints))
-	err := l.deps.AddSorted(ctx, func(yield func(multimap.Pair) bool) {
-		for _, loaded := range prints {
-			p := l.postings[loaded]
-			seen = append(seen, multimap.Pair{Key: p.key, Value: loaded})
-			for ordinal, rest := uint64(0), p.steps; len(rest) > 0; {
-				step, n := binary.Uvarint(rest)
-				ordinal, rest = ordinal+step, rest[n:]
-				if !yield(multimap.Pair{Key: loaded, Value: ordinal}) {
-					return
-				}
+	e := l.edges
+	l.edges = edges{}
+	// A counting sort gives each print its ordinals, in order.
+	ends := make([]uint32, len(e.loads)+1)
+	for _, place := range e.places {
+		ends[place+1]++
+	}
+	for i := range e.loads {
+		ends[i+1] += ends[i]
+	}
+	ordinals, from := make([]uint32, len(e.places)), uint32(0)
+	starts := slices.Clone(ends)
+	for _, doc := range e.docs {
+		for _, place := range e.places[from:doc.end] {
+			ordinals[ends[place]] = doc.ordinal
+			ends[place]++
+		}
+		from = doc.end
+	}
+	order, seen := make([]multimap.Pair, len(e.loads)), make([]multimap.Pair, len(e.loads))
+	for i, load := range e.loads {
+		order[i], seen[i] = multimap.Pair{Key: load.Print << 2, Value: uint64(i)}, multimap.Pair{Key: load.Key, Value: load.Print}
+	}
+	multimap.Sort(order) // the shift above puts a print's bits where Sort looks first
+	err := l.deps.AddLists(ctx, l.flushed, func(yield func(uint64, []uint32) bool) {
+		for _, p := range order {
+			if !yield(e.loads[p.Value].Print, ordinals[starts[p.Value]:ends[p.Value]]) {
+				return
 			}
 		}
 	})
 	if err != nil {
 		return err
 	}
-	clear(l.postings)
 	return l.seen.Update(ctx, seen, nil)
 }
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/bits"
 	"slices"
+	"strings"
 
 	"github.com/etl/etl/internal/kv"
 )
@@ -17,8 +18,9 @@ type Entry struct {
 	ID, Collection string
 }
 
-// A roster page lists pageSize ordinals. Each is a varint of len(id)<<1 | c and
-// the id, then, if c is set, a varint length and a collection that holds from there on.
+// A roster page lists pageSize ordinals. Each is a byte with the length of what
+// its id shares with the start of the last one, a varint of len(rest)<<1 | c, and
+// the rest. If c is set, a varint length and a collection follow, which holds from there on.
 const pageSize = 256
 
 func pageKey(ordinal uint64) string { return kv.Key("r", ordinal/pageSize) }
@@ -26,6 +28,7 @@ func pageKey(ordinal uint64) string { return kv.Key("r", ordinal/pageSize) }
 // roster builds the newest pages.
 type roster struct {
 	page       []byte
+	last       []byte // the latest id, as far as this process wrote it
 	collection string
 	named      bool // whether this page has stated collection
 	full       map[string][]byte
@@ -41,18 +44,28 @@ func (r *roster) add(ordinal uint64, id, collection string) {
 	r.append(id, collection)
 	if ordinal%pageSize == pageSize-1 {
 		r.full[pageKey(ordinal)] = bytes.Clone(r.page)
-		r.page, r.named = r.page[:0], false
+		r.page, r.last, r.named = r.page[:0], r.last[:0], false
 	}
 }
 
 func (r *roster) append(id, collection string) {
-	if id == "" || r.named && collection == r.collection {
-		r.page = append(binary.AppendUvarint(r.page, uint64(len(id))<<1), id...)
+	if id == "" {
+		r.page = append(r.page, 0, 0)
 		return
 	}
-	r.page = append(binary.AppendUvarint(r.page, uint64(len(id))<<1|1), id...)
-	r.page = append(binary.AppendUvarint(r.page, uint64(len(collection))), collection...)
-	r.collection, r.named = collection, true
+	shared := 0
+	for limit := min(len(id), len(r.last), 255); shared < limit && id[shared] == r.last[shared]; {
+		shared++
+	}
+	rest, head := id[shared:], uint64(len(id)-shared)<<1
+	if !r.named || collection != r.collection {
+		head |= 1
+	}
+	r.page, r.last = append(binary.AppendUvarint(append(r.page, byte(shared)), head), rest...), append(r.last[:shared], rest...)
+	if head&1 != 0 {
+		r.page = append(binary.AppendUvarint(r.page, uint64(len(collection))), collection...)
+		r.collection, r.named = strings.Clone(collection), true
+	}
 }
 
 func (r *roster) flush(ctx context.Context, store kv.Store, next uint64) error {
@@ -72,8 +85,14 @@ func (l *Ledger) readPage(ctx context.Context, ordinal uint64, visit func(ordina
 	}
 	var id, collection []byte
 	for ordinal -= ordinal % pageSize; len(page) > 0; ordinal++ {
-		head, n := binary.Uvarint(page)
-		id, page = page[n:n+int(head>>1)], page[n+int(head>>1):]
+		head, n := binary.Uvarint(page[1:])
+		shared, end := int(page[0]), 1+n+int(head>>1)
+		if shared == 0 && head == 0 { // a gap, which leaves the last id standing
+			page = page[end:]
+			visit(ordinal, nil, nil)
+			continue
+		}
+		id, page = append(id[:shared], page[1+n:end]...), page[end:]
 		if head&1 != 0 {
 			size, n := binary.Uvarint(page)
 			collection, page = page[n:n+int(size)], page[n+int(size):]

@@ -86,11 +86,13 @@ func (m *Map) Update(ctx context.Context, add, remove []Pair) error {
 	return m.finish(ctx, w)
 }
 
-// AddSorted adds pairs that come in order of key, then value.
-func (m *Map) AddSorted(ctx context.Context, pairs iter.Seq[Pair]) error {
+// AddLists adds base plus each number of each list under its key. Keys and numbers must be in order.
+func (m *Map) AddLists(ctx context.Context, base uint64, lists iter.Seq2[uint64, []uint32]) error {
 	w := m.newRun()
-	for p := range pairs {
-		w.add(item{Pair: p})
+	for key, list := range lists {
+		for _, n := range list {
+			w.add(item{Pair: Pair{key, base + uint64(n)}})
+		}
 	}
 	return m.finish(ctx, w)
 }
