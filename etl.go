@@ -31,6 +31,8 @@ type Document struct {
 	JSON []byte
 	// Root is JSON, parsed. The task sets it, so a source leaves it zero.
 	Root Node
+	// Refusal, on a [Lookuper]'s answer, fails the documents that load it, as when the id names several.
+	Refusal error
 
 	memo *any
 }

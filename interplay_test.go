@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -139,4 +140,38 @@ func TestAPanicInALookupIsTheSourcesFault(t *testing.T) {
 	if stats, err := r.task().RunOnce(t.Context()); err != nil || stats.Retries != 1 || stats.Rows != 1 {
 		t.Errorf("%+v, %v", stats, err)
 	}
+}
+
+func TestARefreshBeforeAResetsListingKeepsNoDocumentAlive(t *testing.T) {
+	r := newRig(t)
+	r.src.Put("orders", "o1", body("x", "p1"))
+	r.once("a o1")
+	r.src.Put("products", "p1", body("p", ""))
+	r.faultySource(func(step string) error {
+		if step == "lookup" {
+			return etl.Permanent(errInjected)
+		}
+		return nil
+	})
+	// A large batch leaves its refresh to the next commit, which fails.
+	for i := range 1 << 14 {
+		r.src.Put("other", fmt.Sprint(i), `{}`)
+	}
+	if _, err := r.task().RunOnce(t.Context()); !errors.Is(err, errInjected) {
+		t.Fatal(err)
+	}
+	check(t, r.task().Reset(t.Context(), ""))
+	var listing sync.Once
+	r.faultySource(func(step string) (err error) {
+		if step == "next" {
+			listing.Do(func() {
+				r.await(map[string]string{"a o1": row("xp")})
+				r.src.Delete("o1")
+				err = errInjected
+			})
+		}
+		return err
+	})
+	r.follow()
+	r.await(map[string]string{})
 }

@@ -161,6 +161,10 @@ func (e *lookupEntry) fill(d *Document, scratch *tape.Parser, cfg *Config) int {
 		e.load.Print = ledger.Print(e.id, nil)
 		return entryBytes + len(e.id)
 	}
+	if d.Refusal != nil {
+		e.bad, e.load.Print = d.Refusal, ledger.Print(e.id, []byte{0})
+		return entryBytes + len(e.id)
+	}
 	e.found, e.load.Print = true, ledger.Print(d.ID, d.JSON)
 	// The copies keep the cache from pinning the source's buffers.
 	names := strings.Join([]string{d.ID, d.Collection, d.Revision}, "")

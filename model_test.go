@@ -150,6 +150,19 @@ func (m *model) difference(task *etl.Task) string {
 	return ""
 }
 
+func (m *model) awaitEquality(task *etl.Task) {
+	var diff string
+	defer func() {
+		if diff != "" {
+			m.Logf("%s\n%+v", diff, m.status(task))
+		}
+	}()
+	testenv.Eventually(m.T, "the sink to equal the source", func() bool {
+		diff = m.difference(task)
+		return diff == ""
+	})
+}
+
 func TestRandomHistoriesEndEqualToTheSource(t *testing.T) {
 	for seed := range uint64(*seeds) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
@@ -188,7 +201,7 @@ func TestRandomHistoriesWhileFollowing(t *testing.T) {
 				m.enableAll(task)
 				for range 3 {
 					m.write()
-					testenv.Eventually(t, "the sink to equal the source", func() bool { return m.difference(task) == "" })
+					m.awaitEquality(task)
 				}
 				m.write()
 				check(t, stop())

@@ -186,7 +186,8 @@ func (s *session) openRoutes(ctx context.Context) error {
 			}
 		} else if b := r.Rebuild; b != nil && b.Main && r.Disabled {
 			r.Rebuild = &rebuild{}
-		} else if b != nil && b.Main && !b.Started {
+		} else if b != nil && b.Main && s.state.Position == nil {
+			// Jobs may have run since the last attempt, on documents that this one's listing no longer has.
 			b.Started, b.Below = true, r.ledger.Next()
 		}
 	}

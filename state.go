@@ -88,7 +88,7 @@ type rebuild struct {
 	Keep []string
 	// Main means that the main feed starts over, so no rescan is needed.
 	Main bool
-	// Started means that Below is set; for a rescan, that the main feed must wait for it.
+	// Started means that Below is set, and for a rescan that the main feed must wait for it.
 	Started  bool
 	Below    uint64
 	Position Position

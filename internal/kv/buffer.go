@@ -15,6 +15,8 @@ type Buffer struct {
 	mu      sync.RWMutex
 	pending btree.Map[string, []byte] // a nil value hides the key beneath
 	size    int
+
+	flushing <-chan error
 }
 
 // NewBuffer returns an empty buffer on top of base.
@@ -89,8 +91,20 @@ func (b *Buffer) Size() int {
 
 // Flush applies the writes to the store beneath, as one batch.
 func (b *Buffer) Flush(ctx context.Context) error {
-	b.mu.Lock()
-	defer b.mu.Unlock()
+	if err := b.StartFlush(ctx); err != nil {
+		return err
+	}
+	return b.Wait()
+}
+
+// StartFlush is Flush in the background, after the previous one, whose error it
+// returns. The buffer can be used meanwhile, but only one goroutine may flush or Wait.
+func (b *Buffer) StartFlush(ctx context.Context) error {
+	if err := b.Wait(); err != nil {
+		return err
+	}
+	b.mu.RLock()
+	defer b.mu.RUnlock()
 	if b.pending.Len() == 0 {
 		return nil
 	}
@@ -99,9 +113,35 @@ func (b *Buffer) Flush(ctx context.Context) error {
 		writes[key] = value
 		return true
 	})
-	if err := b.base.Apply(ctx, writes); err != nil {
-		return err
-	}
-	b.pending, b.size = btree.Map[string, []byte]{}, 0
+	done := make(chan error, 1)
+	b.flushing = done
+	go func() {
+		err := b.base.Apply(ctx, writes)
+		if err == nil {
+			b.forget(writes)
+		}
+		done <- err
+	}()
 	return nil
+}
+
+// Wait returns the outcome of the flush under way, if there is one.
+func (b *Buffer) Wait() error {
+	if b.flushing == nil {
+		return nil
+	}
+	defer func() { b.flushing = nil }()
+	return <-b.flushing
+}
+
+// forget drops the writes that are saved, unless they have been replaced since.
+func (b *Buffer) forget(saved map[string][]byte) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for key, value := range saved {
+		if now, _ := b.pending.Get(key); len(now) == len(value) && (now == nil || &now[0] == &value[0]) {
+			b.pending.Delete(key)
+			b.size -= len(key) + len(value) + entryOverhead
+		}
+	}
 }

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/zeebo/xxh3"
@@ -29,10 +30,11 @@ type piece struct {
 	owners map[int]string
 }
 
-// chunk is a piece on its way to becoming a batch. Its memory is reused, except data.
+// chunk is a piece on its way to becoming a batch. Its memory is reused.
 type chunk struct {
 	piece
 	data    []byte
+	buffer  *buffer // what data lies in
 	records []record
 	blob    []byte // the stored form of records
 	changes []etl.Change
@@ -53,6 +55,7 @@ func (f *feed) newChunk(file *file) *chunk {
 			clear(k.records)
 			clear(k.changes)
 			k.parser.Reset()
+			k.buffer = nil
 			k.piece, k.data, k.catalogued = piece{}, nil, false
 			k.records, k.changes = k.records[:0], k.changes[:0]
 			if k.parser.Size() <= 16*blockBytes {
@@ -65,6 +68,10 @@ func (f *feed) newChunk(file *file) *chunk {
 	}
 	k.file = file
 	return k
+}
+
+func (k *chunk) batch() etl.Batch {
+	return etl.Batch{Changes: k.changes, Done: k.recycle, Recycle: k.buffer.release}
 }
 
 // parse reads the i-th record, and fills in what it says about itself.
@@ -187,7 +194,7 @@ func (k *chunk) carries(i int) bool {
 func (k *chunk) deliver(maxBytes int) {
 	f := k.file
 	revisions := newRevisions(f, &k.block, len(k.records))
-	fileTime := f.modified()
+	fileTime, collection := f.modified(), ""
 	k.changes = slices.Grow(k.changes, len(k.records))
 	for i := 0; i < len(k.records); i++ {
 		if k.catalogued && !k.carries(i) {
@@ -209,7 +216,10 @@ func (k *chunk) deliver(maxBytes int) {
 		r := &k.records[i]
 		k.changes = append(k.changes, etl.Change{})
 		c := &k.changes[len(k.changes)-1]
-		c.ID, c.Collection, c.Revision, c.Modified = r.id, r.collection(f), revisions.of(r), modified
+		if name := r.collection(f); name != collection {
+			collection = strings.Clone(name)
+		}
+		c.ID, c.Collection, c.Revision, c.Modified = revisions.keep(r.id), collection, revisions.of(r), modified
 		c.Place, c.Line = r.place(f, &k.block), r.line
 		if modified.IsZero() {
 			c.Modified = fileTime
@@ -228,14 +238,19 @@ func (k *chunk) deliver(maxBytes int) {
 	}
 }
 
-// revisions makes the revisions of one block's records in one allocation.
+// revisions makes the revisions of one block's records, and copies their ids, in about one allocation.
 type revisions struct {
 	seed uint64
 	text []byte
 }
 
 func newRevisions(f *file, b *block, count int) revisions {
-	return revisions{xxh3.HashStringSeed(f.name, b.Era) + uint64(b.Offset), make([]byte, 0, 16*count)}
+	return revisions{xxh3.HashStringSeed(f.name, b.Era) + uint64(b.Offset), make([]byte, 0, 32*count)}
+}
+
+func (v *revisions) keep(id string) string {
+	v.text = append(v.text, id...)
+	return frozen(v.text[len(v.text)-len(id):])
 }
 
 // of hashes a record's text, its place, and the era, which tells a text that came back from its first time.

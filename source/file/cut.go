@@ -25,7 +25,8 @@ type cutter struct {
 	yield  func(*chunk) bool
 
 	buf    []byte
-	base   int64 // the offset of buf in the text
+	buffer *buffer // what buf lies in
+	base   int64   // the offset of buf in the text
 	pos    int
 	line   int // at pos
 	shared bool
@@ -56,6 +57,7 @@ func (fd *feed) cut(f *file, yield func(*chunk) bool) (more bool, err error) {
 	}
 	defer s.close()
 	c := &cutter{feed: fd, file: f, stream: s, yield: yield, line: 1, shared: true}
+	defer func() { c.buffer.release() }()
 	if err := c.resume(); err != nil {
 		return false, err
 	}
@@ -144,7 +146,7 @@ func (c *cutter) full() bool { return c.chunk != nil && len(c.chunk.records) >= 
 // flush hands out the block in the making, which ends at pos.
 func (c *cutter) flush() {
 	if k := c.chunk; k != nil {
-		k.data, c.shared, c.feed.buffers.lent = c.buf[c.mark:c.pos:c.pos], true, true
+		k.data, k.buffer, c.shared = c.buf[c.mark:c.pos:c.pos], c.buffer.share(), true
 		k.block.Offset, k.block.Size = c.base+int64(c.mark), int64(len(k.data))
 		c.emit()
 	}
@@ -173,7 +175,9 @@ func (c *cutter) fill() bool {
 	}
 	buf := c.buf[:cap(c.buf)]
 	if c.shared || int64(len(buf)) < size {
-		buf = c.feed.buffers.next(int(size))
+		defer c.buffer.release()
+		c.buffer = c.feed.newBuffer(int(size))
+		buf = c.buffer.data
 	}
 	kept := copy(buf, rest)
 	n, err := c.stream.Read(buf[kept:size])
@@ -301,24 +305,4 @@ func (c *cutter) giveUp(why string) {
 		c.emit()
 	}
 	c.file.Waiting, c.stream.err = 0, io.EOF
-}
-
-// buffers gives memory to read into. Documents keep theirs, but a catalogue that runs ahead reuses a ring.
-type buffers struct {
-	ring [][]byte
-	turn int
-	lent bool // a block points into the latest buffer
-}
-
-func (b *buffers) next(size int) []byte {
-	if len(b.ring) == 0 || size > blockBytes {
-		return make([]byte, size)
-	}
-	if b.lent {
-		b.turn, b.lent = (b.turn+1)%len(b.ring), false
-	}
-	if b.ring[b.turn] == nil {
-		b.ring[b.turn] = make([]byte, blockBytes)
-	}
-	return b.ring[b.turn]
 }

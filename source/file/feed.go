@@ -3,6 +3,7 @@ package file
 import (
 	"cmp"
 	"context"
+	"errors"
 	"log/slog"
 	"runtime"
 	"strings"
@@ -31,6 +32,7 @@ type feed struct {
 	maxBytes int
 	window   int
 	free     chan *chunk
+	buffers  chan *buffer
 	lag      atomic.Int64
 
 	// mu guards the rest of this group. Next does not hold it while it waits for changes.
@@ -43,9 +45,9 @@ type feed struct {
 	latest     []*file // of the latest pass, which lookups see
 	lookups    bool    // some were answered, now or in an earlier run
 	pristine   bool    // the state has nothing older to remove
-	buffers    buffers
 	savedAt    time.Time
 	unsaved    int
+	unflushed  int // bytes of the catalog
 	thoroughAt time.Time
 	idleSince  time.Time
 	warned     map[string]stamp
@@ -67,7 +69,7 @@ func newFeed(s *Source, req etl.Request) *feed {
 	if req.Workers > 1 {
 		f.window = req.Workers + 1
 	}
-	f.free = make(chan *chunk, 4*f.window+8)
+	f.free, f.buffers = make(chan *chunk, 4*f.window+8), make(chan *buffer, 4*f.window+8)
 	return f
 }
 
@@ -161,7 +163,7 @@ func (f *feed) step(ctx context.Context) (batch etl.Batch, wait time.Duration, e
 		return batch, 0, err
 	}
 	if k != nil {
-		batch.Changes, batch.Done = k.changes, k.recycle
+		batch = k.batch()
 		f.lag.Add(-k.block.weight)
 		if len(p.queue) > 0 || len(p.todo) > 0 || p.unread != nil {
 			if f.unsaved += len(k.data); !p.whole && (f.unsaved >= saveBytes || f.Clock.Now().Sub(f.savedAt) >= saveEvery) {
@@ -284,5 +286,5 @@ func (f *feed) Close() error {
 		f.pass.close()
 	}
 	f.index.handles.close()
-	return f.index.spool.close()
+	return errors.Join(f.store.Wait(), f.index.spool.close())
 }

@@ -87,7 +87,7 @@ func (s *spool) add(f *file) error {
 		if _, ok := s.offsets[b.Serial]; ok || b.Refused {
 			continue
 		}
-		data, err := from.load(b)
+		data, err := from.load(b, make([]byte, b.Size))
 		if err != nil {
 			return err
 		}

@@ -83,7 +83,7 @@ func (f *feed) Lookup(ctx context.Context, ids []string) ([]*etl.Document, error
 			docs[a.slot].ID = docs[a.slot].Collection + "/" + docs[a.slot].ID
 		}
 		if a.rival != nil {
-			f.refuse(docs[a.slot], &sharedIDError{a.id, a.collection(a.file), a.rival.collection(a.rival.file)})
+			docs[a.slot].Refusal = &sharedIDError{a.id, a.collection(a.file), a.rival.collection(a.rival.file)}
 		}
 	}
 	return docs, ctx.Err()
@@ -203,19 +203,11 @@ func (f *feed) winner(id, scope string, candidates []candidate) *candidate {
 	return winner
 }
 
-// refuse fails the documents that load an answer. One that the task reads is left
-// whole, since a refresh asks for it by the same id.
-func (f *feed) refuse(doc *etl.Document, why error) {
-	if f.Logger.Warn("a lookup has no single answer", "cause", why); !f.wants(doc.Collection) {
-		doc.JSON = []byte{}
-	}
-}
-
 func (f *feed) fetch(c *candidate, parser *tape.Parser) (*etl.Document, error) {
 	if c.is(isHeld) {
 		// Under another spelling of its id, a refresh passes it over and its rows stay.
 		doc := &etl.Document{ID: `"` + c.id + `"`, Collection: c.collection(c.file), JSON: []byte{}}
-		f.refuse(doc, fmt.Errorf("the document was in the part of %s that is missing or cannot be read", c.file.name))
+		doc.Refusal = fmt.Errorf("the document was in the part of %s that is missing or cannot be read", c.file.name)
 		return doc, nil
 	}
 	text := make([]byte, c.end-c.start)

@@ -115,7 +115,8 @@ func (f *feed) loadNext(ctx context.Context, p *pass) (*chunk, error) {
 			return nil, err
 		}
 	}
-	k.data, err = p.stream.load(&k.block)
+	k.buffer = f.newBuffer(int(k.block.Size))
+	k.data, err = p.stream.load(&k.block, k.buffer.data)
 	return k, err
 }
 
@@ -201,10 +202,15 @@ func (f *feed) register(ctx context.Context, k *chunk) error {
 	if err := kv.Put(ctx, f.store, kv.Key(recordsPrefix, f.serial), bytes.Clone(k.blob)); err != nil {
 		return err
 	}
-	if int64(f.store.Size()) > f.Memory/4 {
-		return f.flush(ctx)
+	// Saving the catalog in the background leaves a checkpoint little to wait for.
+	if f.unflushed += len(k.blob); f.Rescan || int64(f.unflushed) < f.Memory/32 {
+		return nil
 	}
-	return nil
+	f.unflushed = 0
+	if err := kv.PutJSON(ctx, f.store, serialKey, f.serial); err != nil {
+		return err
+	}
+	return f.store.StartFlush(f.ctx)
 }
 
 // runAhead catalogues all that the pass has yet to cut, and leaves it in todo.
@@ -216,12 +222,10 @@ func (f *feed) runAhead(ctx context.Context, p *pass) error {
 		}
 	}
 	var queue []*chunk
-	f.buffers.ring = make([][]byte, f.window+2)
 	defer func() {
 		for _, k := range queue {
 			<-k.ready
 		}
-		f.buffers = buffers{}
 	}()
 	for {
 		for p.unread != nil && f.hasRoom(queue) {
@@ -242,6 +246,7 @@ func (f *feed) runAhead(ctx context.Context, p *pass) error {
 			return err
 		}
 		p.todo = append(p.todo, k.piece)
+		k.buffer.release()
 		k.recycle()
 	}
 }

@@ -99,7 +99,7 @@ func (f *feed) stepRescan(ctx context.Context) (batch etl.Batch, wait time.Durat
 	} else {
 		f.rescan.advance()
 		k.changes = slices.DeleteFunc(k.changes, func(c etl.Change) bool { return c.Collection != "" && !f.wants(c.Collection) })
-		batch.Changes, batch.Done = k.changes, k.recycle
+		batch = k.batch()
 	}
 	batch.Position = f.rescan.at.encode()
 	return batch, 0, nil

@@ -132,12 +132,12 @@ func (s *stream) seek(offset int64) error {
 	return nil
 }
 
-// load returns a block's text, in memory of its own.
-func (s *stream) load(b *block) ([]byte, error) {
+// load returns a block's text, in the start of buf.
+func (s *stream) load(b *block, buf []byte) ([]byte, error) {
 	if err := s.seek(b.Offset); err != nil {
 		return nil, err
 	}
-	data := make([]byte, b.Size)
+	data := buf[:b.Size]
 	if _, err := s.Read(data); err != nil || xxh3.Hash(data) != b.Hash {
 		return nil, s.failure()
 	}

@@ -120,6 +120,21 @@ func TestQualifiedLoadOfACollectionThatIsRead(t *testing.T) {
 	s.has("1=none", "3=none", "4=none")
 }
 
+func TestSharedBareIDFailsTheLoad(t *testing.T) {
+	s := newTable(t, "output(load(this.v).v)", "orders")
+	s.write("orders.jsonl", lines("1=2", "2=7"))
+	s.write("customers.jsonl", lines("2=Bob", "7=Gus"))
+	if letters := s.has("1=failed", "2=Gus"); !strings.Contains(letters, "customers/2") {
+		t.Errorf("no remedy in %s", letters)
+	}
+	s.write("products.jsonl", lines("7=Tea"))
+	s.has("1=failed", "2=failed")
+	s.write("customers.jsonl", lines("8=Hal"))
+	if letters := s.has("1=7", "2=Tea"); letters != "" {
+		t.Errorf("still there: %s", letters)
+	}
+}
+
 func TestFileCutShortDeletesNothing(t *testing.T) {
 	array := func(briefs ...string) string {
 		return "[" + strings.ReplaceAll(strings.TrimSpace(lines(briefs...)), "\n", ",\n") + "]"
