@@ -167,10 +167,10 @@ func (t *Task) Try(ctx context.Context, transformer Transformer, id string) (Res
 	switch {
 	case e.failure != nil:
 		return Result{}, e.failure
-	case !e.found:
-		return Result{}, fmt.Errorf("document %q: %w", id, ErrNotFound)
 	case e.bad != nil:
 		return Result{Doc: &e.doc, Err: e.bad}, nil
+	case !e.found:
+		return Result{}, fmt.Errorf("document %q: %w", id, ErrNotFound)
 	}
 	env := req.Env
 	env.State = nil
