@@ -29,7 +29,7 @@ type Document struct {
 	// JSON is the body, an object. Nobody may change these bytes (but see
 	// [Batch.Recycle]): strings read from the document point into them.
 	JSON []byte
-	// Root is JSON, parsed. The task sets it, so a source leaves it zero.
+	// Root is JSON, parsed. The task sets it for transforms, so a source leaves it zero, and a sink gets it so.
 	Root Node
 	// Refusal, on a [Lookuper]'s answer, fails the documents that load it, as when the id names several.
 	Refusal error

@@ -15,6 +15,7 @@ type guesser struct {
 	misses int
 	fields []string // those tried in this chunk
 	ids    []string
+	parser tape.Parser
 }
 
 // The first misses of a chunk go alone, since a warm cache has a few too.
@@ -44,7 +45,12 @@ func (g *guesser) guess(id string) []string {
 	table := id[:strings.LastIndexByte(id, '/')+1]
 	for i := range g.ahead {
 		if c := &g.ahead[i]; c.Op == OpPut && c.Collection == g.ahead[0].Collection {
-			for n := range tape.Node(c.Root).Descendants {
+			root := tape.Node(c.Root)
+			if !c.Root.Exists() {
+				g.parser.Reset()
+				root, _ = g.parser.Parse(c.JSON) // its own turn reports a failure
+			}
+			for n := range root.Descendants {
 				if n.Key() != field {
 					continue
 				}

@@ -239,7 +239,7 @@ func (s *session) process(ctx context.Context, l *lane, changes []Change) error 
 	n := 0
 	for part := range slices.Chunk(changes, max(len(changes)/s.window(), 31)+1) {
 		if n == len(s.spare) {
-			s.spare = append(s.spare, newChunk(s.cfg))
+			s.spare = append(s.spare, newChunk())
 		}
 		c := s.spare[n]
 		c.lane, c.changes = l, append(c.changes, part...)

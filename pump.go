@@ -137,7 +137,7 @@ func (s *session) startReader(ctx context.Context, st *stream) *reader {
 		wg.Wait()
 	}
 	for range s.window() {
-		rd.free <- newChunk(s.cfg)
+		rd.free <- newChunk()
 	}
 	wg.Go(func() {
 		if err := s.read(ctx, st, rd, budget); err != nil {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/etl/etl/internal/kv"
 	"github.com/etl/etl/internal/ledger"
+	"github.com/etl/etl/internal/tape"
 )
 
 // session is one attempt at running: from opening the sink and the feed at the
@@ -219,7 +220,7 @@ func (s *session) startWorkers(ctx context.Context, wg *sync.WaitGroup) {
 	s.work = make(chan *chunk, 2*s.window())
 	env := s.env(s.cfg.Memory / 16 / int64(s.cfg.Workers))
 	for range s.cfg.Workers {
-		w := &worker{s: s}
+		w := &worker{s: s, parser: tape.Parser{MaxDepth: s.cfg.MaxDepth}}
 		for _, r := range s.routes {
 			w.runners = append(w.runners, newRunner(r.transformer, env, s.cache, s.traits.Log))
 		}

@@ -43,7 +43,6 @@ type chunk struct {
 	notes   []note // one per result
 	loads   []ledger.Load
 	arena   arena
-	parser  tape.Parser
 }
 
 // note is what the task needs to know about a result, and the sink does not.
@@ -53,19 +52,16 @@ type note struct {
 	loadsEnd int
 }
 
-func newChunk(cfg *Config) *chunk {
-	return &chunk{done: make(chan struct{}, 1), parser: tape.Parser{MaxDepth: cfg.MaxDepth}}
-}
+func newChunk() *chunk { return &chunk{done: make(chan struct{}, 1)} }
 
 // reset keeps the memory, but no reference to the source's buffers.
 func (c *chunk) reset() {
 	clear(c.changes)
 	clear(c.results)
 	c.arena.reset()
-	c.parser.Reset()
 	*c = chunk{
 		changes: c.changes[:0], touched: c.touched[:0], results: c.results[:0], notes: c.notes[:0], loads: c.loads[:0],
-		done: c.done, arena: c.arena, parser: c.parser,
+		done: c.done, arena: c.arena,
 	}
 }
 
@@ -97,6 +93,7 @@ func (l *lane) displaces(r *route, collection string) bool {
 type worker struct {
 	s       *session
 	runners []runner // by route
+	parser  tape.Parser
 
 	// The transforms for the previous change, which mostly suit the next one too.
 	lane       *lane
@@ -105,15 +102,12 @@ type worker struct {
 }
 
 func (w *worker) run(ctx context.Context, c *chunk) error {
-	for i := range c.changes {
-		w.prepare(c, &c.changes[i])
-	}
 	for i := range w.runners {
 		w.runners[i].out.loader.guesser.reset()
 	}
 	for i := range c.changes {
 		change := &c.changes[i]
-		if change.Op > OpDelete && change.Op != opWithdraw || change.ID == "" {
+		if w.prepare(c, change); change.Op > OpDelete && change.Op != opWithdraw || change.ID == "" {
 			continue
 		}
 		for _, index := range w.match(c.lane, change.Collection) {
@@ -130,6 +124,7 @@ func (w *worker) run(ctx context.Context, c *chunk) error {
 			}
 			c.notes = append(c.notes, note{r, i, len(c.loads)})
 		}
+		change.Root = Node{}
 	}
 	return nil
 }
@@ -145,7 +140,8 @@ func (w *worker) prepare(c *chunk, change *Change) {
 		change.Err = errors.New("the document has no id")
 	case change.Root.Exists() && len(change.JSON) <= cfg.MaxDocumentBytes:
 	case len(w.match(c.lane, change.Collection)) > 0:
-		change.Err = change.parse(&c.parser, cfg.MaxDocumentBytes)
+		w.parser.Reset() // one small tape stays in the processor's cache
+		change.Err = change.parse(&w.parser, cfg.MaxDocumentBytes)
 	}
 }
 

@@ -1,6 +1,7 @@
 package etltest
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
 	"math"
@@ -60,8 +61,8 @@ type recorder struct {
 func (w *recorder) Write(_ context.Context, results []etl.Result) error {
 	parser := tape.Parser{MaxDepth: math.MaxInt32}
 	for _, r := range results {
-		r.Doc = &etl.Document{ID: r.Doc.ID, Collection: r.Doc.Collection, Revision: r.Doc.Revision, Modified: r.Doc.Modified, JSON: r.Doc.JSON}
-		// The task's own Root does not outlive the call.
+		r.Doc = &etl.Document{ID: r.Doc.ID, Collection: r.Doc.Collection, Revision: r.Doc.Revision, Modified: r.Doc.Modified, JSON: bytes.Clone(r.Doc.JSON)}
+		// The task gives a sink no Root.
 		if root, err := parser.Parse(r.Doc.JSON); err == nil {
 			r.Doc.Root = etl.Node(root)
 		}

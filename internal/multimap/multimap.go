@@ -86,13 +86,11 @@ func (m *Map) Update(ctx context.Context, add, remove []Pair) error {
 	return m.finish(ctx, w)
 }
 
-// AddLists adds base plus each number of each list under its key. Keys and numbers must be in order.
+// AddLists adds base plus each number of each list under its key. Keys and numbers must rise.
 func (m *Map) AddLists(ctx context.Context, base uint64, lists iter.Seq2[uint64, []uint32]) error {
 	w := m.newRun()
 	for key, list := range lists {
-		for _, n := range list {
-			w.add(item{Pair: Pair{key, base + uint64(n)}})
-		}
+		w.addList(key, base, list)
 	}
 	return m.finish(ctx, w)
 }

@@ -49,6 +49,21 @@ func (w *pageWriter) add(it item) {
 	}
 }
 
+// addList is add for a new key's values, of which most need no more than their step appended.
+func (w *pageWriter) addList(key, base uint64, list []uint32) {
+	for len(list) > 0 {
+		w.add(item{Pair: Pair{key, base + uint64(list[0])}})
+		page, n := w.page, 1
+		for ; n < len(list) && len(page) > 0 && len(page) < pageBytes; n++ {
+			page = binary.AppendUvarint(page, uint64(list[n]-list[n-1])<<2)
+		}
+		w.page, w.last.Value, w.pairs, list = page, base+uint64(list[n-1]), w.pairs+n-1, list[n:]
+		if len(page) >= pageBytes {
+			w.flush()
+		}
+	}
+}
+
 func (w *pageWriter) flush() {
 	if len(w.page) > 0 {
 		w.writes[pageKey(w.run, w.last)] = bytes.Clone(w.page)

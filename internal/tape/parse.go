@@ -6,6 +6,7 @@ package tape
 import (
 	"fmt"
 	"math"
+	"strings"
 	"unicode/utf8"
 	"unsafe"
 )
@@ -98,6 +99,8 @@ func (p *Parser) ParsePrefix(s []byte) (Node, int, error) {
 			p.tape = make([]entry, 0, max(2*cap(p.tape), len(s)/16+16))
 		case fault == tooDeep:
 			return Node{}, 0, syntax(s, end, fmt.Sprintf("nested more than %d levels deep", depth))
+		case (fault == noValue || fault == noDigit) && (strings.HasPrefix(src[end:], "NaN") || strings.HasPrefix(src[end:], "Infinity")):
+			return Node{}, 0, syntax(s, end, "JSON has no NaN or Infinity; write null instead")
 		case fault == notUTF8 && !utf8.FullRune(s[end:]):
 			return Node{}, 0, syntax(s, len(s), "")
 		default:

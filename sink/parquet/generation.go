@@ -1,6 +1,7 @@
 package parquet
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -147,6 +148,8 @@ func (w *writer) seal(ctx context.Context) error {
 	for _, p := range g.plans {
 		w.aim(p)
 	}
+	// In the order in which Prepare stages them, so that the first files are written while the last are encoded.
+	slices.SortStableFunc(g.runs, func(a, b *run) int { return cmp.Compare(a.part.id, b.part.id) })
 	pieces := make([]*piece, len(g.runs))
 	for i, r := range g.runs {
 		layout, err := r.part.table.fileLayout(w.cfg.Delta)

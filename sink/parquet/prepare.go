@@ -40,11 +40,11 @@ func (w *writer) Prepare(ctx context.Context, at etl.Checkpoint) error {
 	if err := errors.Join(w.findSuspects(ctx), w.enrolUpkeep(ctx, tables)); err != nil {
 		return err
 	}
-	bundles, err := w.stage(ctx, w.backlog || !at.CaughtUp)
+	bundles, fresh, err := w.stage(ctx, w.backlog || !at.CaughtUp)
 	if err = errors.Join(err, w.encoding.Wait(), w.spool.reset()); err != nil {
 		return err
 	}
-	if err := w.record(ctx, tables, bundles); err != nil {
+	if err := w.record(ctx, tables, bundles, fresh); err != nil {
 		return err
 	}
 	if w.backlog = !at.CaughtUp; large {
@@ -100,8 +100,9 @@ func (w *writer) enrolUpkeep(ctx context.Context, tables []*table) error {
 	})
 }
 
-// stage decides which files each partition of the commit is to have, and stages those that change.
-func (w *writer) stage(ctx context.Context, backlog bool) ([]*bundle, error) {
+// stage decides which files each partition of the commit is to have, and stages
+// those that change. It also returns the index's pairs for the commit's own rows.
+func (w *writer) stage(ctx context.Context, backlog bool) ([]*bundle, []multimap.Pair, error) {
 	jobs, ctx := errgroup.WithContext(ctx)
 	jobs.SetLimit(max(1, requests/len(w.cfg.To), cap(w.encoders)))
 	memory := semaphore.NewWeighted(w.limits.assembly)
@@ -132,7 +133,8 @@ func (w *writer) stage(ctx context.Context, backlog bool) ([]*bundle, error) {
 			break
 		}
 	}
-	return written, jobs.Wait()
+	fresh := w.freshPairs(written) // while the files go to the disk
+	return written, fresh, jobs.Wait()
 }
 
 // bundle returns the files to write in one partition.
@@ -185,7 +187,7 @@ func (b *batch) put(key string, record any) {
 }
 
 // record puts the new files, and what Commit must do, in the state.
-func (w *writer) record(ctx context.Context, tables []*table, bundles []*bundle) error {
+func (w *writer) record(ctx context.Context, tables []*table, bundles []*bundle, fresh []multimap.Pair) error {
 	state := batch{writes: map[string][]byte{}}
 	in := &intent{Commit: w.head.Commit + 1, Destinations: w.destinations(), Staged: make([][]Staged, len(w.cfg.To))}
 	bundles = slices.DeleteFunc(bundles, func(b *bundle) bool { return b.unchanged })
@@ -234,28 +236,34 @@ func (w *writer) record(ctx context.Context, tables []*table, bundles []*bundle)
 	if state.put(headKey, w.head); state.err != nil {
 		return state.err
 	}
-	return errors.Join(w.indexBundles(ctx, bundles), w.env.State.Apply(ctx, state.writes))
+	return errors.Join(w.indexBundles(ctx, bundles, fresh), w.env.State.Apply(ctx, state.writes))
 }
 
-func (w *writer) indexBundles(ctx context.Context, bundles []*bundle) error {
-	adds := 0
+func (w *writer) freshPairs(bundles []*bundle) []multimap.Pair {
+	count := 0
 	for _, b := range bundles {
-		adds += len(b.add)
 		for _, p := range b.pieces {
-			adds += len(p.docs)
+			count += len(p.docs)
 		}
 	}
-	add, remove := make([]multimap.Pair, 0, adds), []multimap.Pair(nil)
+	pairs := make([]multimap.Pair, 0, count)
 	for _, b := range bundles {
-		add, remove = append(add, b.add...), append(remove, b.remove...)
 		for _, p := range b.pieces {
 			for _, d := range p.docs {
 				if !w.docs.superseded.has(d.doc) {
-					add = append(add, multimap.Pair{Key: w.docs.hash(d.doc).Hi, Value: slot(b.part.id, b.file.Number)})
+					pairs = append(pairs, multimap.Pair{Key: w.docs.hash(d.doc).Hi, Value: slot(b.part.id, b.file.Number)})
 				}
 			}
-			p.docs = nil
 		}
+	}
+	multimap.Sort(pairs)
+	return pairs
+}
+
+func (w *writer) indexBundles(ctx context.Context, bundles []*bundle, add []multimap.Pair) error {
+	var remove []multimap.Pair
+	for _, b := range bundles {
+		add, remove = append(add, b.add...), append(remove, b.remove...)
 	}
 	return w.updateIndex(ctx, add, remove)
 }

@@ -101,7 +101,6 @@ func (k *chunk) parse(i, maxBytes int) (root tape.Node, modified time.Time, err 
 		r.flags &^= isTombstone
 	case err != nil:
 		r.glance(text, &k.parser)
-		err = explain(err, text)
 	case root.Kind() != tape.Object:
 		err = errNotObject
 	default:
@@ -114,16 +113,6 @@ func (k *chunk) parse(i, maxBytes int) (root tape.Node, modified time.Time, err 
 
 func tooLarge(size int64, limit int) error {
 	return fmt.Errorf("the document has %d bytes, and the limit is %d", size, limit)
-}
-
-// explain names a fault that other programs often write.
-func explain(err error, text []byte) error {
-	if syntax := (*tape.SyntaxError)(nil); errors.As(err, &syntax) {
-		if rest := text[syntax.Offset:]; bytes.HasPrefix(rest, []byte("NaN")) || bytes.HasPrefix(rest, []byte("Infinity")) {
-			syntax.Reason = "JSON has no NaN or Infinity; write null instead"
-		}
-	}
-	return err
 }
 
 // split parts two documents that were appended with no newline between them.

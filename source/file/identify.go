@@ -115,7 +115,7 @@ func (r *record) glance(text []byte, p *tape.Parser) bool {
 		found.readMetadata(tape.Node{})
 		found.id = idText(id)
 	} else {
-		before := bytes.TrimRight(text[:at], " \t\r\n")
+		before := trimSpace(text[:at])
 		if len(before) == 0 || !bytes.HasPrefix(text[at:], []byte(key)) {
 			return false
 		}

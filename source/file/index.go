@@ -8,6 +8,8 @@ import (
 	"slices"
 	"sync"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/etl/etl/internal/kv"
 	"github.com/etl/etl/internal/ledger"
 	"github.com/etl/etl/internal/multimap"
@@ -112,44 +114,71 @@ func (f *feed) openIndex(ctx context.Context) (err error) {
 	return err
 }
 
-// enter adds blocks to the index. It saves them and the catalog before any
-// answer is given, so that a later run knows what lookups may have seen.
+// enter adds blocks to the index. It saves the catalog before any answer is
+// given, so that a later run knows what lookups may have seen. The index can follow later.
 func (f *feed) enter(ctx context.Context, blocks []*block) error {
 	x := &f.index
-	count := 0
-	for _, b := range blocks {
-		count += b.Count
+	if err := cmp.Or(f.putIndexed(ctx), f.flush(ctx)); err != nil {
+		return err
 	}
-	limit := int(f.Memory / 64)
-	pairs := make([]multimap.Pair, 0, min(count, limit+blockRecords))
-	var records []record
-	for first := true; first || len(blocks) > 0; first = false {
-		for pairs = pairs[:0]; len(blocks) > 0 && len(pairs) <= limit; blocks = blocks[1:] {
-			b := blocks[0]
-			var err error
-			if records, err = loadRecords(ctx, f.store, records, b); err != nil {
-				return err
-			}
-			for i := range records {
-				if id := records[i].id; id != "" {
-					pairs = append(pairs, multimap.Pair{Key: ledger.Key(id), Value: b.Serial<<ordinalBits | uint64(i)})
-				}
-			}
-			x.indexed[b.Serial] = true
+	for len(blocks) > 0 {
+		n, count := 0, 0
+		for ; n < len(blocks) && count <= int(f.Memory/64); n++ {
+			count += blocks[n].Count
+			x.indexed[blocks[n].Serial] = true
 		}
-		// The list is the steps between sorted serial numbers, after a 0 that keeps it from being empty.
-		list, last := []byte{0}, uint64(0)
-		for _, serial := range slices.Sorted(maps.Keys(x.indexed)) {
-			list, last = binary.AppendUvarint(list, serial-last), serial
-		}
-		if err := cmp.Or(x.pairs.Update(ctx, pairs, nil), kv.Put(ctx, f.store, indexedKey, list)); err != nil {
+		pairs, err := f.pairsOf(ctx, blocks[:n], count)
+		if blocks = blocks[n:]; err != nil {
 			return err
 		}
-		if err := f.flush(ctx); err != nil {
+		if err := cmp.Or(x.pairs.Update(ctx, pairs, nil), f.putIndexed(ctx)); err != nil {
+			return err
+		}
+		if err := f.startFlush(ctx); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// putIndexed stores the steps between the sorted serial numbers, after a 0 that keeps the list from being empty.
+func (f *feed) putIndexed(ctx context.Context) error {
+	list, last := []byte{0}, uint64(0)
+	for _, serial := range slices.Sorted(maps.Keys(f.index.indexed)) {
+		list, last = binary.AppendUvarint(list, serial-last), serial
+	}
+	return kv.Put(ctx, f.store, indexedKey, list)
+}
+
+// pairsOf returns the index's pairs for blocks with count records in all.
+func (f *feed) pairsOf(ctx context.Context, blocks []*block, count int) ([]multimap.Pair, error) {
+	const none = multimap.MaxValue // for a record without an id
+	pairs := make([]multimap.Pair, count)
+	var parts errgroup.Group
+	rest := pairs
+	for part := range slices.Chunk(blocks, len(blocks)/f.Workers+1) {
+		into := rest
+		for _, b := range part {
+			rest = rest[b.Count:]
+		}
+		parts.Go(func() (err error) {
+			var records []record
+			for _, b := range part {
+				if records, err = loadRecords(ctx, f.store, records, b); err != nil || len(records) != b.Count {
+					return cmp.Or(err, errDamagedState)
+				}
+				for i := range records {
+					if into[i].Value = none; records[i].id != "" {
+						into[i] = multimap.Pair{Key: ledger.Key(records[i].id), Value: b.Serial<<ordinalBits | uint64(i)}
+					}
+				}
+				into = into[b.Count:]
+			}
+			return nil
+		})
+	}
+	err := parts.Wait()
+	return slices.DeleteFunc(pairs, func(p multimap.Pair) bool { return p.Value == none }), err
 }
 
 // records returns a block's records, through a cache.

@@ -2,6 +2,7 @@ package file
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"iter"
 	"slices"
@@ -203,14 +204,10 @@ func (f *feed) register(ctx context.Context, k *chunk) error {
 		return err
 	}
 	// Saving the catalog in the background leaves a checkpoint little to wait for.
-	if f.unflushed += len(k.blob); f.Rescan || int64(f.unflushed) < f.Memory/32 {
+	if f.unflushed += len(k.blob); int64(f.unflushed) < f.Memory/32 {
 		return nil
 	}
-	f.unflushed = 0
-	if err := kv.PutJSON(ctx, f.store, serialKey, f.serial); err != nil {
-		return err
-	}
-	return f.store.StartFlush(f.ctx)
+	return f.startFlush(ctx)
 }
 
 // runAhead catalogues all that the pass has yet to cut, and leaves it in todo.
@@ -294,12 +291,14 @@ func (f *feed) save(ctx context.Context, p *pass, upTo *piece) (etl.Position, er
 	return f.at.encode(), nil
 }
 
-func (f *feed) flush(ctx context.Context) error {
-	if f.Rescan {
+func (f *feed) flush(ctx context.Context) error { return cmp.Or(f.startFlush(ctx), f.store.Wait()) }
+
+func (f *feed) startFlush(ctx context.Context) error {
+	if f.unflushed = 0; f.Rescan {
 		return nil // it leaves the state to the main feed
 	}
 	if err := kv.PutJSON(ctx, f.store, serialKey, f.serial); err != nil {
 		return err
 	}
-	return f.store.Flush(ctx)
+	return f.store.StartFlush(f.ctx)
 }
