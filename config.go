@@ -43,7 +43,7 @@ type Config struct {
 	// garbage at the default GOGC. The default is 256 MiB.
 	Memory int64
 	// BatchSize is the number of changes after which the task commits at the feed's
-	// next position. The default is one for each 512 bytes of Memory.
+	// next position. The default is one for each KiB of Memory.
 	BatchSize int
 	// BatchTime is how long a change waits for its commit when the task follows a
 	// feed. In a backlog, and in RunOnce, it is 30 times that. The default is 1 s.
@@ -108,7 +108,7 @@ func (c Config) withDefaults() Config {
 	c.Name = cmp.Or(c.Name, "etl")
 	c.Workers = cmp.Or(c.Workers, runtime.GOMAXPROCS(0))
 	c.Memory = cmp.Or(c.Memory, defaultMemory)
-	c.BatchSize = cmp.Or(c.BatchSize, int(c.Memory/512))
+	c.BatchSize = cmp.Or(c.BatchSize, int(c.Memory/1024))
 	c.BatchTime = cmp.Or(c.BatchTime, time.Second)
 	c.StopTimeout = cmp.Or(c.StopTimeout, 10*time.Second)
 	c.MaxDocumentBytes = cmp.Or(c.MaxDocumentBytes, 16<<20)
