@@ -50,7 +50,7 @@ func (t *Task) control(ctx context.Context, change stateChange) error {
 
 func standbyError(ctx context.Context, lease Lease) error {
 	if holder, err := lease.Holder(ctx); err == nil && holder != "" {
-		return fmt.Errorf("%w: %s", ErrStandby, holder)
+		return fmt.Errorf("%w; %s is", ErrStandby, holder)
 	}
 	return ErrStandby
 }

@@ -140,7 +140,8 @@ func (v Value) asTime(kind Kind) (Value, bool) {
 	case KindDate:
 		micros *= microsPerDay
 	case KindString:
-		if t, ok := isotime.Parse(v.Text()); ok {
+		// SQL writes a space for the T.
+		if t, ok := isotime.Parse(strings.Replace(v.Text(), " ", "T", 1)); ok {
 			micros = t.UnixMicro()
 		} else if days, ok := isotime.Days(v.Text()); ok {
 			micros = days * microsPerDay

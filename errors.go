@@ -17,8 +17,8 @@ var (
 	ErrNoLookup = errors.New("load() needs a source with lookups, and this one has none")
 	// ErrDisabled is what RunOnce returns for a disabled task.
 	ErrDisabled = errors.New("the task is disabled")
-	// ErrStandby means that another node is responsible for the task, and must be asked instead.
-	ErrStandby = errors.New("another node is responsible for the task")
+	// ErrStandby is the error of a control call or a write of state on a node that does not hold the [Lease].
+	ErrStandby = errors.New("this node is not responsible for the task")
 
 	// ErrUnreachable means that a host did not answer.
 	ErrUnreachable = errors.New("host unreachable")

@@ -29,6 +29,7 @@ func TestValueAs(t *testing.T) {
 		{etl.Float(19.99), etl.KindDecimal, "19.99"}, {etl.String("1.50"), etl.KindDecimal, "1.50"}, {etl.String("x"), etl.KindDecimal, refused}, {etl.Float(math.Inf(1)), etl.KindDecimal, refused},
 		{etl.String("1"), etl.KindInt64, refused}, {etl.Bool(true), etl.KindInt64, refused}, {etl.Bool(true), etl.KindString, "true"},
 		{etl.String("2024-01-02T03:04:05.5+02:00"), etl.KindTimestamp, "2024-01-02T01:04:05.5Z"},
+		{etl.String("2024-01-02 03:04:05"), etl.KindTimestamp, "2024-01-02T03:04:05Z"},
 		{etl.String("1969-12-31"), etl.KindDate, "1969-12-31"}, {etl.Time(time.Unix(1, 0)), etl.KindDate, refused},
 		{etl.String("aGk="), etl.KindBinary, "aGk="}, {etl.String("?"), etl.KindBinary, refused},
 	} {

@@ -60,7 +60,7 @@ func run(ctx context.Context, c *call) error {
 	status, err := c.task.Status(ctx)
 	switch status.Phase {
 	case etl.PhaseStandby:
-		return statusError{http.StatusConflict, etl.ErrStandby.Error() + ": " + status.Node}
+		return statusError{http.StatusConflict, etl.ErrStandby.Error() + "; " + status.Node + " is"}
 	case etl.PhaseDisabled, etl.PhaseStopped, etl.PhaseFailed:
 		return statusError{http.StatusConflict, "the task is " + string(status.Phase)}
 	default:

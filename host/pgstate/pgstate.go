@@ -198,14 +198,11 @@ WITH fence AS MATERIALIZED (
 )
 SELECT * FROM fence`
 
-// ErrNotResponsible is the error of a write by a node that does not hold the lease.
-var ErrNotResponsible = errors.New("this node is not responsible for the task")
-
 // Apply implements [etl.Store]. It fails unless this node holds the lease at the moment of the write.
 func (s *Store) Apply(ctx context.Context, writes map[string][]byte) error {
 	t := s.term.Load()
 	if t == nil || t.ctx.Err() != nil {
-		return failure("write", ErrNotResponsible)
+		return failure("write", etl.ErrStandby)
 	}
 	var deleted, keys, values [][]byte
 	for _, key := range slices.Sorted(maps.Keys(writes)) {
@@ -225,7 +222,7 @@ func (s *Store) Apply(ctx context.Context, writes map[string][]byte) error {
 	tag, err := s.cfg.Pool.Exec(ctx, s.sql(applyWrites), s.cfg.Task, t.number, deleted, keys, values)
 	if err == nil && tag.RowsAffected() == 0 || err != nil && t.ctx.Err() != nil {
 		t.end()
-		err = ErrNotResponsible
+		err = etl.ErrStandby
 	}
 	return failure("write", err)
 }

@@ -143,7 +143,7 @@ func TestLease(t *testing.T) {
 		if _, _, err := b.Acquire(ctx); !errors.Is(err, context.DeadlineExceeded) {
 			t.Fatalf("a second Acquire gave %v", err)
 		}
-		if wantHolder(t, b, "a"); !errors.Is(put(t, b, "b"), pgstate.ErrNotResponsible) {
+		if wantHolder(t, b, "a"); !errors.Is(put(t, b, "b"), etl.ErrStandby) {
 			t.Fatal("a standby could write")
 		}
 	})
@@ -169,7 +169,7 @@ func TestLease(t *testing.T) {
 		b := node("b")
 		acquire(t, b)
 		must(t, put(t, b, "b"))
-		if err := a.Apply(t.Context(), map[string][]byte{"key": nil, "other": {1}}); !errors.Is(err, pgstate.ErrNotResponsible) {
+		if err := a.Apply(t.Context(), map[string][]byte{"key": nil, "other": {1}}); !errors.Is(err, etl.ErrStandby) {
 			t.Fatalf("the earlier holder's write gave %v", err)
 		}
 		<-lost

@@ -220,8 +220,8 @@ func newLive(b *testing.B, orders int, emit func(*order, aggregate.Output[string
 func (l *live) change(b *testing.B, key string) time.Duration {
 	id := fmt.Sprintf("orders/%d-A", 1+l.rng.IntN(l.orders))
 	body := toJSON(b, order{[]orderLine{{"products/1-A", 9.5, 0, int64(1000 + len(l.nodes))}}})
-	nodes := l.task.Stats().Counters[aggregate.CounterNodes]
-	defer func() { l.nodes = append(l.nodes, l.task.Stats().Counters[aggregate.CounterNodes]-nodes) }()
+	nodes := l.task.Stats().Counters["aggregate.nodes"]
+	defer func() { l.nodes = append(l.nodes, l.task.Stats().Counters["aggregate.nodes"]-nodes) }()
 	before, _, err := l.Get(b.Context(), key)
 	must(b, err)
 	return timed(func() {

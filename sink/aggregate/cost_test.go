@@ -9,7 +9,6 @@ import (
 
 	"github.com/etl/etl"
 	"github.com/etl/etl/etltest"
-	"github.com/etl/etl/sink/aggregate"
 	"github.com/etl/etl/source/memory"
 )
 
@@ -36,7 +35,7 @@ func TestAChangeReducesOnePath(t *testing.T) {
 		{"an unknown delete", func() { source.Delete("nobody") }, 0},
 	} {
 		c.change()
-		if got := runOnce(t, task).Counters[aggregate.CounterNodes]; got != c.nodes {
+		if got := runOnce(t, task).Counters["aggregate.nodes"]; got != c.nodes {
 			t.Errorf("%s reduced %d nodes, want %d", c.name, got, c.nodes)
 		}
 	}

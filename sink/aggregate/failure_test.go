@@ -34,7 +34,7 @@ func TestAFailingReduceSpoilsOnlyItsGroupUntilMended(t *testing.T) {
 
 	source.Put("Items", "items/4", item{"a", -1})
 	source.Put("Items", "items/20", item{"a", 100})
-	if n := runOnce(t, task).Counters[aggregate.CounterFailures]; n != 1 {
+	if n := runOnce(t, task).Counters["aggregate.failures"]; n != 1 {
 		t.Errorf("%d failures were counted", n)
 	}
 	_, _, getErr := ix.Get(t.Context(), "a")

@@ -41,7 +41,7 @@ func (w *writer) flush(ctx context.Context) error {
 		return err
 	}
 	writes := w.recordResults(groups)
-	w.env.Count(CounterNodes, reduced)
+	w.env.Count(counterNodes, reduced)
 	// New entries take at least about a third of their size once stored.
 	w.groupCost = max(written+size(writes)-w.pending.entryBytes/3, 0) / int64(max(len(groups), removals, 1))
 	w.leaves = 0
@@ -164,7 +164,7 @@ func (w *writer) recordResults(groups []*group) map[string][]byte {
 		}
 	}
 	if failures > 0 {
-		w.env.Count(CounterFailures, failures)
+		w.env.Count(counterFailures, failures)
 	}
 	return writes
 }

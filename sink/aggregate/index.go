@@ -38,12 +38,12 @@ var (
 
 // The entries that an index adds to [etl.Stats.Counters].
 const (
-	// CounterNodes counts the tree nodes that were reduced.
-	CounterNodes = "aggregate.nodes"
-	// CounterChecks counts the nodes on which reduce was also tested for [ErrNotReReducible].
-	CounterChecks = "aggregate.checks"
-	// CounterFailures counts the times that a group's result became an [ErrReduce].
-	CounterFailures = "aggregate.failures"
+	// counterNodes counts the tree nodes that were reduced.
+	counterNodes = "aggregate.nodes"
+	// counterChecks counts the nodes on which reduce was also tested for [ErrNotReReducible].
+	counterChecks = "aggregate.checks"
+	// counterFailures counts the times that a group's result became an [ErrReduce].
+	counterFailures = "aggregate.failures"
 )
 
 // Index is a map-reduce index, and the [etl.Sink] of one task. Its queries are safe
@@ -102,6 +102,9 @@ func newIndex(d definition) *Index {
 
 // Name returns the index's name, which is the collection of its results.
 func (ix *Index) Name() string { return ix.name }
+
+// Untyped returns ix. It lets code that holds a [Typed] of unknown types, as an etl.Sink, reach its Index.
+func (ix *Index) Untyped() *Index { return ix }
 
 // Transforms returns the maps, for [etl.Config.Transforms].
 func (ix *Index) Transforms() []etl.Transform { return slices.Clone(ix.transforms) }

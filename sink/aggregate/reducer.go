@@ -55,7 +55,7 @@ func (r *reducer) Reduce(values [][]byte, leaf []byte) (reducetree.Partial, erro
 		calls = &r.ix.reductions[2]
 	}
 	if n := calls.Add(1); n <= alwaysChecked || n%checkRate == 0 {
-		r.count(CounterChecks, 1)
+		r.count(counterChecks, 1)
 		if err := rereduce.Check(r.call, r.ix.entry.allJSON(values), result, r.ix.epsilon); err != nil {
 			calls.Store(0) // so that another run does not slip past
 			return reducetree.Partial{}, etl.Permanent(r.ix.errorf("%w: for the key %s, %w", ErrNotReReducible, r.text, err))
