@@ -30,8 +30,10 @@ const bucketName = "etl"
 // Bolt is the embedded Store: one bbolt file in a folder.
 type Bolt struct {
 	db *bbolt.DB
-	// touched estimates the bytes of the file that were mapped in since the last release.
+	// touched estimates the bytes of the file that were mapped in since the last look.
 	touched atomic.Int64
+	// base is what the process had mapped after the last release.
+	base atomic.Int64
 }
 
 // OpenBolt opens or creates the store in dir, and locks it.
@@ -43,7 +45,7 @@ func OpenBolt(dir string) (*Bolt, error) {
 		}
 	}
 	// The wait covers a predecessor that was just killed.
-	options := &bbolt.Options{Timeout: 500 * time.Millisecond, FreelistType: bbolt.FreelistMapType}
+	options := &bbolt.Options{Timeout: 500 * time.Millisecond}
 	if runtime.GOOS != "windows" { // where the file would grow to match
 		// Remapping copies the transaction and waits for readers, and address space costs nothing.
 		options.InitialMmapSize = min(8<<30, math.MaxInt/8)
@@ -86,13 +88,17 @@ func (b *Bolt) Close() error { return b.db.Close() }
 
 // The system maps the pages around one that is read, and counts them against the
 // process for as long as it has no other use for the memory.
-const seekBytes, mappedBytes = 64 << 10, 32 << 20
+const seekBytes, mappedBytes = 64 << 10, 24 << 20
 
 // touch keeps the mapped part of the file small. The pages stay in the system's cache.
 func (b *Bolt) touch(tx *bbolt.Tx, n int) {
-	if size := tx.Size(); size > mappedBytes && b.touched.Add(int64(n)) > mappedBytes {
+	if size := tx.Size(); size > mappedBytes && b.touched.Add(int64(n)) > mappedBytes/4 {
 		b.touched.Store(0)
-		unmapPages(b.db.Info().Data, size)
+		// The estimate also counts pages that were mapped already, as in a run of small commits.
+		if mappedNow()-b.base.Load() > mappedBytes {
+			unmapPages(b.db.Info().Data, size)
+			b.base.Store(mappedNow())
+		}
 	}
 }
 

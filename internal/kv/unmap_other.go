@@ -2,4 +2,6 @@
 
 package kv
 
+func mappedNow() int64 { return 0 }
+
 func unmapPages(uintptr, int64) {}
