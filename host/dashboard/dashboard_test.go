@@ -191,7 +191,7 @@ func TestActions(t *testing.T) {
 	s.expect(h, "/api/enable?task=sales", `{"transform":"lines"}`, 200, "")
 	s.expect(h, "/api/retry?task=sales", `{}`, 200, "")
 	s.await(s.sales, func(st etl.Status) bool { return st.Stats.Refreshed == 1 })
-	s.expect(h, "/api/reset?task=sales", `{"transfrom":"lines"}`, 400, "transfrom")
+	s.expect(h, "/api/reset?task=sales", `{"name":"lines"}`, 400, "name")
 	s.expect(h, "/api/reset?task=sales", `{"transform":"other"}`, 404, "other")
 	s.expect(h, "/api/reset?task=sales", `{}`, 200, "")
 	s.await(s.sales, func(st etl.Status) bool { return st.Stats.Rows == 20 })
