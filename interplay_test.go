@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/etl/etl"
 	"github.com/etl/etl/transform"
@@ -154,6 +155,7 @@ func TestARefreshBeforeAResetsListingKeepsNoDocumentAlive(t *testing.T) {
 		return nil
 	})
 	// A large batch leaves its refresh to the next commit, which fails.
+	r.cfg.BatchTime = time.Hour
 	for i := range 1 << 14 {
 		r.src.Put("other", fmt.Sprint(i), `{}`)
 	}
@@ -161,6 +163,7 @@ func TestARefreshBeforeAResetsListingKeepsNoDocumentAlive(t *testing.T) {
 		t.Fatal(err)
 	}
 	check(t, r.task().Reset(t.Context(), ""))
+	r.cfg.BatchTime = time.Millisecond
 	var listing sync.Once
 	r.faultySource(func(step string) (err error) {
 		if step == "next" {
