@@ -25,6 +25,7 @@ import (
 	"github.com/etl/etl/internal/testenv"
 	"github.com/etl/etl/sink/aggregate"
 	"github.com/etl/etl/sink/parquet"
+	"github.com/etl/etl/source/file"
 	"github.com/etl/etl/source/postgres"
 	"github.com/etl/etl/transform/js"
 )
@@ -34,6 +35,7 @@ type setup struct {
 	Temporal, Queue string
 	Shop, State     string
 	Dir             string
+	Files           string // read instead of Shop, if set
 	BatchSize       int
 	Slots           int
 }
@@ -54,8 +56,12 @@ func check(t testing.TB, err error) {
 
 func (s setup) config(lake string) (etl.Config, error) {
 	compiled, err := js.Compile("sales.js", script)
+	var source etl.Source = postgres.New(postgres.Config{URL: s.Shop})
+	if s.Files != "" {
+		source = file.New(s.Files)
+	}
 	return etl.Config{
-		Source:     postgres.New(postgres.Config{URL: s.Shop}),
+		Source:     source,
 		Transforms: []etl.Transform{{Collections: []string{"orders"}, Transformer: compiled}},
 		Sink:       parquet.New(parquet.Config{To: []parquet.Destination{parquet.Dir(lake)}}),
 		BatchSize:  s.BatchSize,

@@ -116,23 +116,38 @@ func (f *fleet) awaitBuyer(name string) {
 	})
 }
 
-// BenchmarkScaling reports how much faster two single-core workers load four shards than one does.
+// BenchmarkScaling reports how much faster two single-core workers load four shards
+// than one does. On two cores PostgreSQL takes one for itself, so files show the workers better.
 func BenchmarkScaling(b *testing.B) {
+	const orders = 1_000_000
 	pg, address := servers(b)
-	var took [2]time.Duration
-	for b.Loop() {
-		for i, cores := range [][]string{{"0"}, {"0", "1"}} {
-			f := newFleet(b, pg, address, 1_000_000)
-			for _, core := range cores {
-				f.worker("taskset", "--cpu-list", core)
-			}
-			start := time.Now()
-			summary, err := f.run(temporal.Job{Shards: 4})
-			if took[i] += time.Since(start); err != nil || summary.Documents != 1_000_000 {
-				b.Fatalf("%+v, %v", summary, err)
-			}
-		}
+	files := b.TempDir()
+	shop := newFleet(b, pg, address, orders).Shop
+	for _, table := range []string{"buyers", "orders"} {
+		rows := testenv.PSQL(b, shop, `SELECT to_jsonb(t) || jsonb_build_object('@metadata', jsonb_build_object('@id', '`+table+`/' || id)) FROM `+table+` t`)
+		check(b, os.WriteFile(filepath.Join(files, table+".jsonl"), []byte(rows), 0o600))
 	}
-	b.ReportMetric(took[0].Seconds()/float64(b.N), "s/one-worker")
-	b.ReportMetric(float64(took[0])/float64(took[1]), "speedup")
+	for _, source := range []string{"files", "postgres"} {
+		b.Run(source, func(b *testing.B) {
+			var took [2]time.Duration
+			for b.Loop() {
+				for i, cores := range [][]string{{"0"}, {"0", "1"}} {
+					f := newFleet(b, pg, address, 1)
+					if f.Shop = shop; source == "files" {
+						f.Files = files
+					}
+					for _, core := range cores {
+						f.worker("taskset", "--cpu-list", core)
+					}
+					start := time.Now()
+					summary, err := f.run(temporal.Job{Shards: 4})
+					if took[i] += time.Since(start); err != nil || summary.Documents != orders {
+						b.Fatalf("%+v, %v", summary, err)
+					}
+				}
+			}
+			b.ReportMetric(took[0].Seconds()/float64(b.N), "s/one-worker")
+			b.ReportMetric(float64(took[0])/float64(took[1]), "speedup")
+		})
+	}
 }
