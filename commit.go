@@ -18,15 +18,14 @@ const largeBatch = 1 << 14
 // commit adds to the batch what follows from it, as far as one batch goes, and commits that.
 func (s *session) commit(ctx context.Context, caughtUp bool) error {
 	// After a large batch the ledgers take a while, so they work beside the sink, and what they find waits for the next commit.
-	if s.unsettled = false; s.changes < largeBatch || s.hasJobs() {
+	s.unsettled = s.changes >= largeBatch && !s.hasJobs()
+	if !s.unsettled {
 		if err := s.findJobs(ctx); err != nil {
 			return err
 		}
 		if err := s.runJobs(ctx); err != nil {
 			return err
 		}
-	} else {
-		s.unsettled = true
 	}
 	if err := s.commitBatch(ctx, caughtUp); err != nil {
 		return err

@@ -175,7 +175,7 @@ func (s *session) openRoutes(ctx context.Context) error {
 			return err
 		}
 		s.trackAll = s.trackAll || r.refresh && r.ledger.HasLoads()
-		first, err := firstRecord(ctx, s.pending, kv.Key(jobPrefix, r.Number), "", new(job))
+		first, err := firstKey(ctx, s.pending, kv.Key(jobPrefix, r.Number), "")
 		if err != nil {
 			return err
 		}
@@ -277,9 +277,11 @@ func (s *session) run(ctx context.Context, follow bool) error {
 	return nil
 }
 
-func (s *session) stopping() bool {
+func (s *session) stopping() bool { return isClosed(s.stop) }
+
+func isClosed(c <-chan struct{}) bool {
 	select {
-	case <-s.stop:
+	case <-c:
 		return true
 	default:
 		return false

@@ -265,13 +265,18 @@ func (s storedChange) change() Change {
 	return c
 }
 
-// firstRecord decodes the first record in [from, End(prefix)) into v, and returns its key or "".
-func firstRecord(ctx context.Context, store Store, prefix, from string, v any) (string, error) {
-	var found string
-	err := store.Scan(ctx, max(prefix, from), kv.End(prefix), func(key string, _ []byte) bool {
+// firstKey returns the first key in [from, End(prefix)), or "".
+func firstKey(ctx context.Context, store Store, prefix, from string) (found string, err error) {
+	err = store.Scan(ctx, max(prefix, from), kv.End(prefix), func(key string, _ []byte) bool {
 		found = key
 		return false
 	})
+	return found, err
+}
+
+// firstRecord is firstKey, and decodes that key's record into v.
+func firstRecord(ctx context.Context, store Store, prefix, from string, v any) (string, error) {
+	found, err := firstKey(ctx, store, prefix, from)
 	if err != nil || found == "" {
 		return "", err
 	}

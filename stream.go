@@ -112,7 +112,7 @@ func (s *session) park(ctx context.Context, r *route, c *chunk) error {
 // unpark gives a transform the changes that it missed while it was disabled.
 func (s *session) unpark(ctx context.Context, r *route) error {
 	prefix, from := kv.Key(parkedPrefix, r.Number), ""
-	if key, err := firstRecord(ctx, s.store, prefix, "", new([]storedChange)); err != nil || key == "" {
+	if key, err := firstKey(ctx, s.store, prefix, ""); err != nil || key == "" {
 		return err
 	}
 	return s.pump(ctx, &stream{

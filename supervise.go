@@ -102,11 +102,11 @@ func (v *supervisor) work(ctx context.Context) error {
 		switch {
 		case err == nil && v.once:
 			return nil
-		case IsPermanent(err) && !v.leaseLost():
+		case IsPermanent(err) && !isClosed(v.lost):
 			return err
 		case ctx.Err() != nil:
 			return ctx.Err()
-		case v.leaseLost():
+		case isClosed(v.lost):
 			return errHandOver
 		case interrupted:
 			err = nil
@@ -125,15 +125,6 @@ func (v *supervisor) work(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-	}
-}
-
-func (v *supervisor) leaseLost() bool {
-	select {
-	case <-v.lost:
-		return true
-	default:
-		return false
 	}
 }
 

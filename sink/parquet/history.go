@@ -74,7 +74,7 @@ func (w *writer) markDeletions(ctx context.Context) error {
 		}
 	}
 	w.docs.reset()
-	return w.updateIndex(ctx, add, remove)
+	return w.index.Update(ctx, add, remove)
 }
 
 func (w *writer) mark(ctx context.Context, doc uint32, before, now []uint32, markers map[*table]*plan) error {
@@ -99,12 +99,4 @@ func (w *writer) mark(ctx context.Context, doc uint32, before, now []uint32, mar
 		g.append(p, doc, w.packed, len(t.schema.Columns)*cellBytes, w.limits.rowGroup)
 	}
 	return nil
-}
-
-// updateIndex leaves the state alone if there is nothing to do.
-func (w *writer) updateIndex(ctx context.Context, add, remove []multimap.Pair) error {
-	if len(add)+len(remove) == 0 {
-		return nil
-	}
-	return w.index.Update(ctx, add, remove)
 }

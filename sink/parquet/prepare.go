@@ -80,7 +80,7 @@ func (w *writer) findSuspects(ctx context.Context) error {
 		}
 		p.suspects[file] = true
 	}
-	return w.updateIndex(ctx, nil, obsolete)
+	return w.index.Update(ctx, nil, obsolete)
 }
 
 // enrolUpkeep adds the partitions that have an old schema, or all when compaction has just been turned on.
@@ -265,5 +265,5 @@ func (w *writer) indexBundles(ctx context.Context, bundles []*bundle, add []mult
 	for _, b := range bundles {
 		add, remove = append(add, b.add...), append(remove, b.remove...)
 	}
-	return w.updateIndex(ctx, add, remove)
+	return w.index.Update(ctx, add, remove)
 }
