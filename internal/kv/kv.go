@@ -5,8 +5,18 @@ import (
 	"context"
 	"encoding/binary"
 	"encoding/json"
+	"errors"
 	"fmt"
 )
+
+// ErrDamaged means that the saved state is not what was written. Trying again cannot help.
+var ErrDamaged = errors.New("the state is damaged")
+
+// Damaged returns an [ErrDamaged] that says what is wrong, and what to do about it.
+func Damaged(format string, args ...any) error {
+	const remedy = "Restore the state and the tables from one backup, or start over with an empty state and an empty destination"
+	return fmt.Errorf("%w: %w. %s", ErrDamaged, fmt.Errorf(format, args...), remedy)
+}
 
 // Store is etl.Store, which has the contract. It is repeated here so that the root package can import this one.
 type Store interface {
@@ -58,7 +68,7 @@ func GetJSON(ctx context.Context, s Store, key string, v any) (found bool, err e
 		return false, err
 	}
 	if err := json.Unmarshal(value, v); err != nil {
-		return false, fmt.Errorf("the state is damaged at key %q: %w", key, err)
+		return false, Damaged("the record %q cannot be read: %w", key, err)
 	}
 	return true, nil
 }
