@@ -12,7 +12,8 @@ func (s *session) apply(ctx context.Context, c *chunk) error {
 	for i := range c.results {
 		s.state.Version++
 		c.results[i].Version = s.state.Version
-		c.results[i].Round = cmp.Or(c.lane.round, c.notes[i].route.Round)
+		c.results[i].env = &s.origin
+		c.results[i].occasion = cmp.Or(c.lane.round, c.notes[i].route.Round)
 	}
 	if len(c.results) > 0 {
 		if err := s.writer.Write(ctx, c.results); err != nil {
@@ -82,7 +83,7 @@ func (s *session) applyDocument(ctx context.Context, c *chunk, change *Change, f
 		if result.Err != nil {
 			err = s.fail(ctx, c.lane, r, result.Version, change, result.Err)
 		} else {
-			consume = consume || result.Consume && change.Op == OpPut
+			consume = consume || result.DeleteFromSource && change.Op == OpPut
 			if s.successes++; r.Rebuild != nil {
 				s.rebuilt.successes++
 			}

@@ -71,7 +71,11 @@ func (s *session) commitBatch(ctx context.Context, caughtUp bool) error {
 		}
 	}
 	settled := !s.hasJobs() && !slices.ContainsFunc(s.routes, func(r *route) bool { return r.Rebuild != nil && !r.Disabled })
-	at := Checkpoint{Position: s.state.Position, Settled: settled && !s.unsettled, CaughtUp: caughtUp}
+	var at Checkpoint
+	s.caughtUp = s.caughtUp || caughtUp
+	if settled && !s.unsettled {
+		at, s.caughtUp = Checkpoint{Position: s.state.Position, CaughtUp: s.caughtUp}, false
+	}
 	var ledgers errgroup.Group
 	if s.unsettled {
 		ledgers.Go(func() error { return s.findJobs(ctx) })
@@ -108,7 +112,7 @@ func (s *session) commitBatch(ctx context.Context, caughtUp bool) error {
 func (s *session) checkFailures() error {
 	limit := s.cfg.MaxFailures
 	// A reset in which documents that had rows all fail would empty the tables, however few they are.
-	emptying := s.traits.Mirror && s.rebuilt.failures > 0 && s.rebuilt.successes == 0
+	emptying := s.traits.Current && s.rebuilt.failures > 0 && s.rebuilt.successes == 0
 	if limit > 0 && (emptying || s.failures >= limit && s.failures > s.successes) {
 		return Permanent(fmt.Errorf("%w: %d failed and %d succeeded; the last was %s", ErrTooManyFailures, s.failures, s.successes, s.lastFailure))
 	}
@@ -149,7 +153,7 @@ func (s *session) consume(ctx context.Context) error {
 	deleter, ok := s.feed.(Deleter)
 	// A transform that is behind may yet need the documents.
 	behind := slices.ContainsFunc(s.routes, func(r *route) bool { return r.Disabled || r.parked || r.Rebuild != nil && !r.Rebuild.Main })
-	for ok && s.traits.Consume && !behind {
+	for ok && s.traits.Outbox && !behind {
 		var stored []storedChange
 		key, err := firstRecord(ctx, s.store, consumePrefix, "", &stored)
 		if err != nil || key == "" {

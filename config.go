@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/etl/etl/internal/hook"
 	"github.com/etl/etl/internal/tape"
 )
 
@@ -137,7 +138,7 @@ func (c Config) validate() error {
 		}
 	}
 	part := func(field string, v any) {
-		if v, ok := v.(interface{ Validate() error }); ok {
+		if v, ok := v.(Validator); ok {
 			err := v.Validate()
 			check(err == nil, "%s: %w", field, err)
 		}
@@ -190,23 +191,16 @@ func (c Config) collections() []string {
 	return all
 }
 
-func (c Config) traits() Traits {
-	if sink, ok := c.Sink.(interface{ Traits() Traits }); ok {
-		return sink.Traits()
-	}
-	return Traits{}
-}
-
 // copies reports whether no transform leaves anything pointing into its documents.
 func (c Config) copies() bool {
 	return !slices.ContainsFunc(c.Transforms, func(t Transform) bool {
-		copier, ok := t.Transformer.(interface{ Copies() bool })
-		return !ok || !copier.Copies()
+		copier, ok := t.Transformer.(hook.Copier)
+		return !ok || !copier.CopiesDocuments()
 	})
 }
 
 func fingerprint(v any) string {
-	if v, ok := v.(interface{ Fingerprint() string }); ok {
+	if v, ok := v.(Fingerprinter); ok {
 		return v.Fingerprint()
 	}
 	return ""

@@ -15,6 +15,9 @@ var (
 	ErrHistoryLost = errors.New("the source no longer has the changes since the last commit")
 	// ErrNoLookup is what load() gives on a source without lookups.
 	ErrNoLookup = errors.New("load() needs a source with lookups, and this one has none")
+	// ErrBadLookup is what a [Lookuper]'s error matches if an id can never be answered, as
+	// when its table does not exist. The documents that load the id become dead letters.
+	ErrBadLookup = errors.New("the id cannot be looked up")
 	// ErrDisabled is what RunOnce returns for a disabled task.
 	ErrDisabled = errors.New("the task is disabled")
 	// ErrStandby is the error of a control call or a write of state on a node that does not hold the [Lease].

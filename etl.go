@@ -12,6 +12,7 @@ package etl
 
 import (
 	"context"
+	"encoding/binary"
 	"log/slog"
 	"time"
 )
@@ -26,24 +27,15 @@ type Document struct {
 	// the same whenever the same change is read again.
 	Revision string
 	Modified time.Time
-	// JSON is the body, an object. Nobody may change these bytes (but see
-	// [Batch.Recycle]): strings read from the document point into them.
+	// JSON is the body, an object. Nobody may change these bytes: strings read
+	// from the document point into them.
 	JSON []byte
 	// Root is JSON, parsed. The task sets it for transforms, so a source leaves it zero, and a sink gets it so.
 	Root Node
-	// Refusal, on a [Lookuper]'s answer, fails the documents that load it, as when the id names several.
-	Refusal error
-
-	memo *any
 }
 
 // Get returns a top-level field of the body.
 func (d *Document) Get(name string) Node { return d.Root.Get(name) }
-
-// Memo returns a slot in which a transformer may keep its decoded form of a
-// document that came from [Output.Load], and nil for any other document. The
-// slot belongs to one [TransformFunc] and is dropped when the document changes.
-func (d *Document) Memo() *any { return d.memo }
 
 // Op says what a [Change] does.
 type Op uint8
@@ -61,6 +53,10 @@ const (
 	// OpSweep deletes the documents that were not put since the OpMark with the
 	// same Collection, which may lie before a restart. The two in a row truncate.
 	OpSweep
+	// OpAlias says that Lookup now answers ID with JSON, or with nothing if that is
+	// nil, where ID is not a document's own but another name for one. It refreshes
+	// the documents that loaded that name. No transform gets it.
+	OpAlias
 )
 
 // Change is one entry of a feed.
@@ -76,7 +72,7 @@ type Change struct {
 }
 
 // Position is a point in a feed, in the source's own encoding. It holds no
-// secret. Sources with a Head method make theirs sort bytewise in feed order.
+// secret. A [HeadReader] makes its positions sort bytewise in feed order.
 type Position []byte
 
 // Batch is a run of changes. A few hundred, or a few hundred kilobytes, suit
@@ -95,10 +91,6 @@ type Batch struct {
 	// Done, if set, is called at most once, when the task has finished with
 	// Changes. The source may then reuse the slice, but not the documents' bytes.
 	Done func()
-	// Recycle, if set, is called just before Done if nothing points into the
-	// documents' JSON any more, so that the source may reuse those bytes too. A
-	// source that sets it gives no other field a string that points into them.
-	Recycle func()
 }
 
 // Request says what a task wants from a [Source].
@@ -125,7 +117,8 @@ type Request struct {
 	MaxDocumentBytes, MaxDepth int
 }
 
-// Source is a store of documents whose changes can be followed. It may also be a [Pinger].
+// Source is a store of documents whose changes can be followed. It may also be
+// a [Validator], [Pinger], [HeadReader] or [Retirer].
 type Source interface {
 	// Open starts a feed. ctx lasts until the feed is closed. After any error, of
 	// Open or of the feed, the task opens a new one at the committed position,
@@ -155,10 +148,11 @@ type Lookuper interface {
 	// change to it will appear in the feed. One version of a document should have
 	// the same JSON bytes here as in the feed, or dependants re-run needlessly.
 	// An answer's ID may differ from the one asked for in case or in double quotes.
-	// A document whose ID has no slash may also be given as "<collection>/<id>",
-	// and a change to it counts for both names. If the task does not read it, the
-	// feed may carry it as `"<collection>"/<id>`, apart from others with that ID.
-	// It is safe for concurrent use.
+	// For any other name of a document, the feed reports changes with [OpAlias].
+	//
+	// If an id cannot be answered however often it is tried, the error matches
+	// [ErrBadLookup]. The task then asks for the ids separately, and fails only the
+	// documents that load that one. Lookup is safe for concurrent use.
 	Lookup(ctx context.Context, ids []string) ([]*Document, error)
 }
 
@@ -189,19 +183,42 @@ type Pinger interface {
 	Ping(ctx context.Context) error
 }
 
+// Validator is a part of a [Config] that can check its own settings. [NewTask]
+// calls it. A wrapper hides the method, so a source or sink checks again in Open.
+type Validator interface {
+	// Validate touches nothing outside the process.
+	Validate() error
+}
+
+// HeadReader is a [Source] that can say how far its feed goes, so that a caller can wait for its own writes.
+type HeadReader interface {
+	// Head returns a position at or after every change that was made before the call.
+	Head(ctx context.Context) (Position, error)
+}
+
+// Retirer is a [Source] that keeps something on its server for each task, such as a replication slot.
+type Retirer interface {
+	// Retire removes what Open would make or use for req. It may be repeated.
+	Retire(ctx context.Context, req Request) error
+}
+
 // TransformFunc writes to out all rows that doc produces. An error or a panic
 // makes doc a dead letter and discards its rows. It may be called again for the
 // same document. doc, its nodes and out are valid only during the call; strings
 // taken from them may be kept.
 type TransformFunc func(ctx context.Context, doc *Document, out *Output) error
 
-// Transformer shapes documents into rows. If it has a method Fingerprint()
-// string, [Task.Status] reports when rows stem from an earlier fingerprint. A
-// method Copies() bool that returns true promises that neither its rows nor
-// anything that it keeps point into the document's JSON, which lets sources reuse memory.
+// Transformer shapes documents into rows. It may also be a [Validator] or [Fingerprinter].
 type Transformer interface {
 	// Start returns the function for one worker, which calls it from one goroutine.
 	Start(env Env) (TransformFunc, error)
+}
+
+// Fingerprinter is a [Transformer] that knows its own version, so that
+// [Task.Status] can report rows that stem from an earlier one.
+type Fingerprinter interface {
+	// Fingerprint changes whenever the transformer may give other rows.
+	Fingerprint() string
 }
 
 // Result is all that one transform now makes of one document. It replaces the
@@ -214,28 +231,45 @@ type Result struct {
 	// Version rises with every result of the task. After a crash, the versions
 	// that were not committed may be given out differently.
 	Version uint64
-	// Round tells apart the occasions on which one revision is transformed: each
-	// lookup refresh, retry and reset has its own. A replay after a crash has the same.
-	Round   uint64
 	Deleted bool
-	// Loaded means that the transform called Load, so the same revision may give other rows another time.
-	Loaded bool
-	Rows   []Row
-	// Log holds what the transform printed, if the sink's [Traits] ask for it.
+	Rows    []Row
+	// Log holds what the transform printed, if the sink's [SinkTraits] ask for it.
 	Log []string
 	// Err marks a dead letter, which has no rows. A sink sets it in Write to
 	// refuse a result, and then treats it like one that arrived with Err set.
 	Err error
-	// Consume is set by a sink in Write to have the document deleted from the
-	// source after the commit.
-	Consume bool
+	// DeleteFromSource is set in Write, by a sink that declared [SinkTraits.Outbox],
+	// to have the document deleted from the source after the commit.
+	DeleteFromSource bool
+
+	// These tell apart the results that one revision gives; see AppendOrigin.
+	occasion uint64
+	loaded   bool
+	env      *Env
 }
 
-// Sink is where rows go. It may also be a [Pinger], and may have a method
-// Traits() [Traits]. If it has a method Fingerprint() string, a new fingerprint
-// resets the task. One sink serves one task.
+// AppendOrigin appends bytes that name this result among all that any task gives,
+// and that a replay after a crash repeats. A sink that delivers at least once
+// derives its message ids from them. If exact is false, a replay may give other
+// rows under the same origin, since a loaded document may have changed meanwhile.
+// The ids must then cover the messages' content too.
+func (r *Result) AppendOrigin(dst []byte) (origin []byte, exact bool) {
+	var env Env
+	if r.env != nil {
+		env = *r.env
+	}
+	dst = binary.AppendUvarint(dst, r.occasion)
+	for _, part := range [...]string{env.StateID, env.Task, r.Transform, r.Doc.ID, r.Doc.Revision} {
+		dst = appendString(dst, part)
+	}
+	return dst, !r.loaded && r.Doc.Revision != ""
+}
+
+// Sink is where rows go. It may also be a [Validator] or [Pinger]. One sink serves one task.
 type Sink interface {
-	// Open recovers: it finishes the commit whose intent it finds in env.State,
+	// Open first calls [Env.Declare], unless the zero [SinkTraits] describe the sink.
+	//
+	// Then it recovers: it finishes the commit whose intent it finds in env.State,
 	// and removes whatever was prepared but not recorded. ctx lasts until the
 	// writer is closed. After any error the task closes the writer, drops its
 	// unsaved state and opens a new one, unless the error is [Permanent]. So a
@@ -264,21 +298,25 @@ type Writer interface {
 
 // Checkpoint describes the commit that a [Writer] is preparing.
 type Checkpoint struct {
+	// Position is how far the output is complete after this commit. It is nil
+	// while work that follows from earlier changes, such as lookup refresh, remains.
 	Position Position
-	// Settled means that all consequences of the changes up to Position, lookup
-	// refresh included, are in this commit or an earlier one.
-	Settled bool
-	// CaughtUp means that the feed has no backlog, so upkeep delays nothing.
+	// CaughtUp means that no work is waiting, so upkeep delays nothing.
 	CaughtUp bool
 }
 
-// Traits is what a [Sink] asks of the task.
-type Traits struct {
-	// Mirror means that the sink holds the source's present state, not a log of it.
+// SinkTraits is what a [Sink] tells the task about itself, through [Env.Declare].
+type SinkTraits struct {
+	// Kind names the sort of sink, such as "parquet". The state records it, and
+	// a task refuses to go on with a sink of another kind until it is reset.
+	Kind string
+	// Fingerprint stands for settings that the sink's output depends on. A new one resets the task.
+	Fingerprint string
+	// Current means that the sink holds the source's present state, not a log of it.
 	// Lookup refresh is then on by default, and a reset always reads every document.
-	Mirror bool
-	// Consume means that the sink sets [Result.Consume], so the feed must be a [Deleter].
-	Consume bool
+	Current bool
+	// Outbox means that the sink sets [Result.DeleteFromSource], so the feed must be a [Deleter].
+	Outbox bool
 	// Log asks for [Result.Log].
 	Log bool
 }
@@ -291,18 +329,13 @@ type Env struct {
 	StateID string
 	// Epoch is higher in each attempt than in all earlier ones, on any node. A
 	// stalled node may still be running, so clean up only after lower epochs.
-	Epoch uint64
-	// Restarted is set from a reset of the whole task until the feed, started over, has a committed position.
-	Restarted            bool
+	Epoch                uint64
 	Shard                Shard
 	CustomPartitionValue string
 	// State is the borrower's own key space; transformers have none. A source's
 	// writes are saved at once. A sink's are seen by its own reads at once, and
 	// saved together with the next commit.
 	State Store
-	// Saved reads a sink's State without the unsaved writes. It is safe for
-	// concurrent use and lasts until the task is closed.
-	Saved Store
 	// Memory is the number of bytes that the borrower may keep alive.
 	Memory  int64
 	Workers int
@@ -310,6 +343,27 @@ type Env struct {
 	Clock   Clock
 	// Count adds to an entry of [Stats.Counters]. It is safe for concurrent use.
 	Count func(name string, n int64)
+
+	// These lead back to the task. They are nil in an Env that a test has made.
+	declare   func(SinkTraits) error
+	heartbeat func()
+}
+
+// Declare tells the task what sort of sink it has. A sink calls it at the start
+// of Open, and returns its error. Going through the Env, it passes any wrapper.
+func (e Env) Declare(traits SinkTraits) error {
+	if e.declare == nil {
+		return nil
+	}
+	return e.declare(traits)
+}
+
+// Heartbeat shows that a long call of a source or sink is getting somewhere, so
+// that the task does not take it for a stall. It is cheap, and safe for concurrent use.
+func (e Env) Heartbeat() {
+	if e.heartbeat != nil {
+		e.heartbeat()
+	}
 }
 
 // Store is an ordered key-value store with atomic batches, safe for concurrent

@@ -11,20 +11,20 @@ import (
 	"testing"
 	"time"
 
-	"go.uber.org/goleak"
-
 	"github.com/etl/etl"
+	"github.com/etl/etl/internal/hook"
 	"github.com/etl/etl/internal/kv"
+	"github.com/etl/etl/internal/leakcheck"
 	"github.com/etl/etl/internal/testenv"
 	"github.com/etl/etl/source/memory"
 	"github.com/etl/etl/transform"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { leakcheck.Main(m) }
 
 // stateSink keeps each document's rows in the task's state, which makes it exactly once, and logs what it is given.
 type stateSink struct {
-	traits etl.Traits
+	traits etl.SinkTraits
 	// fault, if set, may fail a step.
 	fault func(step string) error
 
@@ -33,8 +33,6 @@ type stateSink struct {
 	log   []string
 }
 
-func (s *stateSink) Traits() etl.Traits { return s.traits }
-
 func (s *stateSink) step(name string) error {
 	if s.fault == nil {
 		return nil
@@ -42,10 +40,13 @@ func (s *stateSink) step(name string) error {
 	return s.fault(name)
 }
 
-func (s *stateSink) Open(_ context.Context, env etl.Env) (etl.Writer, error) {
+func (s *stateSink) Open(ctx context.Context, env etl.Env) (etl.Writer, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.saved = env.Saved
+	if err := env.Declare(s.traits); err != nil {
+		return nil, err
+	}
+	s.saved = hook.From(ctx).Saved
 	return &stateWriter{s, env.State}, s.step("open")
 }
 
@@ -94,7 +95,7 @@ func (w *stateWriter) Write(ctx context.Context, results []etl.Result) error {
 			key = "-" + key
 		}
 		w.sink.log = append(w.sink.log, key)
-		results[i].Consume = w.sink.traits.Consume && len(r.Rows) > 0
+		results[i].DeleteFromSource = w.sink.traits.Outbox && len(r.Rows) > 0
 	}
 	return w.sink.step("write")
 }
@@ -151,7 +152,7 @@ type rig struct {
 }
 
 func newRig(t *testing.T) *rig {
-	r := &rig{T: t, src: memory.New(), sink: &stateSink{traits: etl.Traits{Mirror: true}}}
+	r := &rig{T: t, src: memory.New(), sink: &stateSink{traits: etl.SinkTraits{Current: true}}}
 	r.cfg = etl.Config{
 		Source: r.src, Sink: r.sink, State: new(kv.Buffer), BatchTime: time.Millisecond,
 		Transforms: []etl.Transform{{Name: "a", Collections: []string{"orders"}, Transformer: named}},

@@ -59,7 +59,7 @@ func TestResetFillsAMirrorThatStartedFromNow(t *testing.T) {
 
 func TestChangesPendingAtAResetKeepTheirKind(t *testing.T) {
 	r := newRig(t)
-	r.sink.traits.Mirror = false
+	r.sink.traits.Current = false
 	r.src.Put("orders", "o1", body("x", ""))
 	r.src.Put("orders", "o2", body("x", ""))
 	r.once("a o1, a o2")
@@ -71,7 +71,7 @@ func TestChangesPendingAtAResetKeepTheirKind(t *testing.T) {
 
 func TestOutboxKeepsADocumentWithADeadLetter(t *testing.T) {
 	r := newRig(t)
-	r.sink.traits = etl.Traits{Consume: true}
+	r.sink.traits = etl.SinkTraits{Outbox: true}
 	var mended atomic.Bool
 	r.cfg.Transforms = []etl.Transform{
 		{Name: "a", Transformer: transform.Func(func(_ context.Context, _ *etl.Document, out *etl.Output) error {
@@ -97,7 +97,7 @@ func TestOutboxKeepsADocumentWithADeadLetter(t *testing.T) {
 
 func TestOutboxWaitsForADisabledTransform(t *testing.T) {
 	r := newRig(t)
-	r.sink.traits = etl.Traits{Consume: true}
+	r.sink.traits = etl.SinkTraits{Outbox: true}
 	r.cfg.Transforms = []etl.Transform{{Name: "a", Transformer: named}, {Name: "b", Transformer: named, Disabled: true}}
 	r.src.Put("orders", "o1", body("x", ""))
 	task := r.task()

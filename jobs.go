@@ -2,9 +2,11 @@ package etl
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strings"
 
+	"github.com/etl/etl/internal/hook"
 	"github.com/etl/etl/internal/kv"
 	"github.com/etl/etl/internal/ledger"
 	"github.com/etl/etl/internal/multimap"
@@ -223,7 +225,19 @@ func (s *session) nextRefreshed(ctx context.Context, r *route, j *job, limit int
 	if len(ids) == 0 {
 		return nil, nil
 	}
+	ctx = hook.WithOwnIDs(ctx)
 	docs, err := s.cache.lookup(ctx, ids)
+	if errors.Is(err, ErrBadLookup) {
+		docs, err = make([]*Document, len(ids)), nil
+		for i := range ids {
+			one, err := s.cache.lookup(ctx, ids[i:i+1])
+			if err == nil {
+				docs[i] = one[0]
+			} else if !errors.Is(err, ErrBadLookup) {
+				return nil, err
+			}
+		}
+	}
 	var changes []Change
 	for i, doc := range docs {
 		// If the document has gone or moved meanwhile, the feed will say so.

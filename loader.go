@@ -6,6 +6,7 @@ import (
 
 	"github.com/zeebo/xxh3"
 
+	"github.com/etl/etl/internal/hook"
 	"github.com/etl/etl/internal/ledger"
 	"github.com/etl/etl/internal/tape"
 )
@@ -24,6 +25,7 @@ type loader struct {
 	loads   []ledger.Load // what this document loaded
 	failure error
 
+	last    hook.LastLoad
 	scratch tape.Parser
 	guesser guesser
 }
@@ -104,6 +106,7 @@ func (l *loader) load(ctx context.Context, id string) (*Document, error) {
 	if !s.view.found {
 		return nil, s.view.entry.bad
 	}
+	l.last = hook.LastLoad{Root: tape.Node(s.view.doc.Root), Memo: &s.view.memo}
 	return &s.view.doc, nil
 }
 
@@ -121,7 +124,6 @@ func (l *loader) fill(ctx context.Context, s *lookupSlot, hash uint64, id string
 	}
 	if v.found {
 		v.doc = e.doc
-		v.doc.memo = &v.memo
 	}
 	if l.size += viewBytes + 2*len(v.doc.JSON); s.view == nil {
 		l.count++

@@ -126,6 +126,9 @@ func (c *lookupCache) fetch(ctx context.Context, wanted *lookupEntry, scratch *t
 	sizes, err := make([]int, len(ids)), errLookupPanicked
 	defer func() { c.settle(entries, sizes, err) }()
 	docs, err := c.lookup(ctx, ids)
+	if len(ids) == 1 && errors.Is(err, ErrBadLookup) {
+		wanted.bad, wanted.load.Print, sizes[0], err = err, ledger.Print(wanted.id, []byte{0}), entryBytes, nil
+	}
 	for i, doc := range docs {
 		sizes[i] = entries[i].fill(doc, scratch, c.cfg)
 	}
@@ -159,10 +162,6 @@ func (c *lookupCache) settle(entries []*lookupEntry, sizes []int, err error) {
 func (e *lookupEntry) fill(d *Document, scratch *tape.Parser, cfg *Config) int {
 	if d == nil {
 		e.load.Print = ledger.Print(e.id, nil)
-		return entryBytes + len(e.id)
-	}
-	if d.Refusal != nil {
-		e.bad, e.load.Print = d.Refusal, ledger.Print(e.id, []byte{0})
 		return entryBytes + len(e.id)
 	}
 	e.found, e.load.Print = true, ledger.Print(d.ID, d.JSON)

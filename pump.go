@@ -150,7 +150,6 @@ func (s *session) startReader(ctx context.Context, st *stream) *reader {
 }
 
 func (s *session) read(ctx context.Context, st *stream, rd *reader, budget int64) error {
-	copies := s.cfg.copies()
 	chunkBytes := min(budget/int64(s.window()), 1<<20)
 	for {
 		b, err := st.next(ctx)
@@ -172,9 +171,6 @@ func (s *session) read(ctx context.Context, st *stream, rd *reader, budget int64
 			c.lane, c.changes, b.Changes = &st.lane, append(c.changes, b.Changes[:n]...), b.Changes[n:]
 			if last = len(b.Changes) == 0; last {
 				c.position, c.caughtUp, c.release = bytes.Clone(b.Position), b.CaughtUp, b.Done
-				if copies {
-					c.recycle = b.Recycle
-				}
 			}
 			c.bytes = min(c.bytes, budget)
 			if err := rd.bytes.Acquire(ctx, c.bytes); err != nil {
@@ -194,9 +190,6 @@ func (s *session) read(ctx context.Context, st *stream, rd *reader, budget int64
 }
 
 func (rd *reader) recycle(c *chunk) {
-	if c.recycle != nil {
-		c.recycle()
-	}
 	if c.release != nil {
 		c.release()
 	}
@@ -223,7 +216,7 @@ func (s *session) invalidate(c *chunk) {
 			return
 		}
 		body := change.JSON
-		if change.Op == OpDelete {
+		if change.Op == OpDelete || change.Op == OpAlias && body == nil {
 			body = nil
 		} else if change.Err != nil || body == nil {
 			body = []byte{} // unlike any state that a lookup gives
@@ -232,6 +225,10 @@ func (s *session) invalidate(c *chunk) {
 	}
 	for i := range c.changes {
 		change := &c.changes[i]
+		if change.Op == OpAlias {
+			note(change, change.ID)
+			continue
+		}
 		if change.Op > OpDelete {
 			s.cache.invalidateAll()
 			continue

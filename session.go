@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/etl/etl/internal/hook"
 	"github.com/etl/etl/internal/kv"
 	"github.com/etl/etl/internal/ledger"
 	"github.com/etl/etl/internal/tape"
@@ -23,7 +24,7 @@ import (
 type session struct {
 	task   *Task
 	cfg    *Config
-	traits Traits
+	traits SinkTraits
 	stop   <-chan struct{} // closed to ask for a graceful stop
 
 	store   Store
@@ -50,6 +51,9 @@ type session struct {
 	// rebuilt counts the results of rebuilds, less the failures that were known before.
 	rebuilt    struct{ failures, successes int }
 	progressed bool
+	origin     Env
+	abandoned  bool
+	caughtUp   bool
 }
 
 // batch is what has happened since the last commit.
@@ -84,7 +88,7 @@ func (t *Task) runSession(stop context.Context, store Store, follow bool) (progr
 	// Once everything is open, the work outlives stop for long enough to commit.
 	ctx, cancel := context.WithCancel(context.WithoutCancel(stop))
 	defer cancel()
-	s := &session{task: t, cfg: &t.cfg, traits: t.cfg.traits(), stop: stop.Done(), store: store, pending: kv.NewBuffer(store)}
+	s := &session{task: t, cfg: &t.cfg, stop: stop.Done(), store: store, pending: kv.NewBuffer(store)}
 	opening := context.AfterFunc(stop, cancel)
 	err = s.open(ctx)
 	opening()
@@ -111,6 +115,7 @@ func (t *Task) runSession(stop context.Context, store Store, follow bool) (progr
 		close(s.work)
 		workers.Wait()
 	}
+	s.abandoned = IsPermanent(err) && s.state != nil && s.state.LastCommit.IsZero() && !s.progressed
 	if closeErr := s.close(); closeErr != nil {
 		// All that counts is committed or will be redone, so this is no reason to fail.
 		s.cfg.Logger.Warn("closing failed", "task", s.cfg.Name, "error", closeErr)
@@ -132,9 +137,6 @@ func (s *session) open(ctx context.Context) (err error) {
 	if s.dead, err = loadDeadLetters(ctx, s.pending); err != nil {
 		return err
 	}
-	if err := s.openRoutes(ctx); err != nil {
-		return err
-	}
 	s.state.Epoch++
 	if err := s.save(ctx); err != nil {
 		return err
@@ -142,18 +144,31 @@ func (s *session) open(ctx context.Context) (err error) {
 	s.task.observe(func(o *observed) { o.opened(s.state.Version, s.dead) })
 
 	env := s.env(s.cfg.Memory / 4)
-	env.State, env.Saved = kv.Prefix(s.pending, sinkPrefix), kv.Prefix(s.store, sinkPrefix)
-	writer, err := s.cfg.Sink.Open(ctx, env)
+	s.origin = env
+	env.State = kv.Prefix(s.pending, sinkPrefix)
+	env.declare = func(traits SinkTraits) error {
+		s.traits = traits
+		return nil
+	}
+	writer, err := s.cfg.Sink.Open(s.hooks(ctx), env)
 	if err != nil {
 		return fmt.Errorf("open the sink: %w", err)
 	}
 	s.writer = writer
-	feed, err := s.cfg.Source.Open(ctx, s.request())
+	s.state.Current = s.traits.Current
+	if s.state.Sink != s.traits.Fingerprint && s.state.Epoch > 1 {
+		s.state.resetAll(s.cfg)
+	}
+	s.state.Sink = s.traits.Fingerprint
+	if err := s.openRoutes(ctx); err != nil {
+		return err
+	}
+	feed, err := s.cfg.Source.Open(s.hooks(ctx), s.request())
 	if err != nil {
 		return fmt.Errorf("open the source: %w", err)
 	}
 	s.feed, s.cache = feed, newLookupCache(feed, s.cfg)
-	if _, ok := feed.(Deleter); s.traits.Consume && !ok {
+	if _, ok := feed.(Deleter); s.traits.Outbox && !ok {
 		return Permanent(errors.New("the sink deletes documents after processing, and this source cannot delete"))
 	}
 	return nil
@@ -161,7 +176,7 @@ func (s *session) open(ctx context.Context) (err error) {
 
 func (s *session) openRoutes(ctx context.Context) error {
 	for _, t := range s.cfg.Transforms {
-		refresh := t.Refresh == RefreshOn || t.Refresh == RefreshDefault && s.traits.Mirror
+		refresh := t.Refresh == RefreshOn || t.Refresh == RefreshDefault && s.traits.Current
 		s.routes = append(s.routes, &route{transformState: s.state.Transforms[t.Name], name: t.Name, transformer: t.Transformer, refresh: refresh})
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.state.Transforms)) {
@@ -197,9 +212,16 @@ func (s *session) openRoutes(ctx context.Context) error {
 
 func (t *Task) env(st *taskState, memory int64) Env {
 	return Env{
-		Task: t.cfg.Name, StateID: st.ID, Epoch: st.Epoch, Restarted: st.restarted(), Shard: t.cfg.Shard, CustomPartitionValue: t.cfg.CustomPartitionValue,
+		Task: t.cfg.Name, StateID: st.ID, Epoch: st.Epoch, Shard: t.cfg.Shard, CustomPartitionValue: t.cfg.CustomPartitionValue,
 		Memory: memory, Workers: t.cfg.Workers, Logger: t.cfg.Logger.With("task", t.cfg.Name), Clock: t.cfg.Clock, Count: t.count,
 	}
+}
+
+func (s *session) hooks(ctx context.Context) context.Context {
+	return hook.With(ctx, hook.Run{
+		Saved: kv.Prefix(s.store, sinkPrefix), Restarted: s.state.restarted(), ReuseDocuments: s.cfg.copies(),
+		IsAbandoned: func() bool { return s.abandoned },
+	})
 }
 
 func (s *session) env(memory int64) Env { return s.task.env(s.state, memory) }

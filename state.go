@@ -52,6 +52,7 @@ type taskState struct {
 	Round    uint64 // the last number given to a job, reset or transform
 	Shard    Shard
 	Sink     string // its fingerprint
+	Current  bool
 	Disabled bool
 	// Marks holds, by lower-case collection, the Version at an OpMark that awaits its OpSweep.
 	Marks map[string]uint64 `json:",omitempty"`
@@ -123,7 +124,7 @@ func loadConfigured(ctx context.Context, store Store, cfg *Config) (*taskState, 
 		return nil, err
 	}
 	if !found {
-		st.Shard, st.Sink = cfg.Shard, fingerprint(cfg.Sink)
+		st.Shard = cfg.Shard
 	}
 	if _, reset := st.Marks[resetMark]; st.Position == nil && st.Version == 0 && !reset {
 		st.FromNow = cfg.FromNow
@@ -135,10 +136,6 @@ func loadConfigured(ctx context.Context, store Store, cfg *Config) (*taskState, 
 	}
 	for _, t := range cfg.Transforms {
 		st.configure(t, cfg)
-	}
-	if st.Sink != fingerprint(cfg.Sink) {
-		st.Sink = fingerprint(cfg.Sink)
-		st.resetAll(cfg)
 	}
 	return st, nil
 }
@@ -196,7 +193,7 @@ func (st *taskState) reset(ts *transformState) {
 
 // resetAll starts the feed over. A mirror always needs the existing documents for that.
 func (st *taskState) resetAll(cfg *Config) {
-	st.Position, st.Shard, st.FromNow = nil, cfg.Shard, cfg.FromNow && !cfg.traits().Mirror
+	st.Position, st.Shard, st.FromNow = nil, cfg.Shard, cfg.FromNow && !st.Current
 	if st.FromNow {
 		return
 	}

@@ -108,6 +108,7 @@ const (
 	PhaseRunning  Phase = "running"
 	PhaseWaiting  Phase = "waiting" // for the schedule's next tick
 	PhaseRetrying Phase = "retrying"
+	PhaseStalled  Phase = "stalled" // work waits, and nothing moves; Status.Err says what the task waits for
 	PhaseDisabled Phase = "disabled"
 	PhaseFailed   Phase = "failed" // the run ended with Status.Err
 )

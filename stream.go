@@ -69,7 +69,7 @@ func (s *session) rescan(ctx context.Context, r *route) error {
 	req.Rescan, req.FromNow, req.From, req.Until, req.Collections = true, false, b.Position, s.state.Position, without(r.Collections, b.Keep)
 	// If collections were only taken away, there is nothing to read.
 	if len(r.Collections) == 0 || len(req.Collections) > 0 {
-		feed, err := s.cfg.Source.Open(ctx, req)
+		feed, err := s.cfg.Source.Open(s.hooks(ctx), req)
 		if err != nil {
 			return fmt.Errorf("open the source to rebuild %s: %w", r.name, err)
 		}
@@ -96,7 +96,7 @@ func (s *session) park(ctx context.Context, r *route, c *chunk) error {
 		switch {
 		case change.Op == OpMark || change.Op == OpSweep:
 			parked = append(parked, storeChange(change))
-		case change.Op == opForeign || change.ID == "":
+		case change.Op == opForeign || change.Op == OpAlias || change.ID == "":
 		case r.wants(change.Collection):
 			parked = append(parked, storeChange(change))
 		case change.Err == nil:

@@ -242,7 +242,7 @@ func TestRefreshRunsOnlyTheDependants(t *testing.T) {
 func TestRefreshIsOffForLogsUnlessAskedFor(t *testing.T) {
 	for refresh, want := range map[etl.Refresh]string{etl.RefreshDefault: "", etl.RefreshOn: "a o1"} {
 		r := newRig(t)
-		r.sink.traits.Mirror, r.cfg.Transforms[0].Refresh = false, refresh
+		r.sink.traits.Current, r.cfg.Transforms[0].Refresh = false, refresh
 		r.src.Put("Orders", "o1", body("a", "p1"))
 		r.once("a o1")
 		r.src.Put("Products", "p1", body("p", ""))
@@ -339,7 +339,7 @@ func TestShardsSplitTheDocuments(t *testing.T) {
 
 func TestOutboxDeletesAfterTheCommit(t *testing.T) {
 	r := newRig(t)
-	r.sink.traits = etl.Traits{Consume: true}
+	r.sink.traits = etl.SinkTraits{Outbox: true}
 	r.src.Put("Orders", "sent", body("x", ""))
 	r.src.Put("Orders", "edited", body("x", ""))
 	r.src.Put("Orders", "silent", body("~", ""))

@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"strings"
 
+	"github.com/etl/etl/internal/hook"
 	"github.com/etl/etl/internal/ledger"
 	"github.com/etl/etl/internal/tape"
 )
@@ -17,7 +18,7 @@ const chunkSize = 512
 const (
 	// opUnread stands, among parked changes, for a put that the transform does not
 	// read. It still matters if the id used to name a document that it did read.
-	opUnread = OpSweep + 1 + iota
+	opUnread = OpAlias + 1 + iota
 	// opWithdraw ends the rows of a document that still exists, but is no longer the transform's.
 	opWithdraw
 	// opForeign marks a change to a document of another shard.
@@ -32,7 +33,6 @@ type chunk struct {
 	position Position
 	caughtUp bool
 	release  func()
-	recycle  func() // set only if the transforms allow it
 
 	bytes   int64
 	touched []touch
@@ -179,6 +179,7 @@ type runner struct {
 	env         Env
 	fn          TransformFunc
 	out         Output
+	parent, ctx context.Context
 }
 
 func newRunner(t Transformer, env Env, cache *lookupCache, logging bool) runner {
@@ -200,7 +201,7 @@ func (r *runner) transform(ctx context.Context, a *arena, result *Result) error 
 	out.loader.begin()
 	out.Fail(r.call(ctx, result.Doc))
 	result.Err = out.failure
-	result.Log, result.Loaded = out.log, len(out.loader.loads) > 0
+	result.Log, result.loaded = out.log, len(out.loader.loads) > 0
 	if out.loader.failure != nil {
 		return out.loader.failure
 	}
@@ -217,7 +218,10 @@ func (r *runner) call(ctx context.Context, doc *Document) (err error) {
 			r.fn = nil // it may have been left half way through something
 		}
 	}()
-	return r.fn(ctx, doc, &r.out)
+	if r.parent != ctx {
+		r.parent, r.ctx = ctx, hook.WithLastLoad(ctx, &r.out.loader.last)
+	}
+	return r.fn(r.ctx, doc, &r.out)
 }
 
 // panicSite names the line that panicked, when called from the deferred function.

@@ -82,13 +82,6 @@ type faultySink struct {
 	*fault
 }
 
-func (s faultySink) Traits() etl.Traits {
-	if sink, ok := s.sink.(interface{ Traits() etl.Traits }); ok {
-		return sink.Traits()
-	}
-	return etl.Traits{}
-}
-
 func (s faultySink) Validate() error { return validate(s.sink) }
 
 func (s faultySink) Open(ctx context.Context, env etl.Env) (etl.Writer, error) {

@@ -134,11 +134,13 @@ func (s since) Open(ctx context.Context, req etl.Request) (etl.Feed, error) {
 // eachSink is a sink, and its own writer, that hands results straight on.
 type eachSink func(etl.Result) error
 
-func (eachSink) Traits() etl.Traits                                  { return etl.Traits{Log: true} }
-func (s eachSink) Open(context.Context, etl.Env) (etl.Writer, error) { return s, nil }
-func (eachSink) Prepare(context.Context, etl.Checkpoint) error       { return nil }
-func (eachSink) Commit(context.Context) error                        { return nil }
-func (eachSink) Close() error                                        { return nil }
+func (s eachSink) Open(_ context.Context, env etl.Env) (etl.Writer, error) {
+	return s, env.Declare(etl.SinkTraits{Log: true})
+}
+
+func (eachSink) Prepare(context.Context, etl.Checkpoint) error { return nil }
+func (eachSink) Commit(context.Context) error                  { return nil }
+func (eachSink) Close() error                                  { return nil }
 
 func (s eachSink) Write(_ context.Context, results []etl.Result) error {
 	for _, r := range results {

@@ -9,16 +9,15 @@ import (
 	"testing"
 	"time"
 
-	"go.uber.org/goleak"
-
 	"github.com/etl/etl"
 	"github.com/etl/etl/etltest"
+	"github.com/etl/etl/internal/leakcheck"
 	"github.com/etl/etl/internal/testenv"
 	"github.com/etl/etl/source/memory"
 	"github.com/etl/etl/transform"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { leakcheck.Main(m) }
 
 var errNegative = errors.New("negative")
 

@@ -43,11 +43,11 @@ func (s *Sink) Commits() int {
 	return s.commits
 }
 
-// Traits asks the task for log lines.
-func (s *Sink) Traits() etl.Traits { return etl.Traits{Mirror: s.Mirror, Log: true} }
-
 // Open implements [etl.Sink].
 func (s *Sink) Open(ctx context.Context, env etl.Env) (etl.Writer, error) {
+	if err := env.Declare(etl.SinkTraits{Kind: "etltest", Current: s.Mirror, Log: true}); err != nil {
+		return nil, err
+	}
 	w := &recorder{sink: s, state: env.State}
 	return w, w.Commit(ctx)
 }

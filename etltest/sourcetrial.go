@@ -46,7 +46,7 @@ func newSourceTrial(tr *trial, h SourceHarness) *sourceTrial {
 	return &sourceTrial{
 		trial: tr, SourceHarness: h,
 		env: etl.Env{
-			Task: "etltest", StateID: rand.Text(), State: state, Saved: state, Memory: 32 << 20, Workers: 2,
+			Task: "etltest", StateID: rand.Text(), State: state, Memory: 32 << 20, Workers: 2,
 			Logger: slog.New(slog.DiscardHandler), Clock: wallClock{}, Count: func(string, int64) {},
 		},
 		truth: map[string]string{}, ids: map[int]string{}, revisions: map[[2]string]string{},

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"testing"
 	"time"
+
+	"github.com/etl/etl"
 )
 
 // A rule is one part of a contract, with a check of it on a harness of type H.
@@ -79,7 +81,7 @@ func few(items []string) string {
 
 // validate calls the method that etl.NewTask would call.
 func validate(part any) error {
-	if v, ok := part.(interface{ Validate() error }); ok {
+	if v, ok := part.(etl.Validator); ok {
 		return v.Validate()
 	}
 	return nil

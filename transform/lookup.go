@@ -37,7 +37,7 @@ func (l *Lookup[T]) load(ctx context.Context, out *etl.Output, id string, into *
 	if doc == nil || err != nil {
 		return nil, err
 	}
-	v, err := l.decoder.Loaded(doc)
+	v, err := l.decoder.Loaded(ctx, doc)
 	if err != nil {
 		return nil, fmt.Errorf("loaded document %s: %w", id, err)
 	}

@@ -76,7 +76,7 @@ type typed[T any] struct {
 
 func (t *typed[T]) Validate() error { return t.err }
 
-func (t *typed[T]) Copies() bool { return t.err == nil && t.decoder.Copies() }
+func (t *typed[T]) CopiesDocuments() bool { return t.err == nil && t.decoder.Copies() }
 
 func (t *typed[T]) Start(etl.Env) (etl.TransformFunc, error) {
 	if t.err != nil {

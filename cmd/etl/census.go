@@ -34,7 +34,7 @@ type censusSource struct {
 }
 
 func (s censusSource) Validate() error {
-	if v, ok := s.Source.(interface{ Validate() error }); ok {
+	if v, ok := s.Source.(etl.Validator); ok {
 		return v.Validate()
 	}
 	return nil

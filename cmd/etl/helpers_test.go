@@ -12,8 +12,7 @@ import (
 	"sync"
 	"testing"
 
-	"go.uber.org/goleak"
-
+	"github.com/etl/etl/internal/leakcheck"
 	"github.com/etl/etl/internal/parquettest"
 	"github.com/etl/etl/internal/testenv"
 )
@@ -25,7 +24,7 @@ func TestMain(m *testing.M) {
 	if os.Getenv(asCommand) != "" {
 		main()
 	}
-	goleak.VerifyTestMain(m)
+	leakcheck.Main(m)
 }
 
 func must(t testing.TB, err error) {

@@ -51,11 +51,13 @@ func lookup(ctx context.Context, feed etl.Feed, ids []string) ([]*etl.Document, 
 // printer is the sink of etl test, and its own writer.
 type printer struct{ console *console }
 
-func (printer) Traits() etl.Traits                                  { return etl.Traits{Log: true} }
-func (p printer) Open(context.Context, etl.Env) (etl.Writer, error) { return p, nil }
-func (printer) Prepare(context.Context, etl.Checkpoint) error       { return nil }
-func (printer) Commit(context.Context) error                        { return nil }
-func (printer) Close() error                                        { return nil }
+func (p printer) Open(_ context.Context, env etl.Env) (etl.Writer, error) {
+	return p, env.Declare(etl.SinkTraits{Log: true})
+}
+
+func (printer) Prepare(context.Context, etl.Checkpoint) error { return nil }
+func (printer) Commit(context.Context) error                  { return nil }
+func (printer) Close() error                                  { return nil }
 
 func (p printer) Write(_ context.Context, results []etl.Result) error {
 	var text strings.Builder

@@ -12,10 +12,9 @@ import (
 	"testing"
 	"time"
 
-	"go.uber.org/goleak"
-
 	"github.com/etl/etl"
 	"github.com/etl/etl/host/dashboard"
+	"github.com/etl/etl/internal/leakcheck"
 	"github.com/etl/etl/internal/testenv"
 	"github.com/etl/etl/sink/aggregate"
 	"github.com/etl/etl/sink/parquet"
@@ -23,7 +22,7 @@ import (
 	"github.com/etl/etl/transform/js"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { leakcheck.Main(m) }
 
 func check(t *testing.T, err error) {
 	t.Helper()

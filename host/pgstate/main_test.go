@@ -5,7 +5,7 @@ package pgstate_test
 import (
 	"testing"
 
-	"go.uber.org/goleak"
+	"github.com/etl/etl/internal/leakcheck"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { leakcheck.Main(m) }

@@ -14,10 +14,10 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
-	"go.uber.org/goleak"
 
 	"github.com/etl/etl"
 	"github.com/etl/etl/host/pgstate"
+	"github.com/etl/etl/internal/leakcheck"
 	"github.com/etl/etl/sink/parquet"
 	"github.com/etl/etl/sink/s3"
 	"github.com/etl/etl/source/postgres"
@@ -32,7 +32,7 @@ func TestMain(m *testing.M) {
 		fmt.Fprintln(os.Stderr, runNode(os.Args[2], os.Args[3]))
 		os.Exit(1)
 	}
-	goleak.VerifyTestMain(m)
+	leakcheck.Main(m)
 }
 
 func lake() *s3.Destination { return s3.New(s3.Config{Bucket: "lake", PathStyle: true}) }

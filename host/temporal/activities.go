@@ -165,9 +165,7 @@ type retiredSource struct{ old etl.Source }
 
 // Open lets the real source give up what it holds for the shard, such as a replication slot.
 func (s retiredSource) Open(ctx context.Context, req etl.Request) (etl.Feed, error) {
-	if old, ok := s.old.(interface {
-		Retire(context.Context, etl.Request) error
-	}); ok {
+	if old, ok := s.old.(etl.Retirer); ok {
 		return s, old.Retire(ctx, req)
 	}
 	return s, nil

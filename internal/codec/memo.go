@@ -1,11 +1,14 @@
 package codec
 
 import (
+	"context"
 	"reflect"
 	"slices"
 	"unsafe"
 
 	"github.com/etl/etl"
+	"github.com/etl/etl/internal/hook"
+	"github.com/etl/etl/internal/tape"
 )
 
 // memo is a loaded document as a T. A transform may load one document as
@@ -20,8 +23,8 @@ func (m *memo[T]) rest() any { return m.next }
 // Loaded returns a document from [etl.Output.Load] as a T, which it decodes
 // only once. The caller must copy the T and not change the original. Nothing
 // that can be changed through the copy is shared with another call's result.
-func (d *Decoder[T]) Loaded(doc *etl.Document) (*T, error) {
-	slot := doc.Memo()
+func (d *Decoder[T]) Loaded(ctx context.Context, doc *etl.Document) (*T, error) {
+	slot := hook.Memo(ctx, tape.Node(doc.Root))
 	if slot == nil || d.copier.opaque {
 		v := new(T)
 		return v, d.Document(nil, doc, v)

@@ -144,7 +144,7 @@ func (r *realm) find(id, collection string) (*etl.Document, error) {
 		return doc, err
 	}
 	doc, err = r.out.Load(r.ctx, id)
-	if shared := (interface{ Ambiguous() })(nil); errors.As(err, &shared) {
+	if errors.Is(err, etl.ErrBadLookup) {
 		return nil, nil // only other collections have it
 	}
 	return doc, err
@@ -173,7 +173,7 @@ func (r *realm) loadOne(v goja.Value, collection string) goja.Value {
 		}
 		return goja.Undefined()
 	}
-	m := memoOf(doc)
+	m := memoOf(r.ctx, doc)
 	if m.place >= len(r.loaded) || r.loaded[m.place].doc != doc {
 		o := r.document(doc)
 		o.memo, m.place = m, len(r.loaded)

@@ -1,6 +1,7 @@
 package script
 
 import (
+	"context"
 	"slices"
 	"strings"
 	"unsafe"
@@ -8,6 +9,7 @@ import (
 	"github.com/dop251/goja"
 
 	"github.com/etl/etl"
+	hooks "github.com/etl/etl/internal/hook"
 	"github.com/etl/etl/internal/tape"
 )
 
@@ -31,8 +33,11 @@ type memo struct {
 	tables map[*byte]*table
 }
 
-func memoOf(doc *etl.Document) *memo {
-	slot := doc.Memo()
+func memoOf(ctx context.Context, doc *etl.Document) *memo {
+	slot := hooks.Memo(ctx, tape.Node(doc.Root))
+	if slot == nil {
+		return new(memo)
+	}
 	m, _ := (*slot).(*memo)
 	if m == nil {
 		m = new(memo)

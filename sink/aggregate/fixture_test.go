@@ -9,10 +9,9 @@ import (
 	"testing"
 	"time"
 
-	"go.uber.org/goleak"
-
 	"github.com/etl/etl"
 	"github.com/etl/etl/etltest"
+	"github.com/etl/etl/internal/leakcheck"
 	"github.com/etl/etl/sink/aggregate"
 	"github.com/etl/etl/transform"
 )
@@ -21,7 +20,7 @@ func TestMain(m *testing.M) {
 	if dir := os.Getenv(killDirVariable); dir != "" {
 		log.Fatal(followUntilKilled(dir))
 	}
-	goleak.VerifyTestMain(m)
+	leakcheck.Main(m)
 }
 
 // item is the document of most tests.

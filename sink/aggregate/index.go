@@ -112,12 +112,6 @@ func (ix *Index) Transforms() []etl.Transform { return slices.Clone(ix.transform
 // Validate reports what is wrong with the definition. [etl.NewTask] calls it.
 func (ix *Index) Validate() error { return ix.err }
 
-// Fingerprint identifies the definition. The task rebuilds the index when it changes.
-func (ix *Index) Fingerprint() string { return ix.fingerprint }
-
-// Traits tells the task that the index mirrors the source, which turns lookup refresh on.
-func (ix *Index) Traits() etl.Traits { return etl.Traits{Mirror: true} }
-
 // Wait blocks until queries see every change of the source up to pos, and what
 // follows from it through lookups. pos comes from the source's Head method.
 func (ix *Index) Wait(ctx context.Context, pos etl.Position) error {

@@ -9,6 +9,7 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/etl/etl"
+	"github.com/etl/etl/internal/hook"
 	"github.com/etl/etl/internal/kv"
 	"github.com/etl/etl/internal/reducetree"
 )
@@ -24,8 +25,6 @@ type writer struct {
 	stored []byte // meta, as last written
 	owners *owners
 	log    logWriter
-	// caughtUp means that the feed has said so, perhaps in a commit that was not Settled.
-	caughtUp bool
 
 	pending  *pending
 	reducers []*reducer // one for each worker, made when first needed
@@ -45,6 +44,9 @@ const (
 
 // Open implements [etl.Sink].
 func (ix *Index) Open(ctx context.Context, env etl.Env) (etl.Writer, error) {
+	if err := env.Declare(etl.SinkTraits{Kind: "aggregate", Fingerprint: ix.fingerprint, Current: true}); err != nil {
+		return nil, err
+	}
 	if ix.err != nil {
 		return nil, etl.Permanent(ix.err)
 	}
@@ -66,7 +68,7 @@ func (ix *Index) Open(ctx context.Context, env etl.Env) (etl.Writer, error) {
 			Seed: xxh3.HashString(env.StateID), Rebuilding: found, Garbage: found,
 		}
 	}
-	w.state, w.saved = newView(env.State, w.meta.Generation), newView(env.Saved, w.meta.Generation)
+	w.state, w.saved = newView(env.State, w.meta.Generation), newView(hook.From(ctx).Saved, w.meta.Generation)
 	w.log = logWriter{meta: &w.meta}
 	w.pending = newPending(ix.key, ix.entry, w.meta.Seed)
 	if w.owners, err = openOwners(ctx, kv.Prefix(w.state.data, ownerPrefix), min(w.budget()/16, maxFilterBytes)); err != nil {
@@ -164,9 +166,9 @@ func (w *writer) Prepare(ctx context.Context, at etl.Checkpoint) error {
 	if err := w.collectGarbage(ctx); err != nil {
 		return err
 	}
-	if w.caughtUp = w.caughtUp || at.CaughtUp; at.Settled {
+	if at.Position != nil || at.CaughtUp {
 		w.meta.Settled, w.meta.Position = true, at.Position
-		w.meta.Rebuilding = w.meta.Rebuilding && !w.caughtUp
+		w.meta.Rebuilding = w.meta.Rebuilding && !at.CaughtUp
 	}
 	encoded, err := json.Marshal(w.meta)
 	if err != nil || bytes.Equal(encoded, w.stored) {

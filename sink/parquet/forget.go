@@ -121,7 +121,7 @@ func (w *writer) forgetDeleted(ctx context.Context, tables []*schema) (kept []*s
 // likely cause is a transform that has changed since the schema was stored.
 func (w *writer) withRemedy(t *table, err error) error {
 	switch {
-	case !w.env.Restarted || !t.inherited:
+	case !w.restarted || !t.inherited:
 		return err
 	case w.cfg.History || slices.ContainsFunc(t.logs[0].last.Writers, func(c claim) bool { return c.ID != w.claim.ID }):
 		return fmt.Errorf("%w; to change the stored schema, write to a table with a new name", err)

@@ -14,7 +14,7 @@ func (b *bucket) removeAll(prefix string) {
 }
 
 func (r *rig) reopen(restarted bool) error {
-	r.env.Restarted = restarted
+	r.hooks.Restarted = restarted
 	return r.restart()
 }
 

@@ -119,9 +119,6 @@ func (s *Sink) Validate() error {
 	return nil
 }
 
-// Traits tells the task whether the tables mirror the source.
-func (s *Sink) Traits() etl.Traits { return etl.Traits{Mirror: !s.cfg.History} }
-
 // Ping tests each destination that can be tested.
 func (s *Sink) Ping(ctx context.Context) error {
 	defer s.closeIdle()

@@ -9,16 +9,16 @@ import (
 	"testing"
 	"time"
 
-	"go.uber.org/goleak"
-
 	"github.com/etl/etl"
 	"github.com/etl/etl/etltest"
+	"github.com/etl/etl/internal/hook"
 	"github.com/etl/etl/internal/kv"
+	"github.com/etl/etl/internal/leakcheck"
 	"github.com/etl/etl/internal/parquettest"
 	"github.com/etl/etl/sink/parquet"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { leakcheck.Main(m) }
 
 func must(t testing.TB, err error) {
 	t.Helper()
@@ -29,6 +29,7 @@ func must(t testing.TB, err error) {
 
 // rig plays the task's part by hand, so that a test decides what each commit holds.
 type rig struct {
+	hooks   hook.Run
 	t       *testing.T
 	cfg     parquet.Config
 	env     etl.Env
@@ -76,7 +77,7 @@ func (r *rig) restart() (err error) {
 	if r.collide {
 		sink.CollideKeys()
 	}
-	r.writer, err = sink.Open(r.t.Context(), r.env)
+	r.writer, err = sink.Open(hook.With(r.t.Context(), r.hooks), r.env)
 	return err
 }
 

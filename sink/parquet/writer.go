@@ -13,6 +13,7 @@ import (
 
 	"github.com/etl/etl"
 	"github.com/etl/etl/internal/delta"
+	"github.com/etl/etl/internal/hook"
 	"github.com/etl/etl/internal/kv"
 	"github.com/etl/etl/internal/multimap"
 	"github.com/etl/etl/internal/pqfile"
@@ -26,10 +27,11 @@ import (
 //  4. Commit publishes those.
 type writer struct {
 	*Sink
-	env    etl.Env
-	owner  Owner
-	claim  claim
-	limits limits
+	env       etl.Env
+	owner     Owner
+	claim     claim
+	limits    limits
+	restarted bool
 
 	head    head
 	index   *multimap.Map
@@ -115,10 +117,14 @@ func (w *writer) startCommit() {
 
 // Open implements [etl.Sink].
 func (s *Sink) Open(ctx context.Context, env etl.Env) (etl.Writer, error) {
+	if err := env.Declare(etl.SinkTraits{Kind: "parquet", Current: !s.cfg.History}); err != nil {
+		return nil, err
+	}
 	if err := s.Validate(); err != nil {
 		return nil, etl.Permanent(err)
 	}
 	w := s.newWriter(env)
+	w.restarted = hook.From(ctx).Restarted
 	if err := w.recover(ctx); err != nil {
 		return nil, errors.Join(err, w.Close())
 	}
@@ -148,10 +154,10 @@ func (w *writer) recover(ctx context.Context) error {
 			err = w.finish(ctx)
 		}
 	}
-	if err == nil && w.env.Restarted {
+	if err == nil && w.restarted {
 		written, err = w.forgetDeleted(ctx, written)
 	}
-	if err == nil && (len(w.tables) == 0 || w.env.Restarted) {
+	if err == nil && (len(w.tables) == 0 || w.restarted) {
 		err = w.openTables(ctx, written)
 	}
 	if err != nil {

@@ -4,13 +4,12 @@ import (
 	"os"
 	"testing"
 
-	"go.uber.org/goleak"
-
 	"github.com/etl/etl/internal/amazon/amazontest"
+	"github.com/etl/etl/internal/leakcheck"
 )
 
 func TestMain(m *testing.M) {
 	os.Setenv("AWS_EC2_METADATA_DISABLED", "true") // for the examples too
 	amazontest.RunChild(childTask)
-	goleak.VerifyTestMain(m)
+	leakcheck.Main(m)
 }

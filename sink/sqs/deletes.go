@@ -89,7 +89,7 @@ func (rs *routes) put(r *etl.Result, h history, sent []message) (err error) {
 // noteConsumed takes all transforms' results for one change. If one of them has
 // the document deleted, none of them may announce that.
 func (rs *routes) noteConsumed(ctx context.Context, results []etl.Result) error {
-	if !slices.ContainsFunc(results, func(r etl.Result) bool { return r.Consume }) ||
+	if !slices.ContainsFunc(results, func(r etl.Result) bool { return r.DeleteFromSource }) ||
 		slices.ContainsFunc(results, func(r etl.Result) bool { return r.Err != nil }) {
 		return nil
 	}

@@ -144,11 +144,6 @@ func (c *Config) validate() error {
 	return c.settings().Validate(c.Client != nil)
 }
 
-// Traits asks the task for a source that can delete, if a queue has DeleteProcessed.
-func (s *Sink) Traits() etl.Traits {
-	return etl.Traits{Consume: slices.ContainsFunc(s.cfg.Queues, func(q Queue) bool { return q.DeleteProcessed })}
-}
-
 // Ping tests the connection and every queue in [Config.Queues]. It creates and
 // sends nothing. A missing queue is an error only if the sink would not create it.
 func (s *Sink) Ping(ctx context.Context) error {
@@ -173,6 +168,10 @@ func (s *Sink) Ping(ctx context.Context) error {
 
 // Open implements [etl.Sink]. Nothing needs recovery: what was not committed is sent again.
 func (s *Sink) Open(ctx context.Context, env etl.Env) (etl.Writer, error) {
+	outbox := slices.ContainsFunc(s.cfg.Queues, func(q Queue) bool { return q.DeleteProcessed })
+	if err := env.Declare(etl.SinkTraits{Kind: "sqs", Outbox: outbox}); err != nil {
+		return nil, err
+	}
 	svc, err := s.connect(ctx, amazon.Tries)
 	if err != nil {
 		return nil, err

@@ -108,7 +108,7 @@ func (w *writer) write(ctx context.Context, r *etl.Result) (err error) {
 		}
 		consume = consume || q.DeleteProcessed
 	}
-	r.Consume = consume && !r.Deleted
+	r.DeleteFromSource = consume && !r.Deleted
 	for _, m := range w.messages {
 		if err := w.sender.add(ctx, w.queues[m.queue], entry{body: m.body, identity: m.identity, group: groupID(m.partitionKey)}); err != nil {
 			return err
@@ -165,9 +165,9 @@ func (w *writer) add(r *etl.Result, row etl.Row, place string) error {
 // event an old name, and a FIFO queue would drop it. Elsewhere it is left out,
 // so that an event that carries the time of day keeps its id.
 func (w *writer) identity(r *etl.Result, row etl.Row, place string) string {
-	b := binary.AppendUvarint(w.hashed[:0], r.Round)
-	b = appendParts(b, w.env.StateID, w.env.Task, r.Transform, r.Doc.ID, r.Doc.Revision, row.Shape.Table, place)
-	if r.Loaded || r.Doc.Revision == "" {
+	b, exact := r.AppendOrigin(w.hashed[:0])
+	b = appendParts(b, row.Shape.Table, place)
+	if !exact {
 		for i, name := range row.Shape.Keys {
 			b = appendParts(b, name, row.Keys[i].String())
 		}

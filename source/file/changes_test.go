@@ -104,7 +104,7 @@ func TestUnreadCollectionsOverrideNothing(t *testing.T) {
 	f.write("Orders.jsonl", lines("1=order", "2=order"))
 	f.write("Users.jsonl", lines("1=user", "2=user", "3=user"))
 	f.expect("1=order", "2=order")
-	if docs := f.lookup("1", "3"); docs[0].Collection != "Orders" || docs[1].Collection != "Users" {
+	if docs := f.lookup("Orders/1", "3"); docs[0].Collection != "Orders" || docs[1].Collection != "Users" {
 		t.Errorf("load gave %s and %s", docs[0].JSON, docs[1].JSON)
 	}
 	f.add("Orders.jsonl", lines("2=changed"))

@@ -55,6 +55,9 @@ func (f *feed) newChunk(file *file) *chunk {
 			clear(k.records)
 			clear(k.changes)
 			k.parser.Reset()
+			if f.reuseDocuments {
+				k.buffer.release()
+			}
 			k.buffer = nil
 			k.piece, k.data, k.catalogued = piece{}, nil, false
 			k.records, k.changes = k.records[:0], k.changes[:0]
@@ -71,7 +74,7 @@ func (f *feed) newChunk(file *file) *chunk {
 }
 
 func (k *chunk) batch() etl.Batch {
-	return etl.Batch{Changes: k.changes, Done: k.recycle, Recycle: k.buffer.release}
+	return etl.Batch{Changes: k.changes, Done: k.recycle}
 }
 
 // parse reads the i-th record, and fills in what it says about itself.

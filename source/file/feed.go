@@ -26,14 +26,15 @@ const (
 
 type feed struct {
 	etl.Request
-	source   *Source
-	ctx      context.Context // of Open, for the cutter, which outlasts a call
-	store    *kv.Buffer
-	maxBytes int
-	window   int
-	free     chan *chunk
-	buffers  chan *buffer
-	lag      atomic.Int64
+	source         *Source
+	ctx            context.Context // of Open, for the cutter, which outlasts a call
+	store          *kv.Buffer
+	maxBytes       int
+	window         int
+	free           chan *chunk
+	buffers        chan *buffer
+	reuseDocuments bool
+	lag            atomic.Int64
 
 	// mu guards the rest of this group. Next does not hold it while it waits for changes.
 	mu         sync.Mutex

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/etl/etl"
+	"github.com/etl/etl/internal/hook"
 )
 
 // Source reads a file or a folder. Several tasks may share one.
@@ -81,6 +82,7 @@ func (s *Source) tick(after uint64) uint64 {
 // Open implements [etl.Source]. The feed is an [etl.Lookuper] and an [etl.Lagger].
 func (s *Source) Open(ctx context.Context, req etl.Request) (etl.Feed, error) {
 	f := newFeed(s, req)
+	f.reuseDocuments = hook.From(ctx).ReuseDocuments
 	if err := f.open(ctx); err != nil {
 		_ = f.Close() // it has only read
 		if req.From == nil && errors.Is(err, etl.ErrNotFound) {

@@ -13,6 +13,7 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/etl/etl"
+	"github.com/etl/etl/internal/hook"
 	"github.com/etl/etl/internal/ledger"
 	"github.com/etl/etl/internal/multimap"
 	"github.com/etl/etl/internal/tape"
@@ -82,8 +83,8 @@ func (f *feed) Lookup(ctx context.Context, ids []string) ([]*etl.Document, error
 			// The task tells answers apart by id and text, and two collections may agree in both.
 			docs[a.slot].ID = docs[a.slot].Collection + "/" + docs[a.slot].ID
 		}
-		if a.rival != nil {
-			docs[a.slot].Refusal = &sharedIDError{a.id, a.collection(a.file), a.rival.collection(a.rival.file)}
+		if a.rival != nil && !hook.OwnIDs(ctx) {
+			return nil, &sharedIDError{a.id, a.collection(a.file), a.rival.collection(a.rival.file)}
 		}
 	}
 	return docs, ctx.Err()
@@ -120,8 +121,7 @@ func (e *sharedIDError) Error() string {
 	return fmt.Sprintf("%s and %s both have the id %q; load %q or %q", e.one, e.other, e.id, e.one+"/"+e.id, e.other+"/"+e.id)
 }
 
-// Ambiguous tells a script's load(id, collection) that the document is not just broken.
-func (*sharedIDError) Ambiguous() {}
+func (*sharedIDError) Unwrap() error { return etl.ErrBadLookup }
 
 // qualified splits "<collection>/<bare id>". It returns nothing if no document can be meant by that.
 func qualified(id string) (collection, bare string) {
@@ -205,10 +205,7 @@ func (f *feed) winner(id, scope string, candidates []candidate) *candidate {
 
 func (f *feed) fetch(c *candidate, parser *tape.Parser) (*etl.Document, error) {
 	if c.is(isHeld) {
-		// Under another spelling of its id, a refresh passes it over and its rows stay.
-		doc := &etl.Document{ID: `"` + c.id + `"`, Collection: c.collection(c.file), JSON: []byte{}}
-		doc.Refusal = fmt.Errorf("the document was in the part of %s that is missing or cannot be read", c.file.name)
-		return doc, nil
+		return nil, fmt.Errorf("%w: the document was in the part of %s that is missing or cannot be read", etl.ErrBadLookup, c.file.name)
 	}
 	text := make([]byte, c.end-c.start)
 	if !c.block.Refused {

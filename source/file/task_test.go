@@ -37,11 +37,13 @@ func newTable(t *testing.T, script string, collections ...string) *table {
 	return s
 }
 
-func (s *table) Open(context.Context, etl.Env) (etl.Writer, error) { return s, nil }
-func (*table) Traits() etl.Traits                                  { return etl.Traits{Mirror: true, Log: true} }
-func (*table) Prepare(context.Context, etl.Checkpoint) error       { return nil }
-func (*table) Commit(context.Context) error                        { return nil }
-func (*table) Close() error                                        { return nil }
+func (s *table) Open(_ context.Context, env etl.Env) (etl.Writer, error) {
+	return s, env.Declare(etl.SinkTraits{Current: true, Log: true})
+}
+
+func (*table) Prepare(context.Context, etl.Checkpoint) error { return nil }
+func (*table) Commit(context.Context) error                  { return nil }
+func (*table) Close() error                                  { return nil }
 
 func (s *table) Write(_ context.Context, results []etl.Result) error {
 	for _, r := range results {

@@ -11,16 +11,15 @@ import (
 	"testing"
 	"time"
 
-	"go.uber.org/goleak"
-
 	"github.com/etl/etl"
 	"github.com/etl/etl/etltest"
+	"github.com/etl/etl/internal/leakcheck"
 	"github.com/etl/etl/internal/testenv"
 	"github.com/etl/etl/source/memory"
 	"github.com/etl/etl/transform"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { leakcheck.Main(m) }
 
 func TestConformance(t *testing.T) {
 	etltest.TestSource(t, func(*testing.T) etltest.SourceHarness {

@@ -8,14 +8,14 @@ import (
 	"testing"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
-	"go.uber.org/goleak"
 
 	"github.com/etl/etl"
+	"github.com/etl/etl/internal/leakcheck"
 	"github.com/etl/etl/internal/testenv"
 	"github.com/etl/etl/source/mongo"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { leakcheck.Main(m) }
 
 func check(t testing.TB, err error) {
 	t.Helper()

@@ -9,9 +9,8 @@ import (
 	"testing"
 	"time"
 
-	"go.uber.org/goleak"
-
 	"github.com/etl/etl"
+	"github.com/etl/etl/internal/leakcheck"
 	"github.com/etl/etl/sink/parquet"
 	"github.com/etl/etl/source/postgres"
 	"github.com/etl/etl/transform"
@@ -39,7 +38,7 @@ func TestMain(m *testing.M) {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
-	goleak.VerifyTestMain(m)
+	leakcheck.Main(m)
 }
 
 // copyConfig describes a task that copies tables, column for column, to dir/lake.

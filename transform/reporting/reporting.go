@@ -104,7 +104,7 @@ type wrapper struct {
 func (w *wrapper) Fingerprint() string {
 	hash := sha256.New()
 	_ = json.NewEncoder(hash).Encode(w.rules) // all of it can be encoded
-	if f, ok := w.inner.(interface{ Fingerprint() string }); ok {
+	if f, ok := w.inner.(etl.Fingerprinter); ok {
 		hash.Write([]byte(f.Fingerprint()))
 	}
 	return fmt.Sprintf("%x", hash.Sum(nil)[:16])
@@ -117,7 +117,7 @@ func (w *wrapper) Validate() error {
 	if err := w.rules.check(); err != nil {
 		return err
 	}
-	if v, ok := w.inner.(interface{ Validate() error }); ok {
+	if v, ok := w.inner.(etl.Validator); ok {
 		return v.Validate()
 	}
 	return nil

@@ -1,0 +1,91 @@
+// Package hook carries what the runner and this module's own adapters tell each
+// other beyond the public contracts.
+//
+// Each hook serves one adapter, so none is worth a promise to every user. They
+// travel in the context, which passes through any wrapper around a source, a
+// transformer or a sink.
+package hook
+
+import (
+	"context"
+
+	"github.com/etl/etl/internal/kv"
+	"github.com/etl/etl/internal/tape"
+)
+
+// Run is in the context of Source.Open and Sink.Open. Its zero value is safe to act on.
+type Run struct {
+	// Saved reads the sink's Env.State without the unsaved writes. It is safe for
+	// concurrent use and lasts until the task is closed. Aggregates answer queries from it.
+	Saved kv.Store
+	// Restarted is set from a reset of the whole task until the feed, started over,
+	// has a committed position. A table sink then forgets tables that were deleted.
+	Restarted bool
+	// ReuseDocuments means that nothing points into a batch's JSON once Batch.Done
+	// is called, so that the file source can read into the same memory again.
+	ReuseDocuments bool
+	// IsAbandoned backs [Run.Abandoned].
+	IsAbandoned func() bool
+}
+
+// Abandoned reports, during Feed.Close, that the run has failed for good and that
+// the state has never had a position. Nothing will resume this feed, so the source
+// should remove what it made for it on the server.
+func (r Run) Abandoned() bool { return r.IsAbandoned != nil && r.IsAbandoned() }
+
+type runKey struct{}
+
+// With returns a context that carries run.
+func With(ctx context.Context, run Run) context.Context {
+	return context.WithValue(ctx, runKey{}, run)
+}
+
+// From returns the Run that ctx carries, or the zero Run.
+func From(ctx context.Context) Run {
+	run, _ := ctx.Value(runKey{}).(Run)
+	return run
+}
+
+// Copier is a transformer that can promise that neither its rows nor anything
+// that it keeps point into a document's JSON. See [Run.ReuseDocuments].
+type Copier interface {
+	CopiesDocuments() bool
+}
+
+// LastLoad is in the context of a TransformFunc. The runner points it at each
+// document that Output.Load returns.
+type LastLoad struct {
+	Root tape.Node
+	Memo *any
+}
+
+type lastLoadKey struct{}
+
+// WithLastLoad returns a context in which [Memo] reads last.
+func WithLastLoad(ctx context.Context, last *LastLoad) context.Context {
+	return context.WithValue(ctx, lastLoadKey{}, last)
+}
+
+// Memo returns a slot in which a transformer may keep its decoded form of the
+// document that Output.Load has just returned, whose Root it passes. The slot
+// belongs to one TransformFunc, and is dropped when the document changes. It is
+// nil for any other document, and for a context that does not stem from the task's.
+func Memo(ctx context.Context, root tape.Node) *any {
+	last, _ := ctx.Value(lastLoadKey{}).(*LastLoad)
+	if last == nil || last.Root != root {
+		return nil
+	}
+	return last.Memo
+}
+
+type ownIDsKey struct{}
+
+// WithOwnIDs marks the context of a Lookup whose ids are ones that the feed gave
+// its documents, as when the task fetches them for a refresh, and not ones that a
+// transform has made up. The file source then need not refuse an id as ambiguous.
+func WithOwnIDs(ctx context.Context) context.Context {
+	return context.WithValue(ctx, ownIDsKey{}, true)
+}
+
+// OwnIDs reports whether ctx has the mark of [WithOwnIDs].
+func OwnIDs(ctx context.Context) bool { return ctx.Value(ownIDsKey{}) != nil }
