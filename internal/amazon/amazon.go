@@ -1,5 +1,5 @@
 // Package amazon holds what the S3 and SQS sinks share: how a client is set
-// up, which errors are worth another try, and how they are reported.
+// up, how long a request is tried, and how its errors are reported.
 package amazon
 
 import (
@@ -14,7 +14,6 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/aws-sdk-go-v2/config"
-	"github.com/aws/aws-sdk-go-v2/credentials"
 	"github.com/aws/smithy-go/logging"
 
 	"github.com/etl/etl"
@@ -24,11 +23,6 @@ import (
 type Settings struct {
 	Region, Endpoint string
 	Credentials      aws.CredentialsProviderFunc
-}
-
-// StaticKeys keeps keys in a closure, where no formatting verb or encoder can reach them.
-func StaticKeys(accessKey, secretKey, sessionToken string) aws.CredentialsProviderFunc {
-	return credentials.NewStaticCredentialsProvider(accessKey, secretKey, sessionToken).Retrieve
 }
 
 // Validate checks the settings. ownClient says that the caller also gave a client.
@@ -52,23 +46,28 @@ func CheckURL(field, text string) error {
 }
 
 // Load fills in the settings from the SDK's default chain. The result has a
-// pool of its own for that many connections, which release empties.
-func (s Settings) Load(ctx context.Context, connections int) (cfg aws.Config, release func(), err error) {
+// pool of its own for that many connections, which closeIdle empties.
+func (s Settings) Load(ctx context.Context, connections int) (cfg aws.Config, closeIdle func(), err error) {
+	// The chain fetches credentials in the background, where no context ends a
+	// request, and makes every later caller wait for that same request.
+	chainClient := awshttp.NewBuildableClient().WithTimeout(30 * time.Second)
 	options := []func(*config.LoadOptions) error{
-		config.WithRegion(s.Region),
-		config.WithHTTPClient(awshttp.NewBuildableClient()), config.WithLogger(logging.Nop{}),
+		config.WithRegion(s.Region), config.WithHTTPClient(chainClient), config.WithLogger(logging.Nop{}),
 	}
 	if s.Credentials != nil {
 		options = append(options, config.WithCredentialsProvider(s.Credentials))
 	}
-	if cfg, err = config.LoadDefaultConfig(ctx, options...); err != nil {
+	cfg, err = config.LoadDefaultConfig(ctx, options...)
+	if err != nil {
 		return cfg, nil, etl.Permanent(fmt.Errorf("AWS settings: %w", err))
 	}
 	// The SDK's client has taken up AWS_CA_BUNDLE by now, but it keeps only ten
 	// idle connections and cannot close them.
 	transport := cfg.HTTPClient.(*awshttp.BuildableClient).GetTransport()
-	transport.MaxIdleConns, transport.MaxIdleConnsPerHost = connections, connections
-	transport.ResponseHeaderTimeout = 2 * time.Minute
+	transport.MaxIdleConns = connections
+	transport.MaxIdleConnsPerHost = connections
+	// Cancelling a request leaves an HTTP/2 connection open, so pings must find a dead one.
+	transport.HTTP2 = &http.HTTP2Config{SendPingTimeout: 15 * time.Second}
 	cfg.HTTPClient = &http.Client{
 		Transport:     transport,
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
@@ -76,9 +75,9 @@ func (s Settings) Load(ctx context.Context, connections int) (cfg aws.Config, re
 	return cfg, transport.CloseIdleConnections, nil
 }
 
-// Place corrects a client's region and endpoint. Endpoint is set here, for one
-// service, because the chain would also send its own requests for a role there.
-func (s Settings) Place(region *string, endpoint **string) error {
+// SetEndpoint corrects a client's region and endpoint. Load leaves Endpoint out,
+// because the chain would also send its own requests for a role there.
+func (s Settings) SetEndpoint(region *string, endpoint **string) error {
 	if s.Endpoint != "" {
 		*endpoint = &s.Endpoint
 	}

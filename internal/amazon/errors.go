@@ -6,44 +6,14 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
-	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/aws/retry"
-	"github.com/aws/aws-sdk-go-v2/credentials/processcreds"
 	"github.com/aws/smithy-go"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
-	"github.com/cenkalti/backoff/v5"
 
 	"github.com/etl/etl"
 )
-
-// How often a request is made before its failure goes to the task. Ten tries span about six seconds.
-const (
-	Tries     = 10
-	PingTries = 3
-)
-
-// Retry calls try until it succeeds, fails in a way that will not pass soon, or
-// has had its tries, each of which may take as long as timeout. The error still
-// has to go through [Explain].
-//
-// It stands in for the SDK's retryer, which sees neither the failed entries of
-// a batch nor a broken download, and whose quota runs out under steady faults.
-func Retry[T any](ctx context.Context, tries uint, timeout time.Duration, try func(context.Context) (T, error)) (T, error) {
-	pause := &backoff.ExponentialBackOff{
-		InitialInterval: 20 * time.Millisecond, MaxInterval: 2 * time.Second, Multiplier: 2, RandomizationFactor: 0.5,
-	}
-	return backoff.Retry(ctx, func() (T, error) {
-		ctx, cancel := context.WithTimeout(ctx, timeout)
-		defer cancel()
-		result, err := try(ctx)
-		if err != nil && !Transient(err) {
-			err = backoff.Permanent(err)
-		}
-		return result, err
-	}, backoff.WithBackOff(pause), backoff.WithMaxTries(tries))
-}
 
 // Code returns the service's name for an error, or "" if the service did not give one.
 func Code(err error) string {
@@ -55,25 +25,32 @@ func Code(err error) string {
 
 // Status returns the HTTP status behind an error, or 0 if there was no reply.
 func Status(err error) int {
-	if reply, ok := errors.AsType[*smithyhttp.ResponseError](err); ok && reply.Response != nil && reply.Response.Response != nil {
-		return reply.HTTPStatusCode()
+	reply, ok := errors.AsType[*smithyhttp.ResponseError](err)
+	if !ok || reply.Response == nil || reply.Response.Response == nil {
+		return 0
 	}
-	return 0
+	return reply.HTTPStatusCode()
 }
 
-// Again marks an error as worth another try, whatever its status.
-func Again(err error) error { return again{err} }
+// mentions reports whether the service's own message contains a text.
+func mentions(err error, text string) bool {
+	api, ok := errors.AsType[smithy.APIError](err)
+	return ok && strings.Contains(api.ErrorMessage(), text)
+}
 
-type again struct{ error }
+// MarkTransient marks an error as worth another try, whatever its status.
+func MarkTransient(err error) error { return transientError{err} }
 
-func (e again) Unwrap() error { return e.error }
+type transientError struct{ error }
+
+func (e transientError) Unwrap() error { return e.error }
 
 // Transient reports whether the same request may succeed in a moment.
 func Transient(err error) bool {
-	if errors.As(err, new(again)) {
+	if errors.As(err, new(transientError)) || clockSkew(err) {
 		return true
 	}
-	if errors.As(err, new(noCredentials)) || etl.IsPermanent(err) {
+	if errors.As(err, new(credentialsError)) || etl.IsPermanent(err) {
 		return false
 	}
 	code := Code(err)
@@ -81,13 +58,28 @@ func Transient(err error) bool {
 		return true
 	}
 	switch code {
-	case "RequestTimeout", "RequestTimeTooSkewed", "RequestExpired", "BadDigest", "IncompleteBody", "OperationAborted",
+	case "RequestTimeout", "BadDigest", "IncompleteBody", "OperationAborted",
 		"ConditionalRequestConflict", "KmsThrottled", "KMS.ThrottlingException", "QueueDeletedRecently":
 		return true
 	}
 	status := Status(err)
 	return status < 300 || status == http.StatusRequestTimeout || status == http.StatusTooManyRequests ||
 		status >= 500 && status != http.StatusNotImplemented
+}
+
+// clockSkew reports whether a request was refused for the time in its signature.
+// The SDK's client has then read the service's time from the reply, and signs
+// the next try with that.
+func clockSkew(err error) bool {
+	switch Code(err) {
+	case "RequestTimeTooSkewed", "RequestExpired":
+		return true
+	case "SignatureDoesNotMatch", "InvalidSignatureException", "AuthFailure", "AccessDeniedException":
+		// These codes have other causes too. The SDK marks the error if the reply's date is far off.
+		marked := retry.RetryableError{}.IsErrorRetryable(err) == aws.TrueTernary
+		return marked || mentions(err, "Signature expired") || mentions(err, "Signature not yet current")
+	}
+	return false
 }
 
 // Explain prepares an error of the SDK for the task: it matches etl.ErrDenied,
@@ -97,31 +89,54 @@ func Explain(err error) error {
 	if err == nil || errors.Is(err, context.Canceled) || etl.IsPermanent(err) {
 		return err
 	}
-	if cause, ok := errors.AsType[noCredentials](err); ok {
+	if cause, ok := errors.AsType[credentialsError](err); ok {
 		return fmt.Errorf("%w: %w", etl.ErrDenied, cause)
 	}
-	code, status := Code(err), Status(err)
+
+	// A message about a signature may quote the request as it was signed, session
+	// token and all. So these errors keep only the code.
+	code := Code(err)
+	if clockSkew(err) {
+		return fmt.Errorf("this machine's clock differs from the service's by minutes: set it right (%s)", code)
+	}
 	switch code {
 	case "ExpiredToken", "ExpiredTokenException", "TokenRefreshRequired":
 		return fmt.Errorf("%w: the credentials have expired (%s)", etl.ErrDenied, code)
 	case "SignatureDoesNotMatch", "InvalidSignatureException", "IncompleteSignature", "InvalidAccessKeyId", "InvalidSecurity",
 		"InvalidClientTokenId", "UnrecognizedClientException", "InvalidToken", "InvalidTokenId", "MissingAuthenticationToken":
-		// The service's message may quote the request as it was signed, session token and all.
 		return etl.Permanent(fmt.Errorf("%w: the credentials are wrong (%s)", etl.ErrDenied, code))
 	}
+
 	switch {
 	case errors.As(err, new(*smithyhttp.RequestSendError)), errors.Is(err, context.DeadlineExceeded):
 		return fmt.Errorf("%w: %w", etl.ErrUnreachable, err)
-	case NoQueue(err), code == "NoSuchBucket":
+	case Denied(err):
+		return explainDenial(err)
+	case NoQueue(err), Status(err) == http.StatusNotFound:
 		return etl.Permanent(fmt.Errorf("%w: %w", etl.ErrNotFound, err))
 	case Transient(err):
 		return err
-	case status == http.StatusUnauthorized, status == http.StatusForbidden, strings.Contains(code, "AccessDenied"):
-		return etl.Permanent(fmt.Errorf("%w: %w", etl.ErrDenied, err))
-	case status == http.StatusNotFound:
-		return etl.Permanent(fmt.Errorf("%w: %w", etl.ErrNotFound, err))
 	}
 	return etl.Permanent(err)
+}
+
+// Denied reports whether the service refused a request for want of a right.
+func Denied(err error) bool {
+	if NoQueue(err) {
+		// SQS does not tell a caller without rights whether a queue exists. The code
+		// is that of a missing queue, and only the message differs.
+		return mentions(err, "do not have access")
+	}
+	status := Status(err)
+	refused := status == http.StatusUnauthorized || status == http.StatusForbidden
+	return refused && !Transient(err) || strings.Contains(Code(err), "AccessDenied") && !clockSkew(err)
+}
+
+func explainDenial(err error) error {
+	if strings.HasPrefix(strings.ToLower(Code(err)), "kms") || mentions(err, "kms:") || mentions(err, "KMS") {
+		err = fmt.Errorf("the credentials need kms:GenerateDataKey and kms:Decrypt on the encryption key: %w", err)
+	}
+	return etl.Permanent(fmt.Errorf("%w: %w", etl.ErrDenied, err))
 }
 
 // NoQueue reports whether SQS said that a queue does not exist, for which it has two names.
@@ -129,29 +144,3 @@ func NoQueue(err error) bool {
 	code := Code(err)
 	return code == "QueueDoesNotExist" || code == "NonExistentQueue"
 }
-
-// Guard makes a provider's failures recognisable to [Explain].
-func Guard(provider aws.CredentialsProvider) aws.CredentialsProvider {
-	if provider == nil {
-		return nil
-	}
-	return &guarded{provider}
-}
-
-type guarded struct{ provider aws.CredentialsProvider }
-
-func (g *guarded) Retrieve(ctx context.Context) (aws.Credentials, error) {
-	keys, err := g.provider.Retrieve(ctx)
-	switch {
-	case err == nil || ctx.Err() != nil:
-		return keys, err
-	case errors.As(err, new(*processcreds.ProviderError)):
-		// The SDK's message may quote all that the program printed.
-		return keys, noCredentials("credential_process failed, or printed something unreadable")
-	}
-	return keys, noCredentials(err.Error())
-}
-
-type noCredentials string
-
-func (e noCredentials) Error() string { return "no AWS credentials: " + string(e) }

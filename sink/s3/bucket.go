@@ -12,7 +12,6 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
-	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	awss3 "github.com/aws/aws-sdk-go-v2/service/s3"
@@ -22,28 +21,22 @@ import (
 	"github.com/etl/etl/internal/amazon"
 )
 
-// How long one try may take. A transfer shares what may be a thin line with dozens of others.
-const (
-	requestTimeout  = time.Minute
-	transferTimeout = 15 * time.Minute
-)
-
 // bucket makes single requests, with retries, and returns errors that are fit for the task.
 type bucket struct {
 	*Config
 	client *awss3.Client
-	tries  uint
+	policy amazon.Policy
 }
 
-// call makes a request that has no body to rewind or read.
+// retry makes a request under the bucket's policy.
+func retry[Out any](ctx context.Context, b *bucket, try func(context.Context) (Out, error)) (Out, error) {
+	out, err := amazon.Retry(ctx, b.policy, try)
+	return out, explain(err)
+}
+
+// call is retry for a request that has no body to rewind or read.
 func call[In, Out any](ctx context.Context, b *bucket, op func(context.Context, In, ...func(*awss3.Options)) (Out, error), in In) (Out, error) {
-	out, err := amazon.Retry(ctx, b.tries, requestTimeout, func(ctx context.Context) (Out, error) { return op(ctx, in) })
-	return out, explain(err)
-}
-
-func transfer[Out any](ctx context.Context, b *bucket, try func(context.Context) (Out, error)) (Out, error) {
-	out, err := amazon.Retry(ctx, b.tries, transferTimeout, try)
-	return out, explain(err)
+	return retry(ctx, b, func(ctx context.Context) (Out, error) { return op(ctx, in) })
 }
 
 func explain(err error) error {
@@ -97,15 +90,22 @@ func (b *bucket) putInput(key string) *awss3.PutObjectInput {
 
 func (b *bucket) put(ctx context.Context, in *awss3.PutObjectInput, data []byte) error {
 	in.ContentMD5 = contentMD5(data)
-	_, err := transfer(ctx, b, func(ctx context.Context) (*awss3.PutObjectOutput, error) {
+	_, err := retry(ctx, b, func(ctx context.Context) (*awss3.PutObjectOutput, error) {
 		in.Body = bytes.NewReader(data)
 		return b.client.PutObject(ctx, in)
 	})
 	return err
 }
 
+// create writes an object unless its key is taken, and then returns fs.ErrExist.
+func (b *bucket) create(ctx context.Context, key string, data []byte) error {
+	in := b.putInput(key)
+	in.IfNoneMatch = new("*")
+	return b.put(ctx, in, data)
+}
+
 func (b *bucket) get(ctx context.Context, key string) ([]byte, error) {
-	return transfer(ctx, b, func(ctx context.Context) ([]byte, error) {
+	data, err := retry(ctx, b, func(ctx context.Context) ([]byte, error) {
 		out, err := b.client.GetObject(ctx, &awss3.GetObjectInput{Bucket: &b.Bucket, Key: &key})
 		if err != nil {
 			return nil, err
@@ -115,6 +115,19 @@ func (b *bucket) get(ctx context.Context, key string) ([]byte, error) {
 		_, err = data.ReadFrom(out.Body)
 		return data.Bytes(), err
 	})
+	if amazon.Status(err) != http.StatusNotFound || amazon.Code(err) != "" {
+		return data, err
+	}
+	// The reply was unreadable, as it is when it quotes a key that XML cannot hold.
+	// A listing tells whether it is the object that is missing, or the bucket.
+	objects, _, err := b.listPage(ctx, key, "")
+	if err != nil {
+		return nil, err
+	}
+	if len(objects) > 0 && *objects[0].Key == key {
+		return nil, errors.New("the host lists the object, but does not give it")
+	}
+	return nil, fs.ErrNotExist
 }
 
 func (b *bucket) head(ctx context.Context, key string) (*awss3.HeadObjectOutput, error) {
@@ -128,7 +141,7 @@ func (b *bucket) head(ctx context.Context, key string) (*awss3.HeadObjectOutput,
 // copy keeps the object's metadata. Class and encryption are not inherited.
 func (b *bucket) copy(ctx context.Context, from, to, class string) error {
 	source := strings.NewReplacer("+", "%20", "%2F", "/").Replace(url.QueryEscape(b.Bucket + "/" + from))
-	_, err := transfer(ctx, b, func(ctx context.Context) (*awss3.CopyObjectOutput, error) {
+	_, err := retry(ctx, b, func(ctx context.Context) (*awss3.CopyObjectOutput, error) {
 		return b.client.CopyObject(ctx, &awss3.CopyObjectInput{
 			Bucket: &b.Bucket, Key: &to, CopySource: &source, StorageClass: types.StorageClass(class),
 			ServerSideEncryption: types.ServerSideEncryption(b.Encryption),
@@ -149,27 +162,51 @@ func (b *bucket) remove(ctx context.Context, keys ...string) error {
 	})
 }
 
-func (b *bucket) page(ctx context.Context, prefix string, token *string) (*awss3.ListObjectsV2Output, error) {
-	return call(ctx, b, b.client.ListObjectsV2, &awss3.ListObjectsV2Input{Bucket: &b.Bucket, Prefix: &prefix, ContinuationToken: token})
-}
-
+// list yields the objects whose keys start with prefix.
 func (b *bucket) list(ctx context.Context, prefix string) iter.Seq2[types.Object, error] {
 	return func(yield func(types.Object, error) bool) {
-		for token := (*string)(nil); ; {
-			page, err := b.page(ctx, prefix, token)
+		token := ""
+		for {
+			objects, next, err := b.listPage(ctx, prefix, token)
 			if err != nil {
 				yield(types.Object{}, err)
 				return
 			}
-			for _, object := range page.Contents {
+			for _, object := range objects {
 				// Consoles stand in for folders with empty objects.
-				if !strings.HasSuffix(aws.ToString(object.Key), "/") && !yield(object, nil) {
+				isFolder := strings.HasSuffix(*object.Key, "/")
+				if !isFolder && !yield(object, nil) {
 					return
 				}
 			}
-			if token = page.NextContinuationToken; aws.ToString(token) == "" {
+			if next == "" {
 				return
 			}
+			token = next
 		}
 	}
+}
+
+// listPage returns one page of a listing, and the token of the next if there is one.
+//
+// A key may hold characters that XML cannot, so it asks for the keys URL-encoded.
+// Some hosts ignore that, and the reply says which kind this one is.
+func (b *bucket) listPage(ctx context.Context, prefix, token string) (objects []types.Object, next string, err error) {
+	page, err := call(ctx, b, b.client.ListObjectsV2, &awss3.ListObjectsV2Input{
+		Bucket: &b.Bucket, Prefix: &prefix, ContinuationToken: optional(token), EncodingType: types.EncodingTypeUrl,
+	})
+	if err != nil {
+		return nil, "", err
+	}
+	for i, object := range page.Contents {
+		key := aws.ToString(object.Key)
+		if page.EncodingType == types.EncodingTypeUrl {
+			key, err = url.QueryUnescape(key)
+			if err != nil {
+				return nil, "", fmt.Errorf("the listing has the key %q: %w", *object.Key, err)
+			}
+		}
+		page.Contents[i].Key = &key
+	}
+	return page.Contents, aws.ToString(page.NextContinuationToken), nil
 }

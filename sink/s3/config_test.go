@@ -20,6 +20,7 @@ import (
 	"github.com/etl/etl"
 	"github.com/etl/etl/internal/amazon/amazontest"
 	"github.com/etl/etl/internal/testenv"
+	"github.com/etl/etl/sink/parquet"
 	"github.com/etl/etl/sink/s3"
 )
 
@@ -32,6 +33,7 @@ func TestValidate(t *testing.T) {
 		{"Bucket", s3.Config{Bucket: "s3://key:hunter2@b"}},
 		{"Prefix", s3.Config{Bucket: "b", Prefix: "a/../b"}},
 		{"Prefix", s3.Config{Bucket: "b", Prefix: strings.Repeat("x", 600)}},
+		{"Prefix", s3.Config{Bucket: "b", Prefix: "a\uffff"}},
 		{"Endpoint", s3.Config{Bucket: "b", Endpoint: "127.0.0.1:9000"}},
 		{"Endpoint", s3.Config{Bucket: "b", Endpoint: "http://key:hunter2@127.0.0.1"}},
 		{"PartSize", s3.Config{Bucket: "b", PartSize: 1 << 20}},
@@ -47,7 +49,7 @@ func TestValidate(t *testing.T) {
 	}
 }
 
-// With the SDK's default checksum, gofakes3 stores the framing of an upload over TLS as its content.
+// With the SDK's default checksum, the fake stores the framing of an upload over TLS as its content.
 func TestTLS(t *testing.T) {
 	b := newBucket(t, newFake())
 	server := httptest.NewTLSServer(b.server)
@@ -105,8 +107,8 @@ func TestStorageClassAndEncryption(t *testing.T) {
 		}
 		n++
 	}
-	if n != 6 {
-		t.Errorf("saw %d objects written, want two staged, a note, two copies and the log", n)
+	if n != 7 {
+		t.Errorf("saw %d objects written, want two staged, a marker, two copies, a probe and the log", n)
 	}
 }
 
@@ -148,4 +150,53 @@ func TestPingTellsCausesApartAndHidesSecrets(t *testing.T) {
 	if strings.Contains(shown.String(), "hunter2") {
 		t.Error(&shown)
 	}
+}
+
+func TestPingNeedsEveryRightThatACommitNeeds(t *testing.T) {
+	isCopy := func(r *http.Request) bool { return r.Header.Get("X-Amz-Copy-Source") != "" }
+	isListing := func(r *http.Request) bool { return r.URL.Query().Has("list-type") }
+	for step, denied := range map[string]func(*http.Request) bool{
+		"listing":  isListing,
+		"writing":  func(r *http.Request) bool { return r.Method == http.MethodPut && !isCopy(r) },
+		"reading":  func(r *http.Request) bool { return r.Method == http.MethodGet && !isListing(r) },
+		"copying":  isCopy,
+		"deleting": func(r *http.Request) bool { return r.Method == http.MethodDelete },
+	} {
+		b := newBucket(t, newFake())
+		err := s3.New(b.config(func(next http.Handler) http.Handler {
+			return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				if denied(r) {
+					amazontest.Fail(w, r, http.StatusForbidden, "AccessDenied", "not authorized to perform: kms:Decrypt")
+				} else {
+					next.ServeHTTP(w, r)
+				}
+			})
+		})).Ping(t.Context())
+		checkCause(t, err, etl.ErrDenied)
+		if !strings.Contains(err.Error(), step) || !strings.Contains(err.Error(), "kms:GenerateDataKey and kms:Decrypt") {
+			t.Errorf("%s: got %v", step, err)
+		}
+		if step != "deleting" {
+			b.checkTidy()
+		}
+	}
+}
+
+func TestAHostThatIgnoresConditionalWritesIsRefused(t *testing.T) {
+	b := newBucket(t, newFake())
+	must(t, b.destination().Create(t.Context(), owner, "log/0.json", []byte("first")))
+	d := s3.New(b.config(func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			r.Header.Del("If-None-Match")
+			next.ServeHTTP(w, r)
+		})
+	}))
+	for _, err := range []error{d.Ping(t.Context()), d.Create(t.Context(), owner, "log/0.json", []byte("second"))} {
+		if !etl.IsPermanent(err) || !strings.Contains(err.Error(), "If-None-Match") {
+			t.Errorf("got %v", err)
+		}
+	}
+	expect(t, d, "log/0.json", "first")
+	must(t, d.Discard(t.Context(), parquet.Owner{ID: owner.ID, Epoch: owner.Epoch + 1}))
+	b.checkTidy()
 }

@@ -32,10 +32,14 @@ const (
 
 var _ parquet.Destination = (*Destination)(nil)
 
+func newToken(owner parquet.Owner) string {
+	return fmt.Sprintf("%s/%016x/%016x-%s", owner.ID, owner.Epoch, time.Now().UnixNano(), rand.Text()[:10])
+}
+
 // Stage implements [parquet.Destination].
 func (d *Destination) Stage(ctx context.Context, owner parquet.Owner, path string, data []byte) (parquet.Staged, error) {
-	token := fmt.Sprintf("%s/%016x/%016x-%s", owner.ID, owner.Epoch, time.Now().UnixNano(), rand.Text()[:10])
-	return parquet.Staged{Path: path, Size: int64(len(data)), Token: token}, d.with(ctx, path, func(b *bucket, _ string) error {
+	token := newToken(owner)
+	err := d.withKey(ctx, path, func(b *bucket, _ string) error {
 		if int64(len(data)) > maxCopySize {
 			return etl.Permanent(fmt.Errorf("the file has %d bytes, and S3 copies 5 GiB at most", len(data)))
 		}
@@ -43,12 +47,13 @@ func (d *Destination) Stage(ctx context.Context, owner parquet.Owner, path strin
 		in.Metadata = map[string]string{tokenMetadata: token}
 		return b.upload(ctx, in, data)
 	})
+	return parquet.Staged{Path: path, Size: int64(len(data)), Token: token}, err
 }
 
 // Publish implements [parquet.Destination].
 func (d *Destination) Publish(ctx context.Context, files []parquet.Staged, remove []string) error {
 	err := each(ctx, concurrency, files, func(ctx context.Context, _ int, f parquet.Staged) error {
-		return d.with(ctx, f.Path, func(b *bucket, key string) error {
+		return d.withKey(ctx, f.Path, func(b *bucket, key string) error {
 			err := b.copy(ctx, d.key(stagedFolder+f.Token), key, d.classOf(f.Path))
 			if errors.Is(err, fs.ErrNotExist) {
 				return b.checkPublished(ctx, key, f)
@@ -65,7 +70,7 @@ func (d *Destination) Publish(ctx context.Context, files []parquet.Staged, remov
 		names = append(names, stagedFolder+f.Token)
 	}
 	return each(ctx, 2*concurrency, names, func(ctx context.Context, _ int, name string) error {
-		return d.with(ctx, name, func(b *bucket, key string) error { return b.remove(ctx, key) })
+		return d.withKey(ctx, name, func(b *bucket, key string) error { return b.remove(ctx, key) })
 	})
 }
 
@@ -84,7 +89,8 @@ func (b *bucket) checkPublished(ctx context.Context, key string, f parquet.Stage
 	}
 	if err == nil && aws.ToInt64(object.ContentLength) == f.Size {
 		// The file that this one replaces may have the same size, but it has an older token.
-		if found := object.Metadata[tokenMetadata]; found == "" || found >= f.Token {
+		found := object.Metadata[tokenMetadata]
+		if found == "" || found >= f.Token {
 			return nil
 		}
 	}
@@ -93,19 +99,20 @@ func (b *bucket) checkPublished(ctx context.Context, key string, f parquet.Stage
 
 // Discard implements [parquet.Destination].
 func (d *Destination) Discard(ctx context.Context, owner parquet.Owner) error {
-	return d.with(ctx, stagedFolder+owner.ID, func(b *bucket, folder string) error {
+	return d.withKey(ctx, stagedFolder+owner.ID, func(b *bucket, folder string) error {
 		var stale []string
 		for object, err := range b.list(ctx, folder+"/") {
 			if err != nil {
 				return err
 			}
 			digits, _, _ := strings.Cut(strings.TrimPrefix(*object.Key, folder+"/"), "/")
-			if epoch, err := strconv.ParseUint(digits, 16, 64); err == nil && epoch < owner.Epoch {
+			epoch, err := strconv.ParseUint(digits, 16, 64)
+			if err == nil && epoch < owner.Epoch {
 				stale = append(stale, *object.Key)
 			}
 		}
 		return each(ctx, concurrency, stale, func(ctx context.Context, _ int, key string) error {
-			if uploading, ok := strings.CutSuffix(key, uploadNote); ok {
+			if uploading, ok := strings.CutSuffix(key, uploadMarker); ok {
 				if err := b.abort(ctx, uploading); err != nil {
 					return err
 				}
@@ -115,18 +122,28 @@ func (d *Destination) Discard(ctx context.Context, owner parquet.Owner) error {
 	})
 }
 
-// Create implements [parquet.Destination].
-func (d *Destination) Create(ctx context.Context, _ parquet.Owner, path string, data []byte) error {
-	return d.with(ctx, path, func(b *bucket, key string) error {
-		in := b.putInput(key)
-		in.IfNoneMatch = new("*")
-		return b.put(ctx, in, data)
+// Create implements [parquet.Destination]. The first call makes sure that the
+// host honours conditional writes, since one that does not overwrites in silence.
+func (d *Destination) Create(ctx context.Context, owner parquet.Owner, path string, data []byte) error {
+	return d.withKey(ctx, path, func(b *bucket, key string) error {
+		if !d.conditional.Load() {
+			// The probe is named like a staged file, so that Discard removes it after a crash.
+			probe := d.key(stagedFolder + newToken(owner))
+			if err := b.probeConditionalWrites(ctx, probe); err != nil {
+				return err
+			}
+			if err := b.remove(ctx, probe); err != nil {
+				return err
+			}
+			d.conditional.Store(true)
+		}
+		return b.create(ctx, key, data)
 	})
 }
 
 // Read implements [parquet.Destination].
 func (d *Destination) Read(ctx context.Context, path string) (data []byte, err error) {
-	err = d.with(ctx, path, func(b *bucket, key string) error {
+	err = d.withKey(ctx, path, func(b *bucket, key string) error {
 		data, err = b.get(ctx, key)
 		return err
 	})
@@ -139,15 +156,17 @@ func (d *Destination) List(ctx context.Context, folder string) iter.Seq2[parquet
 		folder = ""
 	}
 	return func(yield func(parquet.File, error) bool) {
-		err := d.with(ctx, folder, func(b *bucket, prefix string) error {
+		err := d.withKey(ctx, folder, func(b *bucket, prefix string) error {
 			if folder != "" {
 				prefix += "/"
 			}
 			for object, err := range b.list(ctx, prefix) {
-				if err != nil || !yield(parquet.File{
-					Path: strings.TrimPrefix(*object.Key, d.key("")), Size: aws.ToInt64(object.Size), Modified: aws.ToTime(object.LastModified),
-				}, nil) {
+				if err != nil {
 					return err
+				}
+				path := strings.TrimPrefix(*object.Key, d.key(""))
+				if !yield(parquet.File{Path: path, Size: aws.ToInt64(object.Size), Modified: aws.ToTime(object.LastModified)}, nil) {
+					break
 				}
 			}
 			return nil

@@ -25,7 +25,7 @@ func TestDestination(t *testing.T) { testDestination(t, newFake()) }
 func testDestination(t *testing.T, server http.Handler) {
 	for name, test := range map[string]func(*testing.T, *bucket){
 		"Publish": testPublish, "Repeat": testRepeat, "Vanished": testVanished, "Discard": testDiscard,
-		"Create": testCreate, "List": testList, "LostReplies": testLostReplies, "Ping": testPing,
+		"Create": testCreate, "List": testList, "LostReplies": testLostReplies, "Ping": testPing, "KeysThatXMLForbids": testKeysThatXMLForbids,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, newBucket(t, server)) })
 	}
@@ -137,6 +137,37 @@ func testList(t *testing.T, b *bucket) {
 			t.Errorf("%q has %q, want %q", folder, got, want)
 		}
 	}
+}
+
+func testKeysThatXMLForbids(t *testing.T, b *bucket) {
+	d := b.destination()
+	var want, got []string
+	for _, odd := range []string{"\x01", "\r", "\ufffe", "\uffff"} {
+		path := "T/k=a" + odd + "b/1.parquet"
+		expect(t, d, path, "")
+		files := stage(t, d, owner, path, "abc")
+		must(t, d.Publish(t.Context(), files, nil))
+		must(t, d.Publish(t.Context(), files, nil))
+		expect(t, d, path, "abc")
+		want = append(want, path)
+	}
+	for f, err := range d.List(t.Context(), "T") {
+		must(t, err)
+		got = append(got, f.Path)
+	}
+	if !slices.Equal(got, want) {
+		t.Errorf("listed %+q, want %+q", got, want)
+	}
+}
+
+func TestListOnAHostThatDoesNotEncodeKeys(t *testing.T) {
+	b := newBucket(t, newFake())
+	server := b.server
+	b.server = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		r.URL.RawQuery = strings.Replace(r.URL.RawQuery, "encoding-type=url", "", 1)
+		server.ServeHTTP(w, r)
+	})
+	testList(t, b)
 }
 
 // Every kind of request loses its first reply.

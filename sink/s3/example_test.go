@@ -8,8 +8,6 @@ import (
 	"path"
 
 	awss3 "github.com/aws/aws-sdk-go-v2/service/s3"
-	"github.com/johannesboyne/gofakes3"
-	"github.com/johannesboyne/gofakes3/backend/s3mem"
 
 	"github.com/etl/etl"
 	"github.com/etl/etl/etltest"
@@ -21,7 +19,7 @@ import (
 
 func Example() {
 	// A stand-in for S3. Without a Client, the destination uses the AWS SDK's default chain.
-	server := httptest.NewServer(gofakes3.New(s3mem.New(), gofakes3.WithAutoBucket(true)).Server())
+	server := httptest.NewServer(newFakeWith("acme"))
 	defer server.Close()
 	client := awss3.New(awss3.Options{BaseEndpoint: &server.URL, Credentials: s3.StaticKeys("dummy", "dummy", "")})
 	lake := s3.New(s3.Config{Bucket: "acme", Prefix: "lake", Client: client, PathStyle: true})

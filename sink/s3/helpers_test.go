@@ -5,16 +5,14 @@ import (
 	"errors"
 	"io/fs"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	awss3 "github.com/aws/aws-sdk-go-v2/service/s3"
-	"github.com/johannesboyne/gofakes3"
-	"github.com/johannesboyne/gofakes3/backend/s3mem"
 
-	"github.com/etl/etl/internal/amazon"
 	"github.com/etl/etl/internal/amazon/amazontest"
 	"github.com/etl/etl/internal/testenv"
 	"github.com/etl/etl/sink/parquet"
@@ -23,8 +21,6 @@ import (
 
 // prefix has the characters that a copy's source or a signature could get wrong.
 const prefix = "lake/a b+c%41é"
-
-func newFake() http.Handler { return gofakes3.New(s3mem.New()).Server() }
 
 // bucket is a new bucket on a server, and a plain client to look into it.
 type bucket struct {
@@ -66,11 +62,14 @@ func (b *bucket) destination() *s3.Destination { return s3.New(b.config(nil)) }
 // keys lists the bucket without the destination's help, and leaves out the prefix.
 func (b *bucket) keys() (keys []string) {
 	b.t.Helper()
-	for pages := awss3.NewListObjectsV2Paginator(b.client, &awss3.ListObjectsV2Input{Bucket: &b.name}); pages.HasMorePages(); {
+	pages := awss3.NewListObjectsV2Paginator(b.client, &awss3.ListObjectsV2Input{Bucket: &b.name, EncodingType: "url"})
+	for pages.HasMorePages() {
 		page, err := pages.NextPage(b.t.Context())
 		must(b.t, err)
 		for _, object := range page.Contents {
-			keys = append(keys, strings.TrimPrefix(aws.ToString(object.Key), prefix+"/"))
+			key, err := url.QueryUnescape(aws.ToString(object.Key))
+			must(b.t, err)
+			keys = append(keys, strings.TrimPrefix(key, prefix+"/"))
 		}
 	}
 	return keys
@@ -79,9 +78,6 @@ func (b *bucket) keys() (keys []string) {
 func (b *bucket) uploads() int {
 	b.t.Helper()
 	out, err := b.client.ListMultipartUploads(b.t.Context(), &awss3.ListMultipartUploadsInput{Bucket: &b.name})
-	if amazon.Code(err) == "NoSuchUpload" { // gofakes3, before the first upload
-		return 0
-	}
 	must(b.t, err)
 	return len(out.Uploads)
 }

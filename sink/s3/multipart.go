@@ -11,9 +11,10 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 )
 
-// uploadNote ends the key of an empty object that stands for as long as the key
-// before it may have unfinished uploads. MinIO lists those only by exact key.
-const uploadNote = ".upload"
+// An unfinished multipart upload is billed until it is aborted, and MinIO lists
+// such uploads only by their exact key. So for as long as a key may have any, an
+// empty object exists under that key plus uploadMarker, where Discard can find it.
+const uploadMarker = ".upload"
 
 var errNoUpload = errors.New("the multipart upload has vanished")
 
@@ -22,7 +23,7 @@ func (b *bucket) upload(ctx context.Context, in *awss3.PutObjectInput, data []by
 	if len(data) <= b.PartSize {
 		return b.put(ctx, in, data)
 	}
-	if err := b.put(ctx, b.putInput(*in.Key+uploadNote), nil); err != nil {
+	if err := b.put(ctx, b.putInput(*in.Key+uploadMarker), nil); err != nil {
 		return err
 	}
 	if err := b.uploadParts(ctx, in, data); err != nil {
@@ -32,7 +33,7 @@ func (b *bucket) upload(ctx context.Context, in *awss3.PutObjectInput, data []by
 	if err := b.abort(ctx, *in.Key); err != nil {
 		return err
 	}
-	return b.remove(ctx, *in.Key+uploadNote)
+	return b.remove(ctx, *in.Key+uploadMarker)
 }
 
 func (b *bucket) uploadParts(ctx context.Context, in *awss3.PutObjectInput, data []byte) error {
@@ -47,7 +48,7 @@ func (b *bucket) uploadParts(ctx context.Context, in *awss3.PutObjectInput, data
 	parts := make([]types.CompletedPart, len(chunks))
 	err = each(ctx, 4, chunks, func(ctx context.Context, i int, chunk []byte) error {
 		number, sum := int32(i+1), contentMD5(chunk)
-		out, err := transfer(ctx, b, func(ctx context.Context) (*awss3.UploadPartOutput, error) {
+		out, err := retry(ctx, b, func(ctx context.Context) (*awss3.UploadPartOutput, error) {
 			return b.client.UploadPart(ctx, &awss3.UploadPartInput{
 				Bucket: in.Bucket, Key: in.Key, UploadId: started.UploadId, PartNumber: &number,
 				ContentMD5: sum, Body: bytes.NewReader(chunk),
@@ -66,7 +67,8 @@ func (b *bucket) uploadParts(ctx context.Context, in *awss3.PutObjectInput, data
 	})
 	if errors.Is(err, errNoUpload) {
 		// An earlier try may have completed it and lost its reply. The key is this call's alone.
-		if object, err := b.head(ctx, *in.Key); err == nil && aws.ToInt64(object.ContentLength) == int64(len(data)) {
+		object, err := b.head(ctx, *in.Key)
+		if err == nil && aws.ToInt64(object.ContentLength) == int64(len(data)) {
 			return nil
 		}
 	}
@@ -78,7 +80,8 @@ func (b *bucket) abort(ctx context.Context, key string) error {
 	listed, err := call(ctx, b, b.client.ListMultipartUploads, &awss3.ListMultipartUploadsInput{Bucket: &b.Bucket, Prefix: &key})
 	if errors.Is(err, errNoUpload) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	for _, upload := range listed.Uploads {

@@ -7,7 +7,6 @@ package s3
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -15,6 +14,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	awss3 "github.com/aws/aws-sdk-go-v2/service/s3"
@@ -68,6 +69,9 @@ const (
 // concurrency is the number of requests that one call has in flight.
 const concurrency = 32
 
+// transferTimeout limits one try of a request, which may share a thin line with dozens of others.
+const transferTimeout = 15 * time.Minute
+
 // StaticKeys returns fixed credentials. sessionToken may be empty.
 func StaticKeys(accessKey, secretKey, sessionToken string) aws.CredentialsProviderFunc {
 	return amazon.StaticKeys(accessKey, secretKey, sessionToken)
@@ -75,11 +79,13 @@ func StaticKeys(accessKey, secretKey, sessionToken string) aws.CredentialsProvid
 
 // Destination is a parquet.Destination in a bucket.
 type Destination struct {
-	cfg Config
+	cfg    Config
+	policy amazon.Policy
+	// conditional is set once the host has been seen to honour conditional writes.
+	conditional atomic.Bool
 
-	mu      sync.Mutex
-	client  *awss3.Client
-	release func()
+	mu     sync.Mutex
+	bucket *bucket // nil until first use
 }
 
 // New returns a destination. It connects on first use.
@@ -91,7 +97,7 @@ func New(cfg Config) *Destination {
 	if cfg.Encryption == "" && (cfg.KMSKeyID != "" || cfg.BucketKey) {
 		cfg.Encryption = string(types.ServerSideEncryptionAwsKms)
 	}
-	return &Destination{cfg: cfg}
+	return &Destination{cfg: cfg, policy: amazon.NewPolicy(transferTimeout)}
 }
 
 // String returns the destination as s3://bucket/prefix.
@@ -125,6 +131,8 @@ func (c *Config) validate() error {
 		return errors.New("Config.Bucket must be the name of a bucket, with any folder in Config.Prefix")
 	case c.Prefix != "" && !validPath(c.Prefix):
 		return fmt.Errorf(`Config.Prefix %q must be UTF-8 with no empty, "." or ".." part`, c.Prefix)
+	case strings.ContainsFunc(c.Prefix, notInXML):
+		return fmt.Errorf("Config.Prefix %+q has a character that S3 cannot put in its replies", c.Prefix)
 	case len(c.Prefix) > maxKeyLen/2:
 		return fmt.Errorf("Config.Prefix is longer than %d bytes", maxKeyLen/2)
 	case c.PartSize < minPartSize:
@@ -143,39 +151,47 @@ func (c *Config) validate() error {
 
 func validPath(name string) bool { return fs.ValidPath(name) && name != "." }
 
+// notInXML reports whether XML 1.0 forbids a character.
+func notInXML(r rune) bool { return r < ' ' && r != '\t' && r != '\n' || r == 0xFFFE || r == 0xFFFF }
+
+// connect returns the bucket, and sets up its client on first use.
 func (d *Destination) connect(ctx context.Context) (*bucket, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.client == nil {
-		if err := d.cfg.validate(); err != nil {
-			return nil, etl.Permanent(err)
-		}
-		client := d.cfg.Client
-		if client == nil {
-			cfg, release, err := d.cfg.settings().Load(ctx, 2*concurrency)
-			if err != nil {
-				return nil, err
-			}
-			client, d.release = awss3.NewFromConfig(cfg), release
-		}
-		o := client.Options()
-		if err := d.cfg.settings().Place(&o.Region, &o.BaseEndpoint); err != nil {
+	if d.bucket != nil {
+		return d.bucket, nil
+	}
+	if err := d.cfg.validate(); err != nil {
+		return nil, etl.Permanent(err)
+	}
+	client, policy := d.cfg.Client, d.policy
+	if client == nil {
+		cfg, closeIdle, err := d.cfg.settings().Load(ctx, 2*concurrency)
+		if err != nil {
 			return nil, err
 		}
-		o.Retryer, o.Credentials = aws.NopRetryer{}, amazon.Guard(o.Credentials)
-		o.UsePathStyle = o.UsePathStyle || d.cfg.PathStyle
-		// Over TLS the SDK's default checksum travels in a trailer, which some hosts
-		// store as part of the object. Content-MD5 protects uploads on all of them.
-		o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
-		o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
-		o.ContinueHeaderThresholdBytes = -1 // saves a round trip per large file
-		d.client = awss3.New(o)
+		client = awss3.NewFromConfig(cfg)
+		policy.CloseIdle = closeIdle
 	}
-	return &bucket{Config: &d.cfg, client: d.client, tries: amazon.Tries}, nil
+	o := client.Options()
+	if err := d.cfg.settings().SetEndpoint(&o.Region, &o.BaseEndpoint); err != nil {
+		return nil, err
+	}
+	o.Retryer = aws.NopRetryer{}
+	o.Credentials = amazon.WrapCredentials(o.Credentials)
+	o.HTTPClient = amazon.WatchProgress(o.HTTPClient)
+	o.UsePathStyle = o.UsePathStyle || d.cfg.PathStyle
+	// Over TLS the SDK's default checksum travels in a trailer, which some hosts
+	// store as part of the object. Content-MD5 protects uploads on all of them.
+	o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
+	o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
+	o.ContinueHeaderThresholdBytes = -1 // This saves a round trip for each large file.
+	d.bucket = &bucket{Config: &d.cfg, client: awss3.New(o), policy: policy}
+	return d.bucket, nil
 }
 
-// with runs an operation on one of the destination's paths, and names it in the error.
-func (d *Destination) with(ctx context.Context, name string, do func(b *bucket, key string) error) error {
+// withKey runs an operation on the key of one of the destination's paths, and names the path in the error.
+func (d *Destination) withKey(ctx context.Context, name string, do func(b *bucket, key string) error) error {
 	b, err := d.connect(ctx)
 	switch {
 	case err != nil:
@@ -192,31 +208,12 @@ func (d *Destination) with(ctx context.Context, name string, do func(b *bucket, 
 	return nil
 }
 
-// Ping lists the folder, then writes and deletes an empty object with the
-// configured storage class and encryption.
-func (d *Destination) Ping(ctx context.Context) error {
-	return d.with(ctx, "", func(b *bucket, folder string) error {
-		b.tries = amazon.PingTries
-		probe := folder + stagedFolder + "ping-" + rand.Text()
-		// Unlike HeadBucket, a listing has an error body that says what is wrong.
-		if _, err := b.page(ctx, probe, nil); err != nil {
-			return err
-		}
-		in := b.putInput(probe)
-		in.StorageClass = types.StorageClass(b.StorageClass)
-		if err := b.put(ctx, in, nil); err != nil {
-			return err
-		}
-		return b.remove(ctx, probe)
-	})
-}
-
 // CloseIdleConnections frees the connections that the destination keeps for
 // reuse, which otherwise end after 90 seconds. It leaves [Config.Client] alone.
 func (d *Destination) CloseIdleConnections() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.release != nil {
-		d.release()
+	if d.bucket != nil {
+		d.bucket.policy.CloseIdle()
 	}
 }

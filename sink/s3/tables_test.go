@@ -196,3 +196,20 @@ func TestPathTooLongForAKeyIsADeadLetter(t *testing.T) {
 		t.Errorf("%d dead letters and %d rows: %v", stats.DeadLetters, stats.Rows, err)
 	}
 }
+
+func TestAPartitionValueThatXMLForbids(t *testing.T) {
+	byKey := transform.Func(func(_ context.Context, doc *etl.Document, out *etl.Output) error {
+		out.Write("Items", []etl.Field{etl.F("key", etl.String("a\uffffb"))}, etl.F("N", doc.Get("N").Value()))
+		return nil
+	})
+	for _, mode := range modes {
+		b, source, state := newBucket(t, newFake()), memory.New(), etltest.NewStore()
+		for i := range 3 {
+			source.Put("Items", fmt.Sprint(i), map[string]int{"N": i})
+			runOnce(t, etl.Config{Source: source, Transforms: []etl.Transform{{Transformer: byKey}}, Sink: sinkFor(mode, b.destination()), State: state})
+		}
+		if rows := visible(t, mode, b.download()); len(rows) != 3 {
+			t.Errorf("%s: %d rows, want 3", mode, len(rows))
+		}
+	}
+}

@@ -51,21 +51,38 @@ func refusing(status int, code string) func(http.Handler) http.Handler {
 	}
 }
 
+// hidingQueues answers as SQS does to credentials without any right.
+func hidingQueues(http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if strings.HasSuffix(r.Header.Get("X-Amz-Target"), "GetQueueUrl") {
+			amazontest.Fail(w, r, http.StatusBadRequest, "QueueDoesNotExist", "The specified queue does not exist or you do not have access to it.")
+		} else {
+			amazontest.Fail(w, r, http.StatusForbidden, "AccessDenied", "no")
+		}
+	})
+}
+
 func TestPing(t *testing.T) {
 	queues := []sqs.Queue{{Name: "There"}, {Name: "Missing"}}
+	denyingSends := onSend(func(w http.ResponseWriter, r *http.Request, _ http.Handler) {
+		amazontest.Fail(w, r, http.StatusForbidden, "AccessDenied", "no")
+	})
 	for name, c := range map[string]struct {
 		cfg   sqs.Config
 		front func(http.Handler) http.Handler
 		want  error
 	}{
-		"no queues":             {cfg: sqs.Config{NoCreate: true}},
-		"queue will be created": {cfg: sqs.Config{Queues: queues}},
-		"queue is missing":      {cfg: sqs.Config{Queues: queues, NoCreate: true}, want: etl.ErrNotFound},
-		"unknown key":           {front: refusing(http.StatusForbidden, "InvalidClientTokenId"), want: etl.ErrDenied},
-		"no right":              {front: refusing(http.StatusBadRequest, "AccessDeniedException"), want: etl.ErrDenied},
-		"expired":               {front: refusing(http.StatusForbidden, "ExpiredToken"), want: etl.ErrDenied},
-		"empty keys":            {cfg: sqs.Config{Credentials: sqs.StaticKeys("", "", "")}, want: etl.ErrDenied},
-		"nobody listens":        {cfg: sqs.Config{Endpoint: fmt.Sprint("http://127.0.0.1:", testenv.FreePort(t))}, want: etl.ErrUnreachable},
+		"no queues":                {cfg: sqs.Config{NoCreate: true}},
+		"queue will be created":    {cfg: sqs.Config{Queues: queues}},
+		"queue is missing":         {cfg: sqs.Config{Queues: queues, NoCreate: true}, want: etl.ErrNotFound},
+		"unknown key":              {front: refusing(http.StatusForbidden, "InvalidClientTokenId"), want: etl.ErrDenied},
+		"no right":                 {front: refusing(http.StatusBadRequest, "AccessDeniedException"), want: etl.ErrDenied},
+		"no right to any queue":    {front: hidingQueues, want: etl.ErrDenied},
+		"no right to these queues": {cfg: sqs.Config{Queues: queues}, front: hidingQueues, want: etl.ErrDenied},
+		"no right to send":         {cfg: sqs.Config{Queues: queues}, front: denyingSends, want: etl.ErrDenied},
+		"expired":                  {front: refusing(http.StatusForbidden, "ExpiredToken"), want: etl.ErrDenied},
+		"empty keys":               {cfg: sqs.Config{Credentials: sqs.StaticKeys("", "", "")}, want: etl.ErrDenied},
+		"nobody listens":           {cfg: sqs.Config{Endpoint: fmt.Sprint("http://127.0.0.1:", testenv.FreePort(t))}, want: etl.ErrUnreachable},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, c.cfg, c.front)
@@ -76,20 +93,33 @@ func TestPing(t *testing.T) {
 					t.Fatalf("got %v, want %v", err, c.want)
 				}
 			}
-			if len(r.queues) != 1 {
-				t.Error("Ping created a queue")
+			if len(r.queues) != 1 || len(r.batches) > 0 {
+				t.Error("Ping created a queue, or sent something")
 			}
 		})
 	}
 }
 
 func TestDeniedSendEndsTheRun(t *testing.T) {
-	r := newRig(t, sqs.Config{}, onSend(func(w http.ResponseWriter, req *http.Request, _ http.Handler) {
+	whole := newRig(t, sqs.Config{}, onSend(func(w http.ResponseWriter, req *http.Request, _ http.Handler) {
 		amazontest.Fail(w, req, http.StatusBadRequest, "KmsAccessDenied", "no")
 	}))
+	checkDenied(t, whole, "kms:GenerateDataKey and kms:Decrypt")
+
+	entry := newRig(t, sqs.Config{}, nil)
+	entry.failEntry = func(string) string { return "KMS.AccessDeniedException" }
+	checkDenied(t, entry, "kms:GenerateDataKey and kms:Decrypt")
+
+	checkDenied(t, newRig(t, sqs.Config{NoCreate: true}, hidingQueues), "do not have access")
+	checkDenied(t, newRig(t, sqs.Config{}, hidingQueues), "CreateQueue")
+}
+
+func checkDenied(t *testing.T, r *rig, want string) {
+	t.Helper()
 	r.source.Put("Jobs", "1", sends(to("Q", "", "")))
-	if _, _, err := run(t, r.cfg); !errors.Is(err, etl.ErrDenied) || !etl.IsPermanent(err) {
-		t.Errorf("got %v", err)
+	_, _, err := run(t, r.cfg)
+	if !errors.Is(err, etl.ErrDenied) || !etl.IsPermanent(err) || !strings.Contains(err.Error(), want) {
+		t.Errorf("got %v, want a denial with %q", err, want)
 	}
 }
 

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	awssqs "github.com/aws/aws-sdk-go-v2/service/sqs"
@@ -16,31 +15,31 @@ import (
 	"github.com/etl/etl/internal/amazon"
 )
 
-type wireEntry = types.SendMessageBatchRequestEntry
+type batchEntry = types.SendMessageBatchRequestEntry
 
 // deliver returns nil once SQS has accepted each entry of a batch, or refused it for good.
 func (s *sender) deliver(q *queue, batch []entry) error {
-	entries := make([]wireEntry, len(batch))
+	entries := make([]batchEntry, len(batch))
 	for i := range batch {
 		e := &batch[i]
-		entries[i] = wireEntry{Id: &e.identity, MessageBody: &e.body}
+		entries[i] = batchEntry{Id: &e.identity, MessageBody: &e.body}
 		if q.fifo {
 			entries[i].MessageGroupId, entries[i].MessageDeduplicationId = &e.group, &e.identity
 		}
 	}
 	// A source may repeat a change, and one request must not repeat an id.
 	for i := len(entries) - 1; i > 0; i-- {
-		if slices.ContainsFunc(entries[:i], func(e wireEntry) bool { return *e.Id == *entries[i].Id }) {
+		if slices.ContainsFunc(entries[:i], func(e batchEntry) bool { return *e.Id == *entries[i].Id }) {
 			entries = slices.Delete(entries, i, i+1)
 		}
 	}
 	return s.send(q, entries)
 }
 
-func (s *sender) send(q *queue, left []wireEntry) error {
+func (s *sender) send(q *queue, left []batchEntry) error {
 	for {
 		before := s.accepted.Load()
-		_, err := amazon.Retry(s.ctx, s.svc.tries, requestTimeout, func(ctx context.Context) (_ struct{}, err error) {
+		_, err := amazon.Retry(s.ctx, s.svc.policy, func(ctx context.Context) (_ struct{}, err error) {
 			left, err = s.request(ctx, q, left)
 			return struct{}{}, err
 		})
@@ -69,11 +68,11 @@ func (s *sender) send(q *queue, left []wireEntry) error {
 }
 
 // request sends entries once, and returns those that need another try.
-func (s *sender) request(ctx context.Context, q *queue, entries []wireEntry) (left []wireEntry, err error) {
-	s.count("requests", 1)
-	out, err := s.svc.client.SendMessageBatch(ctx, &awssqs.SendMessageBatchInput{QueueUrl: &q.URL, Entries: entries})
+func (s *sender) request(ctx context.Context, q *queue, entries []batchEntry) (left []batchEntry, err error) {
+	s.env.Count("requests", 1)
+	out, err := s.svc.client.SendMessageBatch(ctx, &awssqs.SendMessageBatchInput{QueueUrl: &q.URL, Entries: entries}, q.inRegion)
 	if amazon.NoQueue(err) {
-		err = amazon.Again(err) // It may be brand new.
+		err = amazon.MarkTransient(err) // It may be brand new.
 	}
 	if err != nil {
 		return entries, err
@@ -87,16 +86,19 @@ func (s *sender) request(ctx context.Context, q *queue, entries []wireEntry) (le
 			taken, accepted = taken+size, accepted+1
 		case blamesMessage(cause):
 			s.reject(*e.Id, cause)
-		case strings.Contains(amazon.Code(cause), "AccessDenied"):
-			return entries, etl.Permanent(fmt.Errorf("%w: %w", etl.ErrDenied, cause))
+		case amazon.Denied(cause):
+			return entries, amazon.Explain(cause)
 		default:
-			left, err = append(left, e), amazon.Again(cause)
+			left, err = append(left, e), amazon.MarkTransient(cause)
 		}
 	}
+	if accepted > 0 {
+		s.env.Heartbeat()
+	}
 	s.accepted.Add(accepted)
-	s.count("messages", accepted)
-	s.count("bytes", taken)
-	s.count("billable_units", (sent+billingUnit-1)/billingUnit)
+	s.env.Count("messages", accepted)
+	s.env.Count("bytes", taken)
+	s.env.Count("billable_units", (sent+billingUnit-1)/billingUnit)
 	return left, err
 }
 

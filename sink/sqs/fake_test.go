@@ -109,6 +109,9 @@ func (f *fake) serve(op, host string, in fakeRequest) (out any, code string) {
 }
 
 func (f *fake) send(q *fakeQueue, entries []received) (out any, code string) {
+	if len(entries) == 0 {
+		return nil, "EmptyBatchRequest"
+	}
 	total := 0
 	for i, e := range entries {
 		total += len(e.Body)

@@ -37,9 +37,9 @@ func (b *backlog) next() (n int, full bool) {
 
 // sender sends batches in the background. Its methods are for one goroutine.
 type sender struct {
-	sink  *Sink
-	svc   *service
-	count func(string, int64)
+	sink *Sink
+	svc  *service
+	env  etl.Env
 	// ctx ends at the first failure, which is its cause.
 	ctx      context.Context
 	fail     context.CancelCauseFunc
@@ -59,7 +59,7 @@ type sender struct {
 
 func newSender(ctx context.Context, sink *Sink, svc *service, env etl.Env) *sender {
 	s := &sender{
-		sink: sink, svc: svc, count: env.Count, finished: make(chan struct{}, 1),
+		sink: sink, svc: svc, env: env, finished: make(chan struct{}, 1),
 		// Enough to keep every worker busy. More would only make a commit wait longer.
 		maxPending: 8 * maxEntries * sink.cfg.Concurrency,
 		// The SDK holds further copies of a body while it is in flight.

@@ -25,65 +25,76 @@ const (
 )
 
 // requestTimeout is far below the five minutes in which a FIFO queue recognises a resend.
-const requestTimeout = 30 * time.Second
+const requestTimeout = time.Minute
 
 // service is a connection to SQS.
 type service struct {
-	client  *awssqs.Client
-	tries   uint
-	release func()
+	client *awssqs.Client
+	policy amazon.Policy
 }
 
-func (s *Sink) connect(ctx context.Context, tries uint) (*service, error) {
+func (s *Sink) connect(ctx context.Context, policy amazon.Policy) (*service, error) {
 	if err := s.Validate(); err != nil {
 		return nil, etl.Permanent(err)
 	}
-	client, release := s.cfg.Client, func() {}
+	client := s.cfg.Client
 	if client == nil {
 		cfg, closeIdle, err := s.cfg.settings().Load(ctx, s.cfg.Concurrency)
 		if err != nil {
 			return nil, fmt.Errorf("sqs: %w", err)
 		}
-		client, release = awssqs.NewFromConfig(cfg), closeIdle
+		client = awssqs.NewFromConfig(cfg)
+		policy.CloseIdle = closeIdle
 	}
 	o := client.Options()
-	if err := s.cfg.settings().Place(&o.Region, &o.BaseEndpoint); err != nil {
+	if err := s.cfg.settings().SetEndpoint(&o.Region, &o.BaseEndpoint); err != nil {
 		return nil, fmt.Errorf("sqs: %w", err)
 	}
-	o.Retryer, o.Credentials = aws.NopRetryer{}, amazon.Guard(o.Credentials)
-	return &service{client: awssqs.New(o), tries: tries, release: release}, nil
+	o.Retryer = aws.NopRetryer{}
+	o.Credentials = amazon.WrapCredentials(o.Credentials)
+	o.HTTPClient = amazon.WatchProgress(o.HTTPClient)
+	return &service{client: awssqs.New(o), policy: policy}, nil
 }
 
 // queue is a queue that exists.
 type queue struct {
 	Queue
+	region   string
 	fifo     bool
 	maxBytes int
 	backlog
 }
 
+// inRegion is the option that every request about the queue takes.
+func (q *queue) inRegion(o *awssqs.Options) { o.Region = q.region }
+
 // find looks up a queue's address and size limit.
 func (s *service) find(ctx context.Context, options Queue, create bool) (*queue, error) {
-	q, created := &queue{Queue: options}, false
-	out, err := amazon.Retry(ctx, s.tries, requestTimeout, func(ctx context.Context) (*awssqs.GetQueueAttributesOutput, error) {
+	region, err := regionFor(options, s.client.Options())
+	q := &queue{Queue: options, region: region, maxBytes: maxBatchBytes}
+	if err != nil {
+		return nil, q.failed(etl.Permanent(err))
+	}
+	created := false
+	out, err := amazon.Retry(ctx, s.policy, func(ctx context.Context) (out *awssqs.GetQueueAttributesOutput, err error) {
 		if q.URL == "" {
-			var err error
-			if q.URL, created, err = s.address(ctx, q.Name, create); err != nil {
+			q.URL, created, err = s.address(ctx, q.Name, create)
+			if err != nil {
 				return nil, err
 			}
 		}
-		out, err := s.client.GetQueueAttributes(ctx, &awssqs.GetQueueAttributesInput{
+		out, err = s.client.GetQueueAttributes(ctx, &awssqs.GetQueueAttributesInput{
 			QueueUrl: &q.URL, AttributeNames: []types.QueueAttributeName{types.QueueAttributeNameMaximumMessageSize},
-		})
+		}, q.inRegion)
 		if created && amazon.NoQueue(err) {
-			err = amazon.Again(err) // A new queue takes a second to become usable.
+			err = amazon.MarkTransient(err) // A new queue takes a second to become usable.
 		}
 		return out, err
 	})
 	if err != nil {
 		return nil, q.failed(amazon.Explain(err))
 	}
-	q.fifo, q.maxBytes = strings.HasSuffix(q.URL, ".fifo"), maxBatchBytes
+	q.fifo = strings.HasSuffix(q.URL, ".fifo")
 	if limit, err := strconv.Atoi(out.Attributes[string(types.QueueAttributeNameMaximumMessageSize)]); err == nil {
 		q.maxBytes = min(limit, maxBatchBytes)
 	}
@@ -105,8 +116,9 @@ func (s *service) address(ctx context.Context, name string, create bool) (url st
 		in.Attributes = map[string]string{string(types.QueueAttributeNameFifoQueue): "true"}
 	}
 	made, err := s.client.CreateQueue(ctx, in)
-	if code := amazon.Code(err); code == "QueueNameExists" || code == "QueueAlreadyExists" {
-		err = amazon.Again(err) // Somebody else was quicker.
+	code := amazon.Code(err)
+	if code == "QueueNameExists" || code == "QueueAlreadyExists" {
+		err = amazon.MarkTransient(err) // Somebody else was quicker.
 	}
 	if err != nil {
 		return "", false, err
@@ -118,9 +130,8 @@ func (q *queue) failed(err error) error { return fmt.Errorf("sqs: queue %s: %w",
 
 func checkQueueName(name string) error {
 	base := strings.TrimSuffix(name, ".fifo")
-	if base == "" || len(name) > maxNameLen || strings.ContainsFunc(base, func(r rune) bool {
-		return !isLowerOrDigit(r) && (r < 'A' || r > 'Z') && r != '-' && r != '_'
-	}) {
+	forbidden := func(r rune) bool { return !isLowerOrDigit(r) && (r < 'A' || r > 'Z') && r != '-' && r != '_' }
+	if base == "" || len(name) > maxNameLen || strings.ContainsFunc(base, forbidden) {
 		return fmt.Errorf("%.100q is no queue name: it takes up to %d letters, digits, - and _, and may end in .fifo", name, maxNameLen)
 	}
 	return nil

@@ -53,7 +53,7 @@ type Config struct {
 type Queue struct {
 	// Name is the name that transforms send to. Case matters, as it does to SQS.
 	Name string
-	// URL, if set, is where Name's events go, such as a queue of another account.
+	// URL, if set, is where Name's events go, such as a queue of another account or region.
 	URL string
 	// DeleteEvents sends an event of [TypeDelete] when a document is deleted.
 	DeleteEvents bool
@@ -88,7 +88,8 @@ func Extensions(extensions ...etl.Field) etl.Field {
 // Sink is an [etl.Sink] for SQS. It counts "messages" and "bytes" accepted,
 // "requests" made, and "billable_units" of 64 KB.
 type Sink struct {
-	cfg Config
+	cfg    Config
+	policy amazon.Policy
 	// rejected maps an event's identity to the error with which SQS refused it.
 	// That comes too late for Write, so the writer fails, and the next one makes
 	// the document a dead letter when the task reads it again.
@@ -97,9 +98,11 @@ type Sink struct {
 
 // New returns a sink. It connects when its task runs.
 func New(cfg Config) *Sink {
-	cfg.Queues, cfg.Extensions = slices.Clone(cfg.Queues), maps.Clone(cfg.Extensions)
-	cfg.Concurrency, cfg.Type = cmp.Or(cfg.Concurrency, 64), cmp.Or(cfg.Type, TypePut)
-	return &Sink{cfg: cfg}
+	cfg.Queues = slices.Clone(cfg.Queues)
+	cfg.Extensions = maps.Clone(cfg.Extensions)
+	cfg.Concurrency = cmp.Or(cfg.Concurrency, 64)
+	cfg.Type = cmp.Or(cfg.Type, TypePut)
+	return &Sink{cfg: cfg, policy: amazon.NewPolicy(requestTimeout)}
 }
 
 func (c *Config) settings() amazon.Settings {
@@ -144,35 +147,13 @@ func (c *Config) validate() error {
 	return c.settings().Validate(c.Client != nil)
 }
 
-// Ping tests the connection and every queue in [Config.Queues]. It creates and
-// sends nothing. A missing queue is an error only if the sink would not create it.
-func (s *Sink) Ping(ctx context.Context) error {
-	svc, err := s.connect(ctx, amazon.PingTries)
-	if err != nil {
-		return err
-	}
-	defer svc.release()
-	queues, mustExist := s.cfg.Queues, s.cfg.NoCreate
-	if len(queues) == 0 {
-		// To hear that a queue does not exist, one has to be let in.
-		queues, mustExist = []Queue{{Name: "etl-ping"}}, false
-	}
-	var errs []error
-	for _, q := range queues {
-		if _, err := svc.find(ctx, q, false); mustExist || q.URL != "" || !amazon.NoQueue(err) {
-			errs = append(errs, err)
-		}
-	}
-	return errors.Join(errs...)
-}
-
 // Open implements [etl.Sink]. Nothing needs recovery: what was not committed is sent again.
 func (s *Sink) Open(ctx context.Context, env etl.Env) (etl.Writer, error) {
 	outbox := slices.ContainsFunc(s.cfg.Queues, func(q Queue) bool { return q.DeleteProcessed })
 	if err := env.Declare(etl.SinkTraits{Kind: "sqs", Outbox: outbox}); err != nil {
 		return nil, err
 	}
-	svc, err := s.connect(ctx, amazon.Tries)
+	svc, err := s.connect(ctx, s.policy)
 	if err != nil {
 		return nil, err
 	}

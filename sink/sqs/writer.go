@@ -233,6 +233,6 @@ func (w *writer) Commit(context.Context) error {
 
 func (w *writer) Close() error {
 	w.sender.close()
-	w.svc.release()
+	w.svc.policy.CloseIdle()
 	return nil
 }

@@ -116,3 +116,18 @@ func OneAtATime(next http.Handler) http.Handler {
 		next.ServeHTTP(w, r.WithContext(ctx))
 	})
 }
+
+// SkewClock acts as a service whose clock is ahead of this machine's. It refuses
+// a request whose signature is more than five minutes off by that clock.
+func SkewClock(ahead time.Duration, code, message string, next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		now := time.Now().Add(ahead).UTC()
+		w.Header().Set("Date", now.Format(http.TimeFormat))
+		signed, err := time.Parse("20060102T150405Z", r.Header.Get("X-Amz-Date"))
+		if err != nil || now.Sub(signed).Abs() > 5*time.Minute {
+			Fail(w, r, http.StatusForbidden, code, message)
+			return
+		}
+		next.ServeHTTP(w, r)
+	})
+}

@@ -1,0 +1,127 @@
+package amazon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
+	"github.com/cenkalti/backoff/v5"
+
+	"github.com/etl/etl"
+)
+
+// A fixed deadline cannot tell a large file on a thin line from a connection
+// that has died. So each try also runs a timer, which the HTTP client from
+// [WatchProgress] restarts whenever bytes of the request or the reply move. If
+// the timer fires, the host counts as silent and the try is cancelled. One more
+// try follows, on a new connection and with twice the time, in case the host is
+// only slow.
+
+// Policy says how long [Retry] persists.
+type Policy struct {
+	// Tries is how often a request is made before its failure goes to the task.
+	Tries uint
+	// Silence is how long a try may go without a byte sent or received.
+	Silence time.Duration
+	// Timeout limits a try as a whole.
+	Timeout time.Duration
+	// CloseIdle empties the client's pool. When one connection has gone silent,
+	// the idle ones usually have too.
+	CloseIdle func()
+}
+
+// NewPolicy returns the policy for a task's work. Its ten tries span about six
+// seconds, and it gives up on a silent host before the task counts as stalled.
+func NewPolicy(timeout time.Duration) Policy {
+	return Policy{Tries: 10, Silence: 30 * time.Second, Timeout: timeout, CloseIdle: func() {}}
+}
+
+// ForPing returns a policy that gives up sooner, because somebody is waiting for the answer.
+func (p Policy) ForPing() Policy {
+	p.Tries = 3
+	p.Silence /= 3
+	return p
+}
+
+var errSilent = errors.New("no byte was sent or received")
+
+// Retry calls try until it succeeds, fails in a way that will not pass soon, or
+// has had its tries. The error still has to go through [Explain].
+//
+// It stands in for the SDK's retryer, which sees neither the failed entries of
+// a batch nor a broken download, and whose quota runs out under steady faults.
+func Retry[T any](ctx context.Context, p Policy, try func(context.Context) (T, error)) (T, error) {
+	pause := &backoff.ExponentialBackOff{
+		InitialInterval: 20 * time.Millisecond, MaxInterval: 2 * time.Second, Multiplier: 2, RandomizationFactor: 0.5,
+	}
+	wasSilent := false
+	return backoff.Retry(ctx, func() (T, error) {
+		result, err := tryOnce(ctx, p, try)
+		silent := errors.Is(err, errSilent)
+		if silent {
+			p.CloseIdle()
+			p.Silence *= 2
+		}
+		if silent && wasSilent || err != nil && !Transient(err) {
+			err = backoff.Permanent(err)
+		}
+		wasSilent = silent
+		return result, err
+	}, backoff.WithBackOff(pause), backoff.WithMaxTries(p.Tries))
+}
+
+// progressKey holds, in the context of a try, the function that restarts its timer.
+type progressKey struct{}
+
+func tryOnce[T any](ctx context.Context, p Policy, try func(context.Context) (T, error)) (T, error) {
+	ctx, stop := context.WithTimeout(ctx, p.Timeout)
+	defer stop()
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	timer := time.AfterFunc(p.Silence, func() { cancel(errSilent) })
+	defer timer.Stop()
+	progress := func() { timer.Reset(p.Silence) }
+
+	result, err := try(context.WithValue(ctx, progressKey{}, progress))
+	if err != nil && errors.Is(context.Cause(ctx), errSilent) {
+		err = fmt.Errorf("%w: %w for %v", etl.ErrUnreachable, errSilent, p.Silence)
+	}
+	return result, err
+}
+
+// WatchProgress returns a client that tells [Retry] when bytes move.
+func WatchProgress(client aws.HTTPClient) aws.HTTPClient {
+	return smithyhttp.ClientDoFunc(func(request *http.Request) (*http.Response, error) {
+		progress, ok := request.Context().Value(progressKey{}).(func())
+		if !ok {
+			return client.Do(request)
+		}
+		if request.Body != nil && request.Body != http.NoBody {
+			request.Body = watchedBody{request.Body, progress}
+		}
+		reply, err := client.Do(request)
+		if err == nil {
+			progress()
+			reply.Body = watchedBody{reply.Body, progress}
+		}
+		return reply, err
+	})
+}
+
+type watchedBody struct {
+	io.ReadCloser
+	progress func()
+}
+
+func (b watchedBody) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	if n > 0 {
+		b.progress()
+	}
+	return n, err
+}

@@ -1,0 +1,6 @@
+package sqs
+
+import "time"
+
+// SetSilence shortens the time after which a host counts as silent. Call it before the first use.
+func (s *Sink) SetSilence(limit time.Duration) { s.policy.Silence = limit }
