@@ -100,12 +100,17 @@ func claim(ctx context.Context, to etl.Store) error {
 func eachPage(ctx context.Context, store etl.Store, visit func(map[string][]byte) error) error {
 	for from := ""; ; {
 		page, next, err := readPage(ctx, store, from)
-		if delete(page, taskKey); err == nil && len(page) > 0 {
-			err = visit(page)
-		}
-		if from = next; err != nil || next == "" {
+		if err != nil {
 			return err
 		}
+		delete(page, taskKey)
+		if len(page) > 0 {
+			err = visit(page)
+		}
+		if err != nil || next == "" {
+			return err
+		}
+		from = next
 	}
 }
 
@@ -117,7 +122,8 @@ func readPage(ctx context.Context, store etl.Store, from string) (page map[strin
 			next = key
 			return false
 		}
-		page[key], size = bytes.Clone(value), size+len(key)+len(value)+64
+		page[key] = bytes.Clone(value)
+		size += len(key) + len(value) + 64
 		return true
 	})
 	return page, next, err

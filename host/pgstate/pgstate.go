@@ -2,6 +2,11 @@
 // of a service can start the same task. One of them is responsible for it at a
 // time. When that one dies, stalls or is cut off, another takes over from the
 // last commit, and the first can no longer write.
+//
+// The table etl_state has a row for each key of each task, and etl_lease has a row
+// for each task that says which node holds it, and until when. Every write checks,
+// in the same statement, that its node still holds the lease and that the state is
+// as that node last left it.
 package pgstate
 
 import (
@@ -9,9 +14,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
-	"slices"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -19,7 +23,6 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
-	"github.com/jackc/pgx/v5/pgtype"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/sync/semaphore"
 
@@ -29,7 +32,7 @@ import (
 // Config says where the state is, and who this node is.
 type Config struct {
 	// Pool is the host's own. The responsible node takes one connection out of it
-	// for the lease, so that a busy pool cannot cost it the task.
+	// for the lease, so that renewals never wait for the pool.
 	Pool *pgxpool.Pool
 	// Task names the state, and is the same on every node. Each task, and each shard, needs its own.
 	Task string
@@ -39,18 +42,19 @@ type Config struct {
 	Preferred string
 	// Schema holds the tables etl_state and etl_lease. The default is to go by the search path.
 	Schema string
-	// Timeout is how long a node may be silent before another takes over. The default is 5 seconds.
+	// Timeout is how long a node may be silent before another takes over. The default is
+	// 5 seconds. A call to the server has twice as long, and at least 10 seconds.
 	Timeout time.Duration
 }
 
 // Store is an [etl.Store] and an [etl.Lease], for [etl.Config.State].
 type Store struct {
-	cfg Config
-	// tables puts the tables' names into SQL.
-	tables  *strings.Replacer
-	created atomic.Bool
+	cfg     Config
+	names   *strings.Replacer
+	created atomic.Bool // the tables are known to exist
 	// turn is held from Acquire to release.
 	turn *semaphore.Weighted
+	// term is the present or last time that this node held the lease.
 	term atomic.Pointer[term]
 }
 
@@ -59,11 +63,9 @@ func New(cfg Config) *Store {
 	host, _ := os.Hostname() // the process id alone will do
 	cfg.Node = cmp.Or(cfg.Node, fmt.Sprintf("%s/%d", host, os.Getpid()))
 	cfg.Timeout = cmp.Or(cfg.Timeout, 5*time.Second)
-	schema := ""
-	if cfg.Schema != "" {
-		schema = pgx.Identifier{cfg.Schema}.Sanitize() + "."
-	}
-	return &Store{cfg: cfg, turn: semaphore.NewWeighted(1), tables: strings.NewReplacer("{state}", schema+"etl_state", "{lease}", schema+"etl_lease")}
+	s := &Store{cfg: cfg, turn: semaphore.NewWeighted(1)}
+	s.names = s.newNames()
+	return s
 }
 
 // Validate checks the configuration, without connecting.
@@ -84,8 +86,6 @@ func (s *Store) Validate() error {
 	return nil
 }
 
-// createTables is format version 1.
-//
 // The lease's term rises with each holder. Its unique index makes it a key, so
 // that a write's FOR KEY SHARE holds off a change of holder but not a renewal.
 // Until wanted_until, the preferred node is waiting for the task.
@@ -100,129 +100,99 @@ CREATE TABLE IF NOT EXISTS {lease} (
 	wanted_until timestamptz NOT NULL DEFAULT '-infinity',
 	UNIQUE (task, term))`
 
-// prepare creates the tables. A role that may only use them gets by if they exist.
-func (s *Store) prepare(ctx context.Context) error {
-	if s.created.Load() {
-		return nil
+// sql fills in the names in braces.
+func (s *Store) sql(statement string) string { return s.names.Replace(statement) }
+
+// newNames returns what stands for each name in braces. The lease's statements cannot
+// have parameters (see execAtOnce), so text goes as hexadecimal UTF-8. That needs no
+// quoting, and means the same whatever the encodings of the database and the connection.
+func (s *Store) newNames() *strings.Replacer {
+	text := func(name string) string { return fmt.Sprintf("convert_from(decode('%x', 'hex'), 'UTF8')", name) }
+	return strings.NewReplacer(
+		"{state}", s.table("etl_state"),
+		"{lease}", s.table("etl_lease"),
+		"{task}", text(s.cfg.Task),
+		"{node}", text(s.cfg.Node),
+		"{preferred}", strconv.FormatBool(s.preferred()),
+		"{timeout}", fmt.Sprintf("interval '%d milliseconds'", s.cfg.Timeout.Milliseconds()),
+	)
+}
+
+func (s *Store) table(name string) string {
+	if s.cfg.Schema == "" {
+		return name
 	}
+	return pgx.Identifier{s.cfg.Schema, name}.Sanitize()
+}
+
+// callTimeout is how long the server may take over one call.
+func (s *Store) callTimeout() time.Duration { return max(2*s.cfg.Timeout, 10*time.Second) }
+
+// call runs one exchange with the server, and cancels it after timeout. A long
+// exchange may call extend whenever it has made progress.
+//
+// A node whose call gets no answer cannot work, even if it can still renew its
+// lease on another connection. So it gives the lease up.
+func (s *Store) call(ctx context.Context, doing string, timeout time.Duration, exchange func(ctx context.Context, extend func()) error) error {
 	if err := s.Validate(); err != nil {
 		return etl.Permanent(err)
 	}
-	var exist bool
-	err := s.cfg.Pool.QueryRow(ctx, `SELECT to_regclass($1) IS NOT NULL AND to_regclass($2) IS NOT NULL`,
-		s.sql("{state}"), s.sql("{lease}")).Scan(&exist)
-	if err == nil && !exist {
-		_, err = s.cfg.Pool.Exec(ctx, s.sql(createTables))
-	}
+	current := s.term.Load()
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	timer := time.AfterFunc(timeout, func() { cancel(errNoAnswer) })
+	defer timer.Stop()
+
+	err := s.ensureTables(ctx)
 	if err == nil {
-		s.created.Store(true)
+		err = exchange(ctx, func() { timer.Reset(timeout) })
 	}
-	return failure("create the tables", err)
-}
-
-func (s *Store) sql(text string) string { return s.tables.Replace(text) }
-
-func failure(doing string, err error) error {
 	if err == nil {
 		return nil
 	}
-	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok {
-		switch pgErr.Code {
-		case "42501", "28000", "28P01":
-			err = etl.Permanent(fmt.Errorf("%w: %w", etl.ErrDenied, err))
-		case "3D000", "3F000": // the database or the schema
-			err = etl.Permanent(fmt.Errorf("%w: %w", etl.ErrNotFound, err))
+	if errors.Is(context.Cause(ctx), errNoAnswer) {
+		err = fmt.Errorf("%w, for %v", errNoAnswer, timeout)
+		if current != nil {
+			current.end(err)
 		}
 	}
-	return fmt.Errorf("pgstate: %s: %w", doing, err)
+	return fmt.Errorf("pgstate: %s: %w", doing, classify(err))
 }
 
-// Get implements [etl.Store]. Any node may read.
-func (s *Store) Get(ctx context.Context, key string) (value []byte, err error) {
-	if err := s.prepare(ctx); err != nil {
-		return nil, err
-	}
-	err = s.cfg.Pool.QueryRow(ctx, s.sql(`SELECT value FROM {state} WHERE task = $1 AND key = $2`), s.cfg.Task, []byte(key)).Scan(&value)
-	if errors.Is(err, pgx.ErrNoRows) {
-		return nil, nil
-	}
-	return value, failure("read", err)
-}
+var errNoAnswer = errors.New("no free connection, or no answer from the server")
 
-// Scan implements [etl.Store].
-func (s *Store) Scan(ctx context.Context, from, to string, visit func(key string, value []byte) bool) error {
-	if err := s.prepare(ctx); err != nil {
+// ensureTables creates the tables. A role that may only use them gets by if they exist.
+func (s *Store) ensureTables(ctx context.Context) error {
+	if s.created.Load() {
+		return nil
+	}
+	const query = `SELECT to_regclass($1) IS NOT NULL AND to_regclass($2) IS NOT NULL`
+	var exist bool
+	if err := s.cfg.Pool.QueryRow(ctx, query, s.table("etl_state"), s.table("etl_lease")).Scan(&exist); err != nil {
 		return err
 	}
-	if to == "" {
-		to = strings.Repeat("\xff", maxKey+1)
-	}
-	query := s.sql(`SELECT key, value FROM {state} WHERE task = $1 AND key >= $2 AND key < $3 ORDER BY key LIMIT $4`)
-	options := pgx.TxOptions{IsoLevel: pgx.RepeatableRead, AccessMode: pgx.ReadOnly}
-	return failure("read", pgx.BeginTxFunc(ctx, s.cfg.Pool, options, func(tx pgx.Tx) error {
-		// Pages start small, since many scans want only their first key.
-		for limit, going := 2, true; going; limit = min(16*limit, 8192) {
-			var key, value pgtype.DriverBytes
-			rows, _ := tx.Query(ctx, query, s.cfg.Task, []byte(from), []byte(to), limit)
-			tag, err := pgx.ForEachRow(rows, []any{&key, &value}, func() error {
-				if going {
-					from = string(key) + "\x00"
-					going = visit(from[:len(key)], value)
-				}
-				return nil
-			})
-			if err != nil || tag.RowsAffected() < int64(limit) {
-				return err
-			}
+	if !exist {
+		if _, err := s.cfg.Pool.Exec(ctx, s.sql(createTables)); err != nil {
+			return fmt.Errorf("create the tables: %w", err)
 		}
-		return nil
-	}))
+	}
+	s.created.Store(true)
+	return nil
 }
 
-const maxKey = 1024
-
-// applyWrites is one statement, so that the server finishes it whatever becomes
-// of the node. The advisory lock only labels the session, for a successor that
-// finds it stuck all the same. A commit must be durable whatever the pool's settings.
-const applyWrites = `
-WITH fence AS MATERIALIZED (
-	SELECT CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END
-	FROM {lease} WHERE task = $1 AND term = $2 AND held_until > clock_timestamp()
-		AND pg_try_advisory_xact_lock_shared(tableoid::int, hashtext(task)) IS NOT NULL
-	FOR KEY SHARE
-), deleted AS (
-	DELETE FROM {state} WHERE EXISTS (SELECT FROM fence) AND task = $1 AND key = ANY ($3::bytea[])
-), written AS (
-	INSERT INTO {state} SELECT $1, key, value FROM unnest($4::bytea[], $5::bytea[]) w (key, value) WHERE EXISTS (SELECT FROM fence)
-	ON CONFLICT (task, key) DO UPDATE SET value = excluded.value
-)
-SELECT * FROM fence`
-
-// Apply implements [etl.Store]. It fails unless this node holds the lease at the moment of the write.
-func (s *Store) Apply(ctx context.Context, writes map[string][]byte) error {
-	t := s.term.Load()
-	if t == nil || t.ctx.Err() != nil {
-		return failure("write", etl.ErrStandby)
+// classify marks the server's errors that no retry can mend.
+func classify(err error) error {
+	pgErr, ok := errors.AsType[*pgconn.PgError](err)
+	if !ok {
+		return err
 	}
-	var deleted, keys, values [][]byte
-	for _, key := range slices.Sorted(maps.Keys(writes)) {
-		if key == "" || len(key) > maxKey {
-			return failure("write", etl.Permanent(fmt.Errorf("a key has %d bytes, and must have 1 to %d", len(key), maxKey)))
-		}
-		if value := writes[key]; len(value) == 0 {
-			deleted = append(deleted, []byte(key))
-		} else {
-			keys, values = append(keys, []byte(key)), append(values, value)
-		}
+	switch pgErr.Code {
+	case "42501", "28000", "28P01":
+		return etl.Permanent(fmt.Errorf("%w: %w", etl.ErrDenied, err))
+	case "3D000", "3F000": // There is no such database, or no such schema.
+		return etl.Permanent(fmt.Errorf("%w: %w", etl.ErrNotFound, err))
+	case "22P05":
+		return etl.Permanent(fmt.Errorf("the database's encoding cannot hold Config.Task or Config.Node: %w", err))
 	}
-	// A node that is cut off must not wait for an answer that cannot be yes.
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(t.ctx, cancel)()
-	tag, err := s.cfg.Pool.Exec(ctx, s.sql(applyWrites), s.cfg.Task, t.number, deleted, keys, values)
-	if err == nil && tag.RowsAffected() == 0 || err != nil && t.ctx.Err() != nil {
-		t.end()
-		err = etl.ErrStandby
-	}
-	return failure("write", err)
+	return err
 }
