@@ -57,7 +57,7 @@ func (b *bucket) Publish(_ context.Context, files []parquet.Staged, remove []str
 			b.files[f.Path] = u.data
 			delete(b.staged, f.Token)
 		} else if int64(len(b.files[f.Path])) != f.Size {
-			return fmt.Errorf("%s is gone", f.Path)
+			return fmt.Errorf("%s: %w", f.Path, parquet.ErrStagedGone)
 		}
 	}
 	for _, path := range remove {

@@ -2,16 +2,26 @@ package parquet
 
 import (
 	"context"
+	"errors"
 	"iter"
 	"time"
 )
 
+var (
+	// ErrStagedGone is what [Destination.Publish] reports for a staged file that
+	// was deleted before it was published.
+	ErrStagedGone = errors.New("a staged file is gone, and was not published")
+	// ErrPathTooLong is what a [Destination] reports for a path that it can never hold.
+	ErrPathTooLong = errors.New("the path is too long")
+)
+
 // Destination is a folder that holds tables, on a disk ([Dir]) or in an object
-// store. It may also be an etl.Pinger, and may have these methods:
+// store. Package destinationtest checks an implementation against this contract.
 //
-//   - Validate() error checks its settings.
-//   - MaxPath() int limits the bytes in a path. A row that needs more is a dead letter.
-//   - CloseIdleConnections() is called when the sink has no more work for it.
+// It may also be an etl.Validator, an etl.Pinger, a [PathLimiter] or an
+// [IdleCloser]. A wrapper hides those methods, so nothing may depend on them
+// alone: a destination whose settings are wrong fails every call, and one that
+// limits its paths says so in Read.
 //
 // Paths are relative to the folder, slash-separated and valid UTF-8, with no
 // empty, "." or ".." part. They are taken literally: a percent sign is a percent
@@ -40,7 +50,8 @@ type Destination interface {
 	// Publishing uses a staged file up. A call may be repeated at any later time,
 	// by a process that has slept through newer commits, and must then never
 	// bring old content back. So if a staged file is gone, Publish only checks
-	// that a file of its Size is at its Path, and fails if there is none.
+	// that a file of its Size is at its Path. If there is none, it removes nothing,
+	// and its error matches [ErrStagedGone].
 	Publish(ctx context.Context, files []Staged, remove []string) error
 
 	// Discard drops all that was staged and not published under owner.ID with an
@@ -53,12 +64,28 @@ type Destination interface {
 	Create(ctx context.Context, owner Owner, path string, data []byte) error
 
 	// Read returns a file's content. If there is no such file, and in no other
-	// case, its error matches fs.ErrNotExist.
+	// case, its error matches fs.ErrNotExist. If the path is longer than the
+	// destination allows, the error matches [ErrPathTooLong] instead. Paths of up
+	// to 128 bytes are never too long.
 	Read(ctx context.Context, path string) ([]byte, error)
 
 	// List yields the files in a folder and in all folders below it, in any
 	// order. A folder that does not exist is empty. An error ends the listing.
 	List(ctx context.Context, folder string) iter.Seq2[File, error]
+}
+
+// PathLimiter is a [Destination] that knows how long its paths may be. A row that
+// needs a longer one is a dead letter. Without the method, the sink finds out by
+// reading each path that is longer than any before.
+type PathLimiter interface {
+	// MaxPath returns the most bytes that a path may have.
+	MaxPath() int
+}
+
+// IdleCloser is a [Destination] that keeps connections open between calls.
+type IdleCloser interface {
+	// CloseIdleConnections is called when the sink has no more work for now.
+	CloseIdleConnections()
 }
 
 // Owner says on whose behalf a [Destination] holds unfinished work.

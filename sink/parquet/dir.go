@@ -38,11 +38,13 @@ type dir struct {
 
 const stagedFolder = metaFolder + "/staged"
 
+var errNoFolder = etl.Permanent(errors.New("the folder's path is empty"))
+
 func (d *dir) String() string { return d.root }
 
 func (d *dir) Validate() error {
 	if d.root == "" {
-		return errors.New("the folder's path is empty")
+		return errNoFolder
 	}
 	// Other failures may pass, and are retried when the folder is used.
 	if info, err := os.Stat(d.root); err == nil && !info.IsDir() || errors.Is(err, syscall.ENOTDIR) {
@@ -53,6 +55,9 @@ func (d *dir) Validate() error {
 
 // local returns the system's path, or an error for one that leads out of the folder.
 func (d *dir) local(p string) (string, error) {
+	if d.root == "" {
+		return "", errNoFolder
+	}
 	rel, err := filepath.Localize(p)
 	if err != nil {
 		return "", fmt.Errorf("%q is not a path inside %s: %w", p, d, err)
@@ -71,6 +76,7 @@ func (d *dir) Stage(ctx context.Context, owner Owner, p string, data []byte) (St
 	return Staged{Path: p, Size: int64(len(data)), Token: filepath.Base(temp)}, d.syncStaged(filepath.Dir(temp))
 }
 
+// syncStaged returns once a sync of the folder has finished that began after the call.
 func (d *dir) syncStaged(folder string) error {
 	tooEarly := d.begun.Load()
 	d.mu.Lock()
@@ -127,8 +133,10 @@ func (s folders) make(folder string) error {
 
 // touch adds the folders between root and a file. An earlier attempt may have made them and not synced them.
 func (s folders) touch(root, file string) {
-	for root = filepath.Clean(root); file != root; s[file] = true {
+	root = filepath.Clean(root)
+	for file != root {
 		file = filepath.Dir(file)
+		s[file] = true
 	}
 }
 
@@ -195,8 +203,9 @@ func (d *dir) Publish(ctx context.Context, files []Staged, remove []string) erro
 	}
 	for _, name := range gone {
 		// Removing a folder fails unless it is empty.
-		for name = filepath.Dir(name); name != filepath.Clean(d.root) && os.Remove(name) == nil; {
-			name = filepath.Dir(name)
+		folder := filepath.Dir(name)
+		for folder != filepath.Clean(d.root) && os.Remove(folder) == nil {
+			folder = filepath.Dir(folder)
 		}
 	}
 	return changed.sync()
@@ -211,13 +220,16 @@ func move(from, to string, size int64) error {
 		return err
 	}
 	if info, err := os.Stat(to); err != nil || info.Size() != size {
-		return fmt.Errorf("the staged content of %s is gone, and was not published", to)
+		return fmt.Errorf("%s: %w", to, ErrStagedGone)
 	}
 	return nil
 }
 
 func (d *dir) Discard(_ context.Context, owner Owner) error {
-	folder := filepath.Join(d.root, filepath.FromSlash(stagedFolder))
+	folder, err := d.local(stagedFolder)
+	if err != nil {
+		return err
+	}
 	entries, err := os.ReadDir(folder)
 	if err != nil {
 		return unlessMissing(err)
@@ -257,7 +269,11 @@ func (d *dir) Read(ctx context.Context, p string) ([]byte, error) {
 	if err = errors.Join(err, ctx.Err()); err != nil {
 		return nil, err
 	}
-	return os.ReadFile(name)
+	data, err := os.ReadFile(name)
+	if errors.Is(err, syscall.ENAMETOOLONG) {
+		return nil, fmt.Errorf("%w: %w", ErrPathTooLong, err)
+	}
+	return data, err
 }
 
 func (d *dir) List(ctx context.Context, folder string) iter.Seq2[File, error] {

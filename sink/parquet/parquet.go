@@ -97,7 +97,7 @@ func (s *Sink) Validate() error {
 		if d == nil {
 			return fmt.Errorf("parquet: Config.To[%d] is nil", i)
 		}
-		if v, ok := d.(interface{ Validate() error }); ok {
+		if v, ok := d.(etl.Validator); ok {
 			if err := v.Validate(); err != nil {
 				return fmt.Errorf("parquet: Config.To[%d]: %w", i, err)
 			}
@@ -164,7 +164,7 @@ func (s *Sink) each(do func(i int, d Destination) error) error {
 
 func (s *Sink) closeIdle() {
 	for _, d := range s.cfg.To {
-		if c, ok := d.(interface{ CloseIdleConnections() }); ok {
+		if c, ok := d.(IdleCloser); ok {
 			c.CloseIdleConnections()
 		}
 	}

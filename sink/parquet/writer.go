@@ -85,7 +85,7 @@ func (s *Sink) newWriter(env etl.Env) *writer {
 	}
 	w.claim = claim{w.owner.ID, env.Task, env.CustomPartitionValue, env.Shard.Index, max(env.Shard.Count, 1)}
 	for _, d := range s.cfg.To {
-		if m, ok := d.(interface{ MaxPath() int }); ok {
+		if m, ok := d.(PathLimiter); ok {
 			w.limits.path = min(w.limits.path, m.MaxPath())
 		}
 	}
