@@ -1,7 +1,6 @@
 package tape
 
 import (
-	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -32,6 +31,9 @@ type Node struct {
 	src string
 }
 
+// entries returns the part of the tape that holds n and its descendants.
+func (n Node) entries() []entry { return unsafe.Slice(n.e, n.e.size()) }
+
 // Kind returns the type of n.
 func (n Node) Kind() Kind {
 	if n.e == nil {
@@ -56,8 +58,10 @@ func (n Node) Key() string {
 	return n.src[n.e.key:n.e.keyEnd]
 }
 
+// escapedKey is kept out of line so that Key is small enough to be inlined.
+//
 //go:noinline
-func (n Node) escapedKey() string { return unescape(n.src[n.e.key-1 : n.e.keyEnd+1]) }
+func (n Node) escapedKey() string { return unescape(n.src[n.e.key:n.e.keyEnd]) }
 
 // Text returns the content of a string, and "" for any other kind.
 func (n Node) Text() string {
@@ -65,14 +69,13 @@ func (n Node) Text() string {
 		return ""
 	}
 	if n.e.meta&escapedVal != 0 {
-		return unescape(n.src[n.e.val:n.e.end])
+		return unescape(n.src[n.e.val+1 : n.e.end-1])
 	}
 	return n.src[n.e.val+1 : n.e.end-1]
 }
 
-// unescape decodes a string that the parser has validated. Half a surrogate pair becomes U+FFFD.
-func unescape(quoted string) string {
-	s := quoted[1 : len(quoted)-1]
+// unescape decodes the inside of a string that the parser has validated. Half a surrogate pair becomes U+FFFD.
+func unescape(s string) string {
 	hex := func(s string) rune {
 		r, _ := strconv.ParseUint(s[:4], 16, 16)
 		return rune(r)
@@ -81,15 +84,18 @@ func unescape(quoted string) string {
 	b.Grow(len(s))
 	for {
 		plain, rest, escaped := strings.Cut(s, `\`)
-		if b.WriteString(plain); !escaped {
+		b.WriteString(plain)
+		if !escaped {
 			return b.String()
 		}
-		if s = rest[1:]; rest[0] != 'u' {
+		s = rest[1:]
+		if rest[0] != 'u' {
 			b.WriteByte("\"\\/\b\f\n\r\t"[strings.IndexByte(`"\/bfnrt`, rest[0])])
 			continue
 		}
 		r := hex(s)
-		if s = s[4:]; strings.HasPrefix(s, `\u`) {
+		s = s[4:]
+		if strings.HasPrefix(s, `\u`) {
 			if pair := utf16.DecodeRune(r, hex(s[2:])); pair != unicode.ReplacementChar {
 				r, s = pair, s[6:]
 			}
@@ -98,91 +104,17 @@ func unescape(quoted string) string {
 	}
 }
 
-// Int returns a number that is whole and fits, however it is written (2, 2.0, 2e0).
-func (n Node) Int() (int64, bool) {
-	if n.Kind() != Number {
-		return 0, false
-	}
-	s := n.src[n.e.val:n.e.end]
-	if n.e.meta&fraction == 0 {
-		if len(s) <= 18 && s[0] != '-' {
-			var v int64
-			for i := range len(s) {
-				v = v*10 + int64(s[i]-'0')
-			}
-			return v, true
-		}
-	} else if strings.ContainsAny(s, "eE") {
-		f := n.Float()
-		return int64(f), f == math.Trunc(f) && math.Abs(f) < 1<<53 && !n.Long()
-	} else if s = strings.TrimRight(s, "0"); s[len(s)-1] == '.' {
-		s = s[:len(s)-1]
-	} else {
-		return 0, false
-	}
-	v, err := strconv.ParseInt(s, 10, 64)
-	return v, err == nil
-}
-
-// Float returns the float64 nearest to a number, and 0 for any other kind.
-func (n Node) Float() float64 {
-	if n.Kind() != Number {
-		return 0
-	}
-	s := n.src[n.e.val:n.e.end]
-	if len(s) <= 15 {
-		// Both the digits and the power of ten are exact, so one division rounds correctly.
-		digits, scale := int64(0), int64(0)
-		for i := range len(s) {
-			if d := s[i] - '0'; d <= 9 {
-				digits, scale = digits*10+int64(d), scale*10
-			} else if s[i] == '.' {
-				scale = 1
-			} else {
-				goto general
-			}
-		}
-		return float64(digits) / float64(max(scale, 1))
-	}
-general:
-	f, _ := strconv.ParseFloat(s, 64) // out of range gives an infinity, which Long reports
-	return f
-}
-
-// Long reports whether n is a number that Float would change: a whole number
-// beyond 2^53, one with more than 17 significant digits, or one out of range.
-func (n Node) Long() bool {
-	if n.Kind() != Number {
-		return false
-	}
-	s := n.src[n.e.val:n.e.end]
-	if n.e.meta&fraction == 0 {
-		s = strings.TrimPrefix(s, "-")
-		return len(s) > 16 || len(s) == 16 && s > "9007199254740992"
-	}
-	exponent := strings.IndexAny(s, "eE")
-	if exponent >= 0 {
-		s = s[:exponent]
-	} else if len(s) <= 15 {
-		return false
-	}
-	digits := strings.Trim(strings.Replace(s, ".", "", 1), "-0")
-	f := n.Float()
-	if len(digits) > 17 || math.IsInf(f, 0) || f == 0 && digits != "" {
-		return true
-	}
-	// Where floats are whole, 16 or 17 digits were either printed from one or are exact data.
-	return len(digits) > 15 && math.Abs(f) >= 1<<53 && exponent < 0
-}
-
 // Get returns the member of an object with that name; of several, the last.
 func (n Node) Get(name string) Node {
 	var found Node
 	if n.Kind() != Object {
 		return found
 	}
-	t := unsafe.Slice(n.e, n.e.meta>>sizeShift)
-	for i := 1; i < len(t); i += int(t[i].meta >> sizeShift) {
+	if n.e.meta&folded != 0 {
+		return n.getFolded(name)
+	}
+	t := n.entries()
+	for i := 1; i < len(t); i += t[i].size() {
 		e := &t[i]
 		if int(e.keyEnd-e.key) == len(name) || e.meta&escapedKey != 0 {
 			if member := (Node{e, n.src}); member.Key() == name {
@@ -196,9 +128,17 @@ func (n Node) Get(name string) Node {
 // Len returns the number of elements of an array or members of an object.
 func (n Node) Len() int {
 	count := 0
-	c := n.Children()
-	for c.Next() {
-		count++
+	switch {
+	case n.e == nil:
+	case n.e.meta&folded != 0:
+		for range n.scanChildren {
+			count++
+		}
+	default:
+		t := n.entries()
+		for i := 1; i < len(t); i += t[i].size() {
+			count++
+		}
 	}
 	return count
 }
@@ -215,7 +155,10 @@ func (n Node) Children() Cursor {
 	if n.e == nil {
 		return Cursor{}
 	}
-	return Cursor{Node: n, rest: unsafe.Slice(n.e, n.e.meta>>sizeShift)[1:]}
+	if n.e.meta&folded != 0 {
+		return Cursor{Node: n, rest: n.unfold()}
+	}
+	return Cursor{Node: n, rest: n.entries()[1:]}
 }
 
 // Next moves to the next child and reports whether there is one.
@@ -224,16 +167,17 @@ func (c *Cursor) Next() bool {
 		return false
 	}
 	c.e = &c.rest[0]
-	c.rest = c.rest[c.e.meta>>sizeShift:]
+	c.rest = c.rest[c.e.size():]
 	return true
 }
 
-// Descendants yields n and every value inside it, in the text's order.
+// Descendants yields n and the values inside it, in the text's order. In a very
+// large text it leaves out the contents of folded containers, so it suits only guessing.
 func (n Node) Descendants(yield func(Node) bool) {
 	if n.e == nil {
 		return
 	}
-	t := unsafe.Slice(n.e, n.e.meta>>sizeShift)
+	t := n.entries()
 	for i := range t {
 		if !yield(Node{&t[i], n.src}) {
 			return
@@ -243,29 +187,23 @@ func (n Node) Descendants(yield func(Node) bool) {
 
 // Detach returns n with a tape of its own, which outlasts the parser's Reset, and that tape's size.
 func (n Node) Detach() (Node, int) {
-	t := slices.Clone(unsafe.Slice(n.e, n.e.meta>>sizeShift))
+	t := slices.Clone(n.entries())
 	return Node{&t[0], n.src}, cap(t) * int(unsafe.Sizeof(entry{}))
 }
 
 // AppendCompact appends the JSON text of n without white space between tokens.
 func (n Node) AppendCompact(dst []byte) []byte {
-	kind := n.Kind()
-	if kind < Array {
-		return append(dst, n.Raw()...)
-	}
 	raw := n.Raw()
-	dst = append(dst, raw[0])
-	c := n.Children()
-	for first := true; c.Next(); first = false {
-		if !first {
-			dst = append(dst, ',')
+	from := 0
+	for i := 0; i < len(raw); i++ {
+		if raw[i] == '"' {
+			i = stringEnd(raw, i) - 1
+		} else if raw[i] <= ' ' {
+			dst = append(dst, raw[from:i]...)
+			from = i + 1
 		}
-		if kind == Object {
-			dst = append(append(dst, n.src[c.e.key-1:c.e.keyEnd+1]...), ':')
-		}
-		dst = c.AppendCompact(dst)
 	}
-	return append(dst, raw[len(raw)-1])
+	return append(dst, raw[from:]...)
 }
 
 // AppendQuoted appends s as a JSON string. Bytes that are not UTF-8 become U+FFFD.

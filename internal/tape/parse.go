@@ -1,12 +1,16 @@
 // Package tape validates a JSON text in one pass and records where each value
 // stands in it. Nothing is decoded or copied until somebody asks for it, so a
 // transform pays only for the fields that it reads.
+//
+// The record is the tape: a flat list with one entry for each value, in the text's
+// order. A container's entry counts its descendants, so that a reader can step
+// over them. A text with very many values gets a shorter tape; see fold.go.
 package tape
 
 import (
+	"bytes"
 	"fmt"
 	"math"
-	"strings"
 	"unicode/utf8"
 	"unsafe"
 )
@@ -23,10 +27,13 @@ const (
 	escapedVal = 1 << 3
 	escapedKey = 1 << 4
 	fraction   = 1 << 5 // a number with a point or an exponent
-	sizeShift  = 6
+	folded     = 1 << 6 // a container whose descendants are not on the tape
+	sizeShift  = 7
 	single     = 1 << sizeShift
-	maxEntries = 1<<(32-sizeShift) - 1
 )
+
+// size is the number of entries that e and its descendants take on the tape.
+func (e *entry) size() int { return int(e.meta >> sizeShift) }
 
 // DefaultMaxDepth is the nesting that a zero Parser allows.
 const DefaultMaxDepth = 100
@@ -71,7 +78,8 @@ func (p *Parser) Parse(s []byte) (Node, error) {
 	if err != nil {
 		return Node{}, err
 	}
-	if end = skipSpace(s, end); end < len(s) {
+	end = skipSpace(s, end)
+	if end < len(s) {
 		return Node{}, syntax(s, end, "text after the end of the value")
 	}
 	return n, nil
@@ -82,30 +90,49 @@ func (p *Parser) ParsePrefix(s []byte) (Node, int, error) {
 	if uint64(len(s)) > math.MaxUint32 {
 		return Node{}, 0, syntax(s, 0, "larger than 4 GiB")
 	}
-	src, depth := unsafe.String(unsafe.SliceData(s), len(s)), p.MaxDepth
-	if depth <= 0 {
-		depth = DefaultMaxDepth
-	}
+	src := unsafe.String(unsafe.SliceData(s), len(s))
+	limit := entryLimit(len(s))
 	for {
-		room := p.tape[len(p.tape):cap(p.tape)]
-		m := machine{room: depth}
-		end, fault := m.scan(src, room[:min(len(room), maxEntries)])
-		switch {
-		case fault == noFault:
-			p.tape = p.tape[:len(p.tape)+int(room[0].meta>>sizeShift)]
-			return Node{e: &room[0], src: src}, end, nil
-		case fault == tapeFull && len(room) < maxEntries:
-			// Earlier texts keep the old block, and this one starts again.
-			p.tape = make([]entry, 0, max(2*cap(p.tape), len(s)/16+16))
-		case fault == tooDeep:
-			return Node{}, 0, syntax(s, end, fmt.Sprintf("nested more than %d levels deep", depth))
-		case (fault == noValue || fault == noDigit) && (strings.HasPrefix(src[end:], "NaN") || strings.HasPrefix(src[end:], "Infinity")):
-			return Node{}, 0, syntax(s, end, "JSON has no NaN or Infinity; write null instead")
-		case fault == notUTF8 && !utf8.FullRune(s[end:]):
-			return Node{}, 0, syntax(s, len(s), "")
-		default:
-			return Node{}, 0, syntax(s, end, fault.String())
+		free := p.tape[len(p.tape):cap(p.tape)]
+		free = free[:min(len(free), limit)]
+		m := machine{levelsLeft: p.maxDepth()}
+		end, fault := m.scan(src, free, 0, 0)
+		if fault == tapeFull && len(free) < limit {
+			// Earlier texts keep the old block, and this one starts again in a larger one.
+			p.tape = make([]entry, 0, max(2*cap(p.tape), min(len(s)/16+16, limit)))
+			continue
 		}
+		if fault == tapeFull {
+			end, fault = m.scanFolded(src, free, end)
+		}
+		if fault != noFault {
+			return Node{}, 0, p.explain(s, end, fault)
+		}
+		p.tape = p.tape[:len(p.tape)+free[0].size()]
+		return Node{e: &free[0], src: src}, end, nil
+	}
+}
+
+func (p *Parser) maxDepth() int {
+	if p.MaxDepth <= 0 {
+		return DefaultMaxDepth
+	}
+	return p.MaxDepth
+}
+
+// explain turns a fault at offset i into an error.
+func (p *Parser) explain(s []byte, i int, f fault) error {
+	rest := s[min(i, len(s)):]
+	notFinite := bytes.HasPrefix(rest, []byte("NaN")) || bytes.HasPrefix(rest, []byte("Infinity"))
+	switch {
+	case f == tooDeep:
+		return syntax(s, i, fmt.Sprintf("nested more than %d levels deep", p.maxDepth()))
+	case (f == noValue || f == noDigit) && notFinite:
+		return syntax(s, i, "JSON has no NaN or Infinity; write null instead")
+	case f == notUTF8 && !utf8.FullRune(rest):
+		return syntax(s, len(s), "")
+	default:
+		return syntax(s, i, f.String())
 	}
 }
 

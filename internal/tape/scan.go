@@ -24,18 +24,19 @@ const (
 
 func (f fault) String() string {
 	return [...]string{
-		tapeFull: "too many values", notUTF8: "the text is not UTF-8", noValue: "a value is missing", noDigit: "a digit is missing",
+		notUTF8: "the text is not UTF-8", noValue: "a value is missing", noDigit: "a digit is missing",
 		noComma: "a comma or a closing bracket is missing", noName: "a quoted name is missing", noColon: "a colon is missing",
 		control: "a control character in a string", badEscape: "an unknown escape",
 	}[f]
 }
 
-// machine is the part of a scan's state that is too seldom used to deserve a register.
+// machine holds the state of a scan that is not needed for every byte. Keeping
+// it in memory leaves the processor's registers to the rest.
 type machine struct {
-	open   uint32 // the innermost open container's index plus one
-	room   int    // how many more may open
-	closer byte   // the bracket that ends it, or 0 outside all
-	inName bool
+	open       uint32 // the innermost open container's index plus one
+	closer     byte   // the bracket that ends that container, or 0 outside all
+	levelsLeft int    // how many more containers may open
+	inName     bool   // the string that is being read is a member's name
 }
 
 // at returns 0, which is valid nowhere, past the end.
@@ -47,7 +48,8 @@ func at(s string, i int) byte {
 }
 
 // plainEnd skips printable ASCII other than quote and backslash, eight bytes at
-// a time. It may stop early near the end of s.
+// a time. It may stop early near the end of s. Each subtraction below sets the
+// high bit of a byte that is too small, so m marks the bytes to stop at.
 func plainEnd(s string, i int) int {
 	const ones, highs = 0x0101010101010101, 0x8080808080808080
 	for ; i <= len(s)-8; i += 8 {
@@ -69,26 +71,31 @@ func digitsEnd(s string, i int) int {
 
 func isHex(c byte) bool { return c-'0' <= 9 || (c|0x20)-'a' <= 5 }
 
-// scan fills t with the first value of s, and returns where that ends or where the fault is.
+// scan fills t with the value at offset i of s, and returns where that ends or
+// where the fault is. After tapeFull it can go on: i is then the offset that it
+// returned, and n the index of the last entry to keep. Otherwise n is 0.
 //
-// It is one function of jumps, and all that it calls is inlined, so that its
-// variables stay in registers. With a single real call in it, it takes half as long again.
-func (m *machine) scan(s string, t []entry) (int, fault) {
+// It is a state machine with a label for each state. It jumps and never calls,
+// apart from what is inlined, so that its variables stay in registers. With a
+// single real call in it, it takes half as long again.
+func (m *machine) scan(s string, t []entry, i, n int) (int, fault) {
 	if len(t) == 0 {
 		return 0, tapeFull
 	}
-	var (
-		i, n int
-		c    byte
-		e    = &t[0]
-	)
+	var c byte
+	e := &t[0]
+	if m.open != 0 {
+		goto element
+	}
 	*e = entry{meta: single}
 
 value:
 	e.val = uint32(i)
-	if c = at(s, i); c == '"' {
+	c = at(s, i)
+	if c == '"' {
 		e.meta |= uint32(String)
-		if i = plainEnd(s, i+1); at(s, i) != '"' {
+		i = plainEnd(s, i+1)
+		if at(s, i) != '"' {
 			m.inName = false
 			goto text
 		}
@@ -128,7 +135,8 @@ after:
 	if m.closer == 0 {
 		return i, noFault
 	}
-	if c = at(s, i); c != ',' {
+	c = at(s, i)
+	if c != ',' {
 		if c == m.closer {
 			goto closing
 		}
@@ -141,7 +149,8 @@ after:
 	i++
 
 element:
-	if n++; uint(n) >= uint(len(t)) {
+	n++
+	if uint(n) >= uint(len(t)) {
 		return i, tapeFull
 	}
 	e = &t[n]
@@ -158,7 +167,8 @@ element:
 	}
 	i++
 	e.key = uint32(i)
-	if i = plainEnd(s, i); at(s, i) != '"' {
+	i = plainEnd(s, i)
+	if at(s, i) != '"' {
 		m.inName = true
 		goto text
 	}
@@ -173,12 +183,16 @@ named:
 	goto value
 
 opening:
-	if m.room--; m.room < 0 {
+	m.levelsLeft--
+	if m.levelsLeft < 0 {
 		return i, tooDeep
 	}
 	e.meta |= uint32(Array) + uint32(c>>5&1) // '{' has that bit, and makes an Object
-	e.end, m.open, m.closer = m.open, uint32(n+1), c+2
-	for i++; isSpace(at(s, i)); {
+	e.end = m.open
+	m.open = uint32(n + 1)
+	m.closer = c + 2 // in ASCII, each closing bracket comes two after its opening one
+	i++
+	for isSpace(at(s, i)) {
 		i++
 	}
 	if at(s, i) != m.closer {
@@ -186,10 +200,11 @@ opening:
 	}
 closing:
 	i++
-	m.room++
+	m.levelsLeft++
 	e = &t[m.open-1]
 	e.meta += (uint32(n+1) - m.open) << sizeShift
-	if m.open, m.closer = e.end, 0; m.open > 0 {
+	m.open, m.closer = e.end, 0
+	if m.open > 0 {
 		m.closer = s[t[m.open-1].val] + 2
 	}
 	goto ended
@@ -199,21 +214,25 @@ number:
 	if c == '-' {
 		i++
 	}
-	if c = at(s, i); c-'0' > 9 {
+	c = at(s, i)
+	if c-'0' > 9 {
 		return i, noDigit
 	}
-	if i++; c != '0' {
+	i++
+	if c != '0' {
 		i = digitsEnd(s, i)
 	}
 	if at(s, i) == '.' {
-		if i++; at(s, i)-'0' > 9 {
+		i++
+		if at(s, i)-'0' > 9 {
 			return i, noDigit
 		}
 		e.meta |= fraction
 		i = digitsEnd(s, i+1)
 	}
 	if at(s, i)|0x20 == 'e' {
-		if i++; at(s, i) == '+' || at(s, i) == '-' {
+		i++
+		if at(s, i) == '+' || at(s, i) == '-' {
 			i++
 		}
 		if at(s, i)-'0' > 9 {
@@ -225,7 +244,8 @@ number:
 	goto ended
 
 text: // the rest of a name or string that is not all plain
-	switch c = at(s, i); {
+	c = at(s, i)
+	switch {
 	case c == '"' && m.inName:
 		goto named
 	case c == '"':
@@ -237,11 +257,13 @@ text: // the rest of a name or string that is not all plain
 		} else {
 			e.meta |= escapedVal
 		}
-		switch i++; at(s, i) {
+		i++
+		switch at(s, i) {
 		case '"', '\\', '/', 'b', 'f', 'n', 'r', 't':
 		case 'u':
 			for range 4 {
-				if i++; !isHex(at(s, i)) {
+				i++
+				if !isHex(at(s, i)) {
 					return i, badEscape
 				}
 			}
