@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -68,6 +70,7 @@ func sinkRules() []rule[SinkHarness] {
 	add := func(name, contract string, check func(*sinkTrial)) {
 		rules = append(rules, rule[SinkHarness]{name, contract, func(tr *trial, h SinkHarness) { check(newSinkTrial(tr, h)) }})
 	}
+	add("Methods", methodsContract, (*sinkTrial).methods)
 	add("Resume", "a result replaces or follows the document's earlier ones, across restarts, and a run without changes alters nothing. "+
 		"The results passed to Write, and their slices, are reused after the call.", (*sinkTrial).resume)
 	add("Cancel", "a writer may be closed at any point, and the next one carries on from the saved state.", (*sinkTrial).cancel)
@@ -129,13 +132,14 @@ func (s *sinkTrial) change(round int) {
 		return id
 	}
 	put := func(key, rows int) {
-		values, list := make([]string, rows), ""
+		values, quoted := make([]string, rows), make([]string, rows)
 		for i := range values {
 			values[i] = fmt.Sprintf("v%d", len(s.all)+i+1)
-			list += fmt.Sprintf(",%q", values[i])
+			quoted[i] = strconv.Quote(values[i])
 		}
-		id := add(etl.OpPut, key, fmt.Sprintf(`{"group":"%c","values":[%s]}`, 'a'+(key+round)%2, list[min(1, len(list)):]))
-		s.current[id], s.all = values, append(s.all, values...)
+		id := add(etl.OpPut, key, fmt.Sprintf(`{"group":"%c","values":[%s]}`, 'a'+(key+round)%2, strings.Join(quoted, ",")))
+		s.current[id] = values
+		s.all = append(s.all, values...)
 	}
 	const perRound = 6
 	old, fresh := (round-1)*perRound, round*perRound
@@ -177,7 +181,8 @@ func (s *sinkTrial) run(ctx context.Context, f *fault) []string {
 	defer task.Close()
 	_, err = task.RunOnce(ctx)
 	s.failed = s.failed || f.fired.Load()
-	if !errors.Is(err, etl.ErrDeadLetters) && !errors.Is(err, errCrash) && (ctx.Err() == nil || s.ctx.Err() != nil) {
+	cancelledOnPurpose := ctx.Err() != nil && s.ctx.Err() == nil
+	if !errors.Is(err, etl.ErrDeadLetters) && !errors.Is(err, errCrash) && !cancelledOnPurpose {
 		s.must("the run", err)
 	}
 	if f.at == afterOpen {
@@ -207,6 +212,18 @@ func (s *sinkTrial) compare(when string, got, want []string) {
 }
 
 func (s *sinkTrial) settle(when string) { s.compare(when, s.run(s.ctx, new(fault)), s.expected()) }
+
+func (s *sinkTrial) methods() {
+	sink := s.New()
+	checkMethods[etl.Validator](s.trial, sink)
+	checkMethods[etl.Pinger](s.trial, sink)
+	for _, name := range []string{"Traits", "Fingerprint"} {
+		if withPointerMethods(sink).MethodByName(name).IsValid() {
+			s.failf("%T has a method %s, which the task does not call. A sink describes itself at the start of Open, "+
+				"with env.Declare(etl.SinkTraits{...})", sink, name)
+		}
+	}
+}
 
 func (s *sinkTrial) resume() {
 	s.settle("after a run on an empty source")

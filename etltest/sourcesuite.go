@@ -1,7 +1,6 @@
 package etltest
 
 import (
-	"bytes"
 	"context"
 	"maps"
 	"slices"
@@ -23,6 +22,12 @@ type SourceHarness struct {
 	Put func(key int, value string) (id string)
 	// Delete removes a document that Put wrote. It is nil if the store never deletes.
 	Delete func(key int)
+	// Alias returns another name under which Lookup finds the document with a key,
+	// written or not. It is nil if documents have no names but their IDs.
+	Alias func(key int) string
+	// BadID is an id that Lookup can never answer, such as one of a table that does
+	// not exist. It is empty if there is none.
+	BadID string
 	// Documents is the size of the snapshots, by default 20. It should span a few
 	// of the source's batches, or resuming inside a snapshot goes untested.
 	Documents int
@@ -33,8 +38,8 @@ type SourceHarness struct {
 func (h SourceHarness) patience() time.Duration { return h.Patience }
 
 // TestSource checks that a source keeps the contracts of [etl.Source] and
-// [etl.Feed], and those of [etl.Lookuper], [etl.Deleter] and a Head method where
-// it has them. It calls setup once for each subtest. A source may leave out
+// [etl.Feed], and those of [etl.Lookuper], [etl.Deleter] and [etl.HeadReader]
+// where it has them. It calls setup once for each subtest. A source may leave out
 // versions that a later one has replaced.
 func TestSource(t *testing.T, setup func(t *testing.T) SourceHarness) {
 	t.Helper()
@@ -51,6 +56,7 @@ func sourceRules() []rule[SourceHarness] {
 		}}
 	}
 	return []rule[SourceHarness]{
+		r("Methods", (*sourceTrial).methods, methodsContract),
 		r("Snapshot", (*sourceTrial).snapshot,
 			"a feed opened with a nil From gives every existing document before its first CaughtUp."),
 		r("Stream", (*sourceTrial).stream,
@@ -72,10 +78,14 @@ func sourceRules() []rule[SourceHarness] {
 			"a Rescan feed lists the existing documents up to its first CaughtUp, resumes from its own positions, and does not disturb the main feed."),
 		r("Lookup", (*sourceTrial).lookup,
 			"Lookup gives one entry per id, nil for a missing document, and never a version older than the feed has given."),
+		r("BadLookup", (*sourceTrial).badLookup,
+			"an id that can never be answered gives an error that matches ErrBadLookup, and harms neither other ids nor the feed."),
+		r("Alias", (*sourceTrial).alias,
+			"when the answer for another name of a document changes, the feed says so with OpAlias, also after a restart."),
 		r("Delete", (*sourceTrial).conditionalDelete,
 			"Delete removes a document only if it is still at the given Revision, and may be repeated."),
 		r("Head", (*sourceTrial).head,
-			"with a Head method, positions sort bytewise in feed order, and reach Head when, and not before, all earlier writes were given."),
+			"a HeadReader's positions sort bytewise in feed order, and reach Head when, and not before, all earlier writes were given."),
 	}
 }
 
@@ -103,7 +113,8 @@ func (s *sourceTrial) stream() {
 	defer cancel()
 	defer time.AfterFunc(200*time.Millisecond, cancel).Stop()
 	for batches := 0; ctx.Err() == nil; batches++ {
-		if _, err := f.Next(ctx); ctx.Err() == nil {
+		_, err := f.Next(ctx)
+		if ctx.Err() == nil {
 			s.must("Next", err)
 		}
 		if batches > most {
@@ -116,12 +127,13 @@ func (s *sourceTrial) writesDuringSnapshot() {
 	s.fill()
 	f := s.open(etl.Request{}, newView())
 	s.put(2)
-	for writes := s.changes(); !f.next("CaughtUp, while a writer keeps adding documents").CaughtUp || len(writes) > 0; {
-		for _, write := range writes {
-			write()
-		}
-		writes = nil
+	f.next("the first batch")
+	for _, write := range s.changes() {
+		write()
+	}
+	for caughtUp := false; !caughtUp; {
 		s.put(s.last + 1)
+		caughtUp = f.next("CaughtUp, while a writer keeps adding documents").CaughtUp
 	}
 	s.put(s.last + 1)
 	f.follow()
@@ -219,8 +231,10 @@ func (s *sourceTrial) cancel() {
 	returned := make(chan struct{})
 	go func() {
 		defer close(returned)
-		for err := error(nil); err == nil && s.ctx.Err() == nil; {
-			_, err = f.Next(ctx)
+		for s.ctx.Err() == nil {
+			if _, err := f.Next(ctx); err != nil {
+				return
+			}
 		}
 	}()
 	select {
@@ -228,7 +242,7 @@ func (s *sourceTrial) cancel() {
 	case <-s.ctx.Done():
 	}
 	if s.ctx.Err() != nil {
-		f.closed = true // Close must not overlap Next
+		f.closed = true // Close must not overlap Next.
 		s.failf("Next went on after its context was cancelled")
 	}
 	f.close()
@@ -244,7 +258,8 @@ func (s *sourceTrial) fromNow() {
 		existing.given[value] = true
 	}
 	f := s.open(etl.Request{FromNow: true}, existing)
-	if f.catchUp("the feed"); len(f.versions) > 0 {
+	f.catchUp("the feed")
+	if len(f.versions) > 0 {
 		s.failf("the feed gave %s, which existed before", f.versions[0].id)
 	}
 	start := f.checkpoint()
@@ -274,92 +289,4 @@ func (s *sourceTrial) rescan() {
 	main.close()
 	s.put(2)
 	s.resumeEach(etl.Request{}, []checkpoint{main.checkpoint()})
-}
-
-func (s *sourceTrial) lookup() {
-	s.fill()
-	f := s.open(etl.Request{}, newView())
-	lookuper, ok := f.Feed.(etl.Lookuper)
-	if !ok {
-		s.skip("the feed is not an etl.Lookuper")
-	}
-	check := func() {
-		ids := append(slices.Sorted(maps.Values(s.ids)), "no such document", s.Collection+"/no such document", s.ids[1])
-		docs, err := lookuper.Lookup(s.ctx, ids)
-		if s.must("Lookup", err); len(docs) != len(ids) {
-			s.failf("Lookup gave %d entries for %d ids", len(docs), len(ids))
-		}
-		for i, doc := range docs {
-			got := ""
-			if doc != nil {
-				got = s.value(doc)
-			}
-			if want := s.truth[ids[i]]; got != want || doc != nil && doc.ID != ids[i] {
-				s.failf("Lookup of %q gave the value %q, want %q under that ID", ids[i], got, want)
-			}
-			if fed, ok := f.docs[ids[i]]; ok && doc != nil && !bytes.Equal(fed.JSON, doc.JSON) {
-				s.t.Logf("%s is %s in the feed and %s in Lookup, so documents that load it will run again needlessly", doc.ID, fed.JSON, doc.JSON)
-			}
-		}
-	}
-	check() // a transform may load a document that the snapshot has not reached
-	f.catchUp("the snapshot")
-	check()
-	for _, write := range s.changes() {
-		write()
-		f.follow()
-		check()
-	}
-}
-
-func (s *sourceTrial) conditionalDelete() {
-	s.fill()
-	f := s.open(etl.Request{}, newView())
-	deleter, ok := f.Feed.(etl.Deleter)
-	if !ok {
-		s.skip("the feed is not an etl.Deleter")
-	}
-	named := func(key int) etl.Document {
-		doc := f.docs[s.ids[key]]
-		return etl.Document{ID: doc.ID, Collection: doc.Collection, Revision: doc.Revision}
-	}
-	f.catchUp("the snapshot")
-	s.put(3)
-	s.put(4)
-	f.follow()
-	// 1 and 2 were read in the snapshot, 3 and 4 in the stream, and then 2 and 4 change.
-	docs := []etl.Document{named(1), named(2), named(3), named(4)}
-	s.put(2)
-	s.put(4)
-	s.must("Delete", deleter.Delete(s.ctx, docs))
-	s.must("a repeated Delete", deleter.Delete(s.ctx, docs))
-	delete(s.truth, s.ids[1])
-	delete(s.truth, s.ids[3])
-	s.put(s.last + 1)
-	f.follow()
-}
-
-func (s *sourceTrial) head() {
-	header, ok := s.Source.(interface {
-		Head(context.Context) (etl.Position, error)
-	})
-	if !ok {
-		s.skip("the source has no Head method")
-	}
-	s.fill()
-	f := s.open(etl.Request{}, newView())
-	for _, write := range append([]func(){func() {}}, s.changes()...) {
-		write()
-		head, err := header.Head(s.ctx)
-		s.must("Head", err)
-		for len(f.checkpoints) == 0 || bytes.Compare(f.checkpoint().position, head) < 0 {
-			f.next("a Position that is at least Head")
-		}
-		if diff := s.diff(f.view); diff != "" {
-			s.failf("the feed reached Head too early: %s", diff)
-		}
-	}
-	if !slices.IsSortedFunc(f.checkpoints, func(a, b checkpoint) int { return bytes.Compare(a.position, b.position) }) {
-		s.failf("a Position sorts before an earlier one")
-	}
 }

@@ -29,8 +29,11 @@ type sourceTrial struct {
 	writes int
 
 	revisions map[[2]string]string // id and revision -> value
-	bodies    [][2][]byte          // as handed over, and a copy
+	bodies    []handedBody
 }
+
+// handedBody is the bytes that a source handed over, and a copy made at that moment.
+type handedBody struct{ shared, copied []byte }
 
 type wallClock struct{}
 
@@ -57,7 +60,9 @@ func (s *sourceTrial) put(key int) {
 	s.writes++
 	value := fmt.Sprintf("write %d", s.writes)
 	id := s.Put(key, value)
-	s.truth[id], s.ids[key], s.last = value, id, max(s.last, key)
+	s.truth[id] = value
+	s.ids[key] = id
+	s.last = max(s.last, key)
 }
 
 func (s *sourceTrial) remove(key int) {
@@ -85,21 +90,25 @@ func (s *sourceTrial) changes() []func() {
 
 // value checks what every document must have, and returns its "value" field.
 func (s *sourceTrial) value(doc *etl.Document) string {
-	var body struct{ Value string }
-	switch err := json.Unmarshal(doc.JSON, &body); {
-	case err != nil || body.Value == "":
-		s.failf("the body of %s is not a JSON object with the field \"value\": %.200q", doc.ID, doc.JSON)
-	case !strings.EqualFold(doc.Collection, s.Collection):
+	if !strings.EqualFold(doc.Collection, s.Collection) {
 		s.failf("%s has the Collection %q, want %q", doc.ID, doc.Collection, s.Collection)
 	}
-	s.bodies = append(s.bodies, [2][]byte{doc.JSON, bytes.Clone(doc.JSON)})
+	return s.bodyValue(doc)
+}
+
+func (s *sourceTrial) bodyValue(doc *etl.Document) string {
+	var body struct{ Value string }
+	if json.Unmarshal(doc.JSON, &body) != nil || body.Value == "" {
+		s.failf("the body of %s is not a JSON object with the field \"value\": %.200q", doc.ID, doc.JSON)
+	}
+	s.bodies = append(s.bodies, handedBody{doc.JSON, bytes.Clone(doc.JSON)})
 	return body.Value
 }
 
 func (s *sourceTrial) checkBytes() {
 	for _, b := range s.bodies {
-		if !bytes.Equal(b[0], b[1]) {
-			s.failf("the body %q later read %q: a source must never reuse the bytes of a Document", b[1], b[0])
+		if !bytes.Equal(b.shared, b.copied) {
+			s.failf("the body %q later read %q: a source must never reuse the bytes of a Document", b.copied, b.shared)
 		}
 	}
 }
@@ -108,7 +117,8 @@ func (s *sourceTrial) checkBytes() {
 func (s *sourceTrial) diff(v *view) string {
 	var faults []string
 	for id, want := range s.truth {
-		if got, ok := v.values[id]; !ok {
+		got, ok := v.values[id]
+		if !ok {
 			faults = append(faults, id+" is missing")
 		} else if got != want {
 			faults = append(faults, fmt.Sprintf("%s is at %s instead of %s", id, got, want))
@@ -119,25 +129,30 @@ func (s *sourceTrial) diff(v *view) string {
 			faults = append(faults, id+" should be gone")
 		}
 	}
-	if slices.Sort(faults); len(faults) == 0 {
+	if len(faults) == 0 {
 		return ""
 	}
+	slices.Sort(faults)
 	return few(faults)
 }
 
 // view is what a task knows after applying a feed's changes.
 type view struct {
 	values   map[string]string
-	given    map[string]bool // every value so far
-	unlisted map[string]bool // the ids not put since an open OpMark
+	given    map[string]bool   // every value so far
+	unlisted map[string]bool   // the ids not put since an open OpMark
+	aliases  map[string]string // by aliasKey, with "" for no document
 }
 
+// aliasKey ignores case and double quotes, as the task does for the names that it loads.
+func aliasKey(name string) string { return strings.ToLower(strings.ReplaceAll(name, `"`, "")) }
+
 func newView() *view {
-	return &view{values: map[string]string{}, given: map[string]bool{}}
+	return &view{values: map[string]string{}, given: map[string]bool{}, aliases: map[string]string{}}
 }
 
 func (v *view) clone() *view {
-	return &view{maps.Clone(v.values), maps.Clone(v.given), maps.Clone(v.unlisted)}
+	return &view{maps.Clone(v.values), maps.Clone(v.given), maps.Clone(v.unlisted), maps.Clone(v.aliases)}
 }
 
 // checkpoint is a commit that a task could have made.
@@ -216,7 +231,8 @@ func (f *reader) next(awaited string) etl.Batch {
 	for i := range batch.Changes {
 		f.apply(&batch.Changes[i])
 	}
-	if f.batches++; batch.Position != nil {
+	f.batches++
+	if batch.Position != nil {
 		f.checkpoints = append(f.checkpoints, checkpoint{bytes.Clone(batch.Position), f.view.clone(), f.batches, batch.CaughtUp})
 	}
 	if batch.Done != nil {
@@ -236,10 +252,14 @@ func (f *reader) apply(c *etl.Change) {
 	switch c.Op {
 	case etl.OpPut:
 		value, key := s.value(&c.Document), [2]string{c.ID, c.Revision}
-		if other := s.revisions[key]; c.Revision == "" || other != "" && other != value {
+		other := s.revisions[key]
+		if c.Revision == "" || other != "" && other != value {
 			s.failf("%s has the Revision %q, which does not tell this version from its others", c.ID, c.Revision)
 		}
-		s.revisions[key], v.values[c.ID], v.given[value], f.docs[c.ID] = value, value, true, c.Document
+		s.revisions[key] = value
+		v.values[c.ID] = value
+		v.given[value] = true
+		f.docs[c.ID] = c.Document
 		delete(v.unlisted, c.ID)
 		f.versions = append(f.versions, version{c.ID, c.Revision, value})
 	case etl.OpDelete:
@@ -253,6 +273,14 @@ func (f *reader) apply(c *etl.Change) {
 	case etl.OpSweep:
 		maps.DeleteFunc(v.values, func(id, _ string) bool { return v.unlisted[id] })
 		v.unlisted = nil
+	case etl.OpAlias:
+		value := ""
+		if c.JSON != nil {
+			value = s.bodyValue(&c.Document)
+		}
+		v.aliases[aliasKey(c.ID)] = value
+	default:
+		s.failf("the feed gave %s the unknown Op %d", c.ID, c.Op)
 	}
 }
 

@@ -45,6 +45,7 @@ func storeRules() []rule[StoreHarness] {
 		}}
 	}
 	return []rule[StoreHarness]{
+		r("Methods", (*storeTrial).methods, methodsContract),
 		r("Writes", (*storeTrial).writes, "Get gives the last value applied, or nil. An empty value deletes. The map is the caller's again after Apply."),
 		r("Bytes", (*storeTrial).oddBytes, "keys are 1 to 1,024 arbitrary bytes, compared bytewise, and values are any bytes."),
 		r("Scan", (*storeTrial).ranges, "Scan visits from <= key < to in bytewise order, until visit returns false. An empty to means no end."),
@@ -83,7 +84,8 @@ func (s *storeTrial) noise(n int) []byte {
 // apply writes, and checks the keys written and the store as a whole.
 func (s *storeTrial) apply(writes map[string][]byte) {
 	for key, value := range writes {
-		if s.truth[key] = bytes.Clone(value); len(value) == 0 {
+		s.truth[key] = bytes.Clone(value)
+		if len(value) == 0 {
 			delete(s.truth, key)
 		}
 	}
@@ -93,7 +95,8 @@ func (s *storeTrial) apply(writes map[string][]byte) {
 	for _, key := range keys[:min(len(keys), 100)] {
 		got, err := s.Store.Get(s.ctx, key)
 		s.must("Get", err)
-		if want := s.truth[key]; !bytes.Equal(got, want) || want == nil && got != nil {
+		want := s.truth[key]
+		if !bytes.Equal(got, want) || want == nil && got != nil {
 			s.failf("Get(%.40q) gave %.40q (nil: %t), want %.40q", key, got, got == nil, want)
 		}
 	}
@@ -108,7 +111,8 @@ func (s *storeTrial) scan(from, to string, limit int) {
 	}
 	var got, wrong []string
 	s.must("Scan", s.Store.Scan(s.ctx, from, to, func(key string, value []byte) bool {
-		if got = append(got, key); !bytes.Equal(value, s.truth[key]) {
+		got = append(got, key)
+		if !bytes.Equal(value, s.truth[key]) {
 			wrong = append(wrong, key)
 		}
 		return len(got) != limit
@@ -119,6 +123,11 @@ func (s *storeTrial) scan(from, to string, limit int) {
 	if len(wrong) > 0 {
 		s.failf("Scan gave wrong values for %.300s", few(wrong))
 	}
+}
+
+func (s *storeTrial) methods() {
+	checkMethods[etl.Validator](s.trial, s.Store)
+	checkMethods[etl.Lease](s.trial, s.Store)
 }
 
 func (s *storeTrial) writes() {
@@ -215,12 +224,9 @@ func (s *storeTrial) reopen() {
 }
 
 func (s *storeTrial) lease() {
-	lease, ok := s.Store.(etl.Lease)
-	if !ok {
-		s.skip("the store is not an etl.Lease")
-	}
-	holder, err := lease.Holder(s.ctx)
-	if s.must("Holder", err); holder == "" {
+	holder, err := optional[etl.Lease](s.trial, s.Store).Holder(s.ctx)
+	s.must("Holder", err)
+	if holder == "" {
 		s.failf("Holder is empty while the lease is held")
 	}
 	s.release()

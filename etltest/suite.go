@@ -10,6 +10,10 @@ import (
 	"github.com/etl/etl"
 )
 
+// A suite is a list of rules, and runs each as a subtest on a new harness. A check
+// does not fail the test itself. It ends with a verdict, to which the suite adds the
+// rule's contract, and which this package's own tests can expect from a broken part.
+
 // A rule is one part of a contract, with a check of it on a harness of type H.
 type rule[H any] struct {
 	name, contract string
@@ -37,6 +41,8 @@ func (tr *trial) must(call string, err error) {
 	}
 }
 
+const methodsContract = "the task finds an optional method only if its name, its signature and its receiver are exactly those of the interface."
+
 type harness interface{ patience() time.Duration }
 
 // try returns the zero verdict if h keeps the rule.
@@ -44,11 +50,12 @@ func try[H harness](t *testing.T, r rule[H], h H) (v verdict) {
 	ctx, cancel := context.WithTimeout(t.Context(), cmp.Or(h.patience(), 2*time.Minute))
 	defer cancel()
 	defer func() {
-		if p := recover(); p != nil {
-			var ours bool
-			if v, ours = p.(verdict); !ours {
-				panic(p)
-			}
+		switch p := recover().(type) {
+		case nil:
+		case verdict:
+			v = p
+		default:
+			panic(p)
 		}
 	}()
 	r.check(&trial{t, ctx}, h)
@@ -60,7 +67,8 @@ func runSuite[H harness](t *testing.T, rules []rule[H], setup func(*testing.T) H
 	for _, r := range rules {
 		t.Run(r.name, func(t *testing.T) {
 			t.Helper()
-			switch v := try(t, r, setup(t)); {
+			v := try(t, r, setup(t))
+			switch {
 			case v.skipped:
 				t.Skip(v.text)
 			case v.text != "":
