@@ -36,6 +36,8 @@ type setup struct {
 	Shop, State     string
 	Dir             string
 	Files           string // read instead of Shop, if set
+	Wrap            bool   // hides the source's optional methods
+	Gate            string // a file that must exist before a shard starts, if set
 	BatchSize       int
 	Slots           int
 }
@@ -59,6 +61,9 @@ func (s setup) config(lake string) (etl.Config, error) {
 	var source etl.Source = postgres.New(postgres.Config{URL: s.Shop})
 	if s.Files != "" {
 		source = file.New(s.Files)
+	}
+	if s.Wrap {
+		source = struct{ etl.Source }{source}
 	}
 	return etl.Config{
 		Source:     source,
@@ -94,6 +99,9 @@ func work(s setup) error {
 	}
 	task := func(name string, adjust func(*etl.Config) error) temporal.Task {
 		return func(_ context.Context, shard int) (etl.Config, error) {
+			if _, err := os.Stat(s.Gate); s.Gate != "" && err != nil {
+				return etl.Config{}, err
+			}
 			cfg, err := s.config(filepath.Join(s.Dir, "lake"))
 			cfg.State = pgstate.New(pgstate.Config{Pool: pool, Task: fmt.Sprint(name, "/", shard)})
 			if adjust != nil && err == nil {
@@ -182,7 +190,9 @@ func (f *fleet) files() []string {
 func (f *fleet) equalsUnsharded() {
 	f.Helper()
 	plain := f.TempDir()
-	cfg, err := f.config(plain)
+	unwrapped := f.setup
+	unwrapped.Wrap = false
+	cfg, err := unwrapped.config(plain)
 	check(f, err)
 	cfg.StateDir, cfg.BatchSize = f.TempDir(), 0
 	task, err := etl.NewTask(cfg)

@@ -83,8 +83,8 @@ const maxShards = 1000
 
 func (j Job) id() string { return "etl/" + j.Task }
 
-// Start starts a job, as the workflow "etl/<Task>". It fails if that is running already.
-// The run's Get gives a [Summary].
+// Start starts a job, as the workflow "etl/<Task>". It fails if the task is running
+// already, by Start or by its schedule. The run's Get gives a [Summary].
 func Start(ctx context.Context, c client.Client, taskQueue string, job Job) (client.WorkflowRun, error) {
 	if err := job.validate(); err != nil {
 		return nil, err
@@ -96,6 +96,7 @@ func Start(ctx context.Context, c client.Client, taskQueue string, job Job) (cli
 
 // Schedule creates the Temporal schedule "etl/<Task>", which runs a job now and
 // then on the ticks of spec. Runs never overlap, and missed ticks cause one run.
+// A run that falls due while a job from [Start] is running fails at once.
 func Schedule(ctx context.Context, c client.Client, taskQueue string, job Job, spec client.ScheduleSpec) (client.ScheduleHandle, error) {
 	if err := job.validate(); err != nil {
 		return nil, err

@@ -3,12 +3,14 @@
 package temporal_test
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
+	"go.temporal.io/api/serviceerror"
 	"go.temporal.io/sdk/client"
 	sdk "go.temporal.io/sdk/temporal"
 
@@ -52,8 +54,9 @@ func TestOnARealServer(t *testing.T) {
 		f.equalsUnsharded()
 	})
 
-	t.Run("a changed shard count needs a reset", func(t *testing.T) {
+	changeShards := func(t *testing.T, wrap bool) {
 		f := newFleet(t, pg, address, 500)
+		f.Wrap = wrap
 		f.worker()
 		for _, shards := range []int{2, 3, 1} {
 			if _, err := f.run(temporal.Job{Shards: shards}); shards != 2 && (err == nil || !strings.Contains(err.Error(), "needs Job.Reset")) {
@@ -66,7 +69,9 @@ func TestOnARealServer(t *testing.T) {
 		if slots := testenv.PSQL(t, f.Shop, `SELECT count(*) FROM pg_replication_slots WHERE database = current_database()`); strings.TrimSpace(slots) != "1" {
 			t.Errorf("%s replication slots are left for one shard", slots)
 		}
-	})
+	}
+	t.Run("a changed shard count needs a reset", func(t *testing.T) { changeShards(t, false) })
+	t.Run("a wrapped source gives up its slots too", func(t *testing.T) { changeShards(t, true) })
 
 	t.Run("refusals", func(t *testing.T) {
 		f := newFleet(t, pg, address, 10)
@@ -107,6 +112,95 @@ func TestOnARealServer(t *testing.T) {
 		f.awaitBuyer("Renamed")
 		check(t, schedule.Delete(t.Context()))
 	})
+
+	t.Run("a scheduled run and a started one exclude each other", func(t *testing.T) {
+		f := newFleet(t, pg, address, 10)
+		f.Gate = filepath.Join(f.Dir, "gate")
+		f.worker()
+		ctx, job := t.Context(), temporal.Job{Task: f.Queue}
+		schedule, err := temporal.Schedule(ctx, f.client, f.Queue, job, client.ScheduleSpec{})
+		check(t, err)
+		scheduled := f.scheduledRun(schedule, 1)
+		testenv.Eventually(t, "the scheduled run's work", func() bool {
+			_, err := f.client.DescribeWorkflowExecution(ctx, "etl/"+job.Task, "")
+			return err == nil
+		})
+		if _, err := temporal.Start(ctx, f.client, f.Queue, job); !sdk.IsWorkflowExecutionAlreadyStartedError(err) {
+			t.Errorf("Start during a scheduled run gave %v", err)
+		}
+		check(t, os.WriteFile(f.Gate, nil, 0o600))
+		var summary temporal.Summary
+		if err := scheduled.Get(ctx, &summary); err != nil || summary.Documents != 10 {
+			t.Fatalf("%+v, %v", summary, err)
+		}
+
+		following := f.start(temporal.Job{Follow: true})
+		check(t, schedule.Trigger(ctx, client.ScheduleTriggerOptions{}))
+		if err := f.scheduledRun(schedule, 2).Get(ctx, nil); err == nil || !strings.Contains(err.Error(), "running already") {
+			t.Errorf("a scheduled run during a started one gave %v", err)
+		}
+		check(t, f.client.CancelWorkflow(ctx, following.GetID(), ""))
+		check(t, schedule.Delete(ctx))
+	})
+
+	t.Run("a worker that cannot reach Temporal gives up its shards", func(t *testing.T) {
+		f := newFleet(t, pg, address, 100)
+		proxy := testenv.NewProxy(t, address)
+		f.Temporal = proxy.Addr
+		f.worker()
+		f.start(temporal.Job{Follow: true, Timeout: 4 * time.Second})
+		f.awaitBuyer("Buyer 7")
+		streamer := func() string {
+			return testenv.PSQL(t, f.Shop, `SELECT active_pid FROM pg_replication_slots WHERE database = current_database() AND active`)
+		}
+		first := streamer()
+
+		proxy.SilenceNew(true)
+		proxy.SilenceOpen()
+		f.Temporal = address
+		f.worker()
+		testenv.Eventually(t, "another worker on the slot", func() bool {
+			now := streamer()
+			return strings.TrimSpace(now) != "" && now != first
+		})
+		testenv.PSQL(t, f.Shop, `UPDATE buyers SET name = 'Renamed'`)
+		f.awaitBuyer("Renamed")
+	})
+
+	t.Run("calls end when Temporal is silent", func(t *testing.T) {
+		proxy := testenv.NewProxy(t, address)
+		c, err := dial(proxy.Addr)
+		check(t, err)
+		defer c.Close()
+		proxy.SilenceNew(true)
+		proxy.SilenceOpen()
+		failed := make(chan error, 1)
+		go func() {
+			_, err := temporal.Schedule(t.Context(), c, "q", temporal.Job{Task: "t"}, client.ScheduleSpec{})
+			failed <- err
+		}()
+		_, err = temporal.Start(t.Context(), c, "q", temporal.Job{Task: "t"})
+		for _, err := range []error{err, <-failed} {
+			if !errors.As(err, new(*serviceerror.DeadlineExceeded)) {
+				t.Errorf("got %v", err)
+			}
+		}
+	})
+}
+
+// scheduledRun waits for a schedule's nth run.
+func (f *fleet) scheduledRun(schedule client.ScheduleHandle, n int) (run client.WorkflowRun) {
+	f.Helper()
+	testenv.Eventually(f, "a scheduled run", func() bool {
+		description, err := schedule.Describe(f.Context())
+		check(f, err)
+		if actions := description.Info.RecentActions; len(actions) >= n {
+			started := actions[n-1].StartWorkflowResult
+			run = f.client.GetWorkflow(f.Context(), started.WorkflowID, started.FirstExecutionRunID)
+		}
+		return run != nil
+	})
+	return run
 }
 
 func (f *fleet) awaitBuyer(name string) {

@@ -2,6 +2,7 @@ package temporal
 
 import (
 	"cmp"
+	"fmt"
 	"time"
 
 	sdk "go.temporal.io/sdk/temporal"
@@ -10,14 +11,20 @@ import (
 	"github.com/etl/etl"
 )
 
+// A job is one workflow, which runs one activity for each shard. Before that it
+// compares the number of shards with the task's plan. If the number has changed,
+// it resets the shards, retires those that are no longer needed, lets the others
+// give up their documents, and only then records the new number.
+
 // step is the input of every activity.
 type step struct {
 	Job   Job
 	Shard etl.Shard
-	// Pin makes the plan record Shard.Count as the task's.
-	Pin bool
+	// Final tells the plan activity that the change to Shard.Count is complete.
+	Final bool `json:"Pin"`
 }
 
+// outcome is the result of an activity.
 type outcome struct {
 	Summary
 	SchemaChanged bool
@@ -28,7 +35,11 @@ const forever = 100 * 365 * 24 * time.Hour
 
 func runJob(ctx workflow.Context, job Job) (Summary, error) {
 	if err := job.validate(); err != nil {
-		return Summary{}, refusal(err)
+		return Summary{}, nonRetryable(err)
+	}
+	// GetVersion keeps a run that an earlier version of this code began on its old path.
+	if workflow.GetInfo(ctx).WorkflowExecution.ID != job.id() && workflow.GetVersion(ctx, "one id", workflow.DefaultVersion, 1) == 1 {
+		return runUnderJobID(ctx, job)
 	}
 	job.Shards = max(job.Shards, 1)
 	ctx = workflow.WithActivityOptions(ctx, workflow.ActivityOptions{
@@ -38,6 +49,17 @@ func runJob(ctx workflow.Context, job Job) (Summary, error) {
 	r := &jobRun{ctx: ctx, job: job}
 	err := r.run()
 	return r.total, err
+}
+
+// runUnderJobID runs a job as a child workflow. Temporal appends the time to the
+// id of a scheduled run, but it is the plain id that keeps two runs of a task apart.
+func runUnderJobID(ctx workflow.Context, job Job) (summary Summary, err error) {
+	ctx = workflow.WithChildOptions(ctx, workflow.ChildWorkflowOptions{WorkflowID: job.id(), WaitForCancellation: true})
+	err = workflow.ExecuteChildWorkflow(ctx, workflowName, job).Get(ctx, &summary)
+	if sdk.IsWorkflowExecutionAlreadyStartedError(err) {
+		err = nonRetryable(fmt.Errorf("task %q is running already, so this run was left out", job.Task))
+	}
+	return summary, err
 }
 
 type jobRun struct {
@@ -57,35 +79,35 @@ func (r *jobRun) run() error {
 	once := r.job
 	once.Follow = false
 	if r.job.Reset {
-		if err := r.each(resetName, once, 0, count, count); err != nil {
+		if err := r.forShards(resetName, once, 0, count, count); err != nil {
 			return err
 		}
 	}
 	if before != count {
 		// The old shards give up their documents first, so that no two hold one at once.
-		if err := r.each(retireName, once, count, before, before); err != nil {
+		if err := r.forShards(retireName, once, count, before, before); err != nil {
 			return err
 		}
-		if err := r.each(runName, once, 0, min(before, count), count); err != nil {
+		if err := r.forShards(runName, once, 0, min(before, count), count); err != nil {
 			return err
 		}
-		plan.Pin = true
+		plan.Final = true
 		if err := workflow.ExecuteActivity(r.ctx, planName, plan).Get(r.ctx, nil); err != nil {
 			return err
 		}
 	}
 	// A shard that finished before another widened a column must run again, to rewrite its files.
-	for again := true; again; again = r.schemaChanged && count > 1 {
+	for {
 		r.schemaChanged = false
-		if err := r.each(runName, r.job, 0, count, count); err != nil {
+		err := r.forShards(runName, r.job, 0, count, count)
+		if err != nil || !r.schemaChanged || count == 1 {
 			return err
 		}
 	}
-	return nil
 }
 
-// each runs an activity for the shards in [from, below) at once. The first failure cancels the rest.
-func (r *jobRun) each(name string, job Job, from, below, count int) (first error) {
+// forShards runs an activity for the shards in [from, below) of count, all at once. The first failure cancels the rest.
+func (r *jobRun) forShards(name string, job Job, from, below, count int) (first error) {
 	ctx, cancel := workflow.WithCancel(r.ctx)
 	defer cancel()
 	selector := workflow.NewSelector(ctx)
@@ -93,7 +115,8 @@ func (r *jobRun) each(name string, job Job, from, below, count int) (first error
 		future := workflow.ExecuteActivity(ctx, name, step{Job: job, Shard: etl.Shard{Index: index, Count: count}})
 		selector.AddFuture(future, func(f workflow.Future) {
 			var o outcome
-			if err := f.Get(ctx, &o); err != nil && first == nil {
+			err := f.Get(ctx, &o)
+			if err != nil && first == nil {
 				first = err
 				cancel()
 			}
@@ -110,7 +133,7 @@ func (r *jobRun) each(name string, job Job, from, below, count int) (first error
 	return first
 }
 
-// refusal is an error that Temporal does not retry.
-func refusal(err error) error {
+// nonRetryable is an error that Temporal does not retry.
+func nonRetryable(err error) error {
 	return sdk.NewNonRetryableApplicationError(err.Error(), "etl.Permanent", nil)
 }

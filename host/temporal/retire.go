@@ -1,0 +1,72 @@
+package temporal
+
+import (
+	"context"
+
+	"github.com/etl/etl"
+	"github.com/etl/etl/internal/hook"
+)
+
+// retire withdraws the rows of a shard that is no longer needed. It runs the
+// shard once with its transforms taken away, which removes their rows, and with
+// an empty source in place of the real one.
+func (a activities) retire(ctx context.Context, s step) (outcome, error) {
+	empty := func(cfg *etl.Config) {
+		cfg.Source = retiredSource{cfg.Source}
+		cfg.Transforms = []etl.Transform{{Name: "retired shard", Transformer: noRows{}}}
+	}
+	return outcome{}, a.withTask(ctx, s, empty, func(ctx context.Context, task *etl.Task) error {
+		if err := requireEnabled(ctx, task); err != nil {
+			return err
+		}
+		_, err := task.RunOnce(ctx)
+		return err
+	})
+}
+
+// retiredSource has no documents. Opening it makes the real source give up what
+// it holds for the shard, such as a replication slot.
+type retiredSource struct{ real etl.Source }
+
+func (s retiredSource) Open(ctx context.Context, req etl.Request) (etl.Feed, error) {
+	if retirer, ok := s.real.(etl.Retirer); ok {
+		return emptyFeed{}, retirer.Retire(ctx, req)
+	}
+	offers := hiddenRetirers(ctx, s.real, req)
+	if len(offers) == 0 {
+		req.Logger.Warn("the source is no etl.Retirer, so whatever it keeps on its server for the retired shard stays there", "shard", req.Shard.Index)
+	}
+	for _, retire := range offers {
+		if err := retire(ctx); err != nil {
+			return nil, err
+		}
+	}
+	return emptyFeed{}, nil
+}
+
+// hiddenRetirers finds this module's own sources inside a wrapper. It opens the
+// wrapper with a context that has already ended, so that the sources announce
+// themselves and get no further.
+func hiddenRetirers(ctx context.Context, wrapper etl.Source, req etl.Request) (offers []hook.RetireFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	cancel()
+	ctx = hook.WithRetireOffers(ctx, func(retire hook.RetireFunc) { offers = append(offers, retire) })
+	if feed, err := wrapper.Open(ctx, req); err == nil {
+		_ = feed.Close() // Nothing was read, so nothing can be lost.
+	}
+	return offers
+}
+
+// emptyFeed is also an etl.Deleter, since a sink with an outbox needs one.
+type emptyFeed struct{}
+
+func (emptyFeed) Next(context.Context) (etl.Batch, error)      { return etl.Batch{CaughtUp: true}, nil }
+func (emptyFeed) Ack(context.Context, etl.Position) error      { return nil }
+func (emptyFeed) Delete(context.Context, []etl.Document) error { return nil }
+func (emptyFeed) Close() error                                 { return nil }
+
+type noRows struct{}
+
+func (noRows) Start(etl.Env) (etl.TransformFunc, error) {
+	return func(context.Context, *etl.Document, *etl.Output) error { return nil }, nil
+}
