@@ -13,7 +13,7 @@ import (
 	"github.com/etl/etl/internal/tape"
 )
 
-// Run is in the context of Source.Open and Sink.Open. Its zero value is safe to act on.
+// Run is in the context of every call to a source or sink. Its zero value is safe to act on.
 type Run struct {
 	// Saved reads the sink's Env.State without the unsaved writes. It is safe for
 	// concurrent use and lasts until the task is closed. Aggregates answer queries from it.
@@ -26,6 +26,15 @@ type Run struct {
 	ReuseDocuments bool
 	// IsAbandoned backs [Run.Abandoned].
 	IsAbandoned func() bool
+	// OnHeartbeat backs [Run.Heartbeat].
+	OnHeartbeat func()
+}
+
+// Heartbeat is Env.Heartbeat for code that has no Env, such as a table's destination.
+func (r Run) Heartbeat() {
+	if r.OnHeartbeat != nil {
+		r.OnHeartbeat()
+	}
 }
 
 // Abandoned reports, during Feed.Close, that the run has failed for good and that
