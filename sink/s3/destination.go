@@ -30,7 +30,13 @@ const (
 	tokenMetadata = "etl-staged"
 )
 
-var _ parquet.Destination = (*Destination)(nil)
+var (
+	_ parquet.Destination = (*Destination)(nil)
+	_ parquet.PathLimiter = (*Destination)(nil)
+	_ parquet.IdleCloser  = (*Destination)(nil)
+	_ etl.Validator       = (*Destination)(nil)
+	_ etl.Pinger          = (*Destination)(nil)
+)
 
 func newToken(owner parquet.Owner) string {
 	return fmt.Sprintf("%s/%016x/%016x-%s", owner.ID, owner.Epoch, time.Now().UnixNano(), rand.Text()[:10])
@@ -94,7 +100,7 @@ func (b *bucket) checkPublished(ctx context.Context, key string, f parquet.Stage
 			return nil
 		}
 	}
-	return etl.Permanent(fmt.Errorf("the staged file %s%s has vanished, and was not published", stagedFolder, f.Token))
+	return etl.Permanent(fmt.Errorf("%s%s has vanished: %w", stagedFolder, f.Token, parquet.ErrStagedGone))
 }
 
 // Discard implements [parquet.Destination].

@@ -16,6 +16,7 @@ import (
 	"github.com/etl/etl"
 	"github.com/etl/etl/internal/amazon/amazontest"
 	"github.com/etl/etl/sink/parquet"
+	"github.com/etl/etl/sink/parquet/destinationtest"
 	"github.com/etl/etl/sink/s3"
 )
 
@@ -23,12 +24,20 @@ func TestDestination(t *testing.T) { testDestination(t, newFake()) }
 
 // testDestination checks the contract of parquet.Destination on a server.
 func testDestination(t *testing.T, server http.Handler) {
+	t.Run("Suite", func(t *testing.T) { runDestinationSuite(t, server) })
 	for name, test := range map[string]func(*testing.T, *bucket){
 		"Publish": testPublish, "Repeat": testRepeat, "Vanished": testVanished, "Discard": testDiscard,
 		"Create": testCreate, "List": testList, "LostReplies": testLostReplies, "Ping": testPing, "KeysThatXMLForbids": testKeysThatXMLForbids,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, newBucket(t, server)) })
 	}
+}
+
+func runDestinationSuite(t *testing.T, server http.Handler) {
+	destinationtest.Run(t, func(t *testing.T) func() parquet.Destination {
+		cfg := newBucket(t, server).config(nil)
+		return func() parquet.Destination { return s3.New(cfg) }
+	})
 }
 
 func testPublish(t *testing.T, b *bucket) {

@@ -66,6 +66,11 @@ func TestMinIO(t *testing.T) {
 	})
 }
 
+func TestMoto(t *testing.T) {
+	// moto checks a condition and writes in two steps, without a lock.
+	runDestinationSuite(t, amazontest.OneAtATime(amazontest.Proxy(t, testenv.StartMoto(t))))
+}
+
 // linesJob is the benchmark's job of one row per order line.
 func linesJob(t testing.TB, data string, sink etl.Sink) etl.Config {
 	code, err := os.ReadFile(testenv.Shared(t, "bench", "lines.js"))

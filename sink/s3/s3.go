@@ -23,6 +23,7 @@ import (
 
 	"github.com/etl/etl"
 	"github.com/etl/etl/internal/amazon"
+	"github.com/etl/etl/sink/parquet"
 )
 
 // Config sets up a [Destination]. Only Bucket is required: the region, endpoint
@@ -77,7 +78,7 @@ func StaticKeys(accessKey, secretKey, sessionToken string) aws.CredentialsProvid
 	return amazon.StaticKeys(accessKey, secretKey, sessionToken)
 }
 
-// Destination is a parquet.Destination in a bucket.
+// Destination is a [parquet.Destination] in a bucket.
 type Destination struct {
 	cfg    Config
 	policy amazon.Policy
@@ -198,7 +199,7 @@ func (d *Destination) withKey(ctx context.Context, name string, do func(b *bucke
 	case name != "" && !validPath(name):
 		err = etl.Permanent(errors.New(`a path must be UTF-8 with no empty, "." or ".." part`))
 	case len(name) > d.MaxPath():
-		err = etl.Permanent(fmt.Errorf("the key has %d bytes, and S3's limit is %d", len(d.key(name)), maxKeyLen))
+		err = etl.Permanent(fmt.Errorf("%w: the key has %d bytes, and S3's limit is %d", parquet.ErrPathTooLong, len(d.key(name)), maxKeyLen))
 	default:
 		err = do(b, d.key(name))
 	}
