@@ -85,7 +85,7 @@ func (h *handler) serveAPI(w http.ResponseWriter, r *http.Request, e endpoint) {
 	ctx, cancel := context.WithTimeout(r.Context(), callTimeout)
 	defer cancel()
 	var answer any
-	c, err := h.admit(w, r, e)
+	c, err := h.parseCall(w, r, e)
 	if err == nil {
 		answer, err = e.serve(ctx, c)
 	}
@@ -97,28 +97,33 @@ func (h *handler) serveAPI(w http.ResponseWriter, r *http.Request, e endpoint) {
 	}
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(code)
-	_ = json.NewEncoder(w).Encode(answer) // the client has gone
+	_ = json.NewEncoder(w).Encode(answer) // It fails only if the client has gone.
 }
 
-func (h *handler) admit(w http.ResponseWriter, r *http.Request, e endpoint) (*call, error) {
+// parseCall checks a request's access, method and body, and finds its task.
+func (h *handler) parseCall(w http.ResponseWriter, r *http.Request, e endpoint) (*call, error) {
 	c := &call{Request: r, access: h.authorize(r)}
 	if c.access < e.needs {
 		return nil, statusError{http.StatusForbidden, "not authorised"}
 	}
-	if post := e.needs == AccessControl; post != (r.Method == http.MethodPost) {
+	isAction := e.needs == AccessControl
+	if isAction != (r.Method == http.MethodPost) {
 		return nil, statusError{http.StatusMethodNotAllowed, "actions take POST, and the rest GET"}
-	} else if post {
+	}
+	if isAction {
 		// No browser sends this type to another site unasked, even one too old to say where it comes from.
-		if kind, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); kind != "application/json" {
+		kind, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type"))
+		if kind != "application/json" {
 			return nil, statusError{http.StatusUnsupportedMediaType, "the body must be application/json"}
 		}
 		d := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxBodyBytes))
-		d.DisallowUnknownFields() // a misspelt "transform" would reset the whole task
+		d.DisallowUnknownFields() // A misspelt "transform" would reset the whole task.
 		if err := d.Decode(&c.body); err != nil {
 			return nil, statusError{http.StatusBadRequest, "the body: " + err.Error()}
 		}
 	}
-	if c.task = h.find(r.URL.Query().Get("task")); c.task == nil && !e.global {
+	c.task = h.find(r.URL.Query().Get("task"))
+	if c.task == nil && !e.global {
 		return nil, statusError{http.StatusNotFound, "no such task"}
 	}
 	return c, nil

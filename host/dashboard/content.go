@@ -64,31 +64,34 @@ type letterView struct {
 }
 
 func deadLetters(ctx context.Context, c *call) (any, error) {
-	skip, _ := strconv.Atoi(c.URL.Query().Get("skip")) // absent is 0
+	skip, _ := strconv.Atoi(c.URL.Query().Get("skip")) // Without the parameter it is 0.
 	views := []letterView{}
 	for l, err := range c.task.DeadLetters(ctx) {
 		if err != nil || len(views) == pageSize {
 			return views, err
 		}
-		if skip--; skip < 0 {
-			views = append(views, letterView{l.ID, l.Transform, l.Place, l.Line, l.Cause, l.Time})
+		if skip > 0 {
+			skip--
+			continue
 		}
+		views = append(views, letterView{l.ID, l.Transform, l.Place, l.Line, l.Cause, l.Time})
 	}
 	return views, nil
 }
 
-// index is an *aggregate.Index, or a Typed one, whose own Scan hides that of its Index.
-type index interface {
+// indexSink is an *aggregate.Index, or a Typed one, whose own Scan hides that of its Index.
+type indexSink interface {
 	Untyped() *aggregate.Index
 }
 
 // indexKey returns the task's index, and a query parameter as a key, or nil if it is absent.
 func indexKey(c *call, parameter string) (*aggregate.Index, any, error) {
-	sink, ok := c.task.Config().Sink.(index)
+	sink, ok := c.task.Config().Sink.(indexSink)
 	if !ok {
 		return nil, nil, statusError{http.StatusNotFound, "the task keeps no aggregate"}
 	}
-	switch key := []byte(c.URL.Query().Get(parameter)); {
+	key := []byte(c.URL.Query().Get(parameter))
+	switch {
 	case len(key) == 0:
 		return sink.Untyped(), nil, nil
 	case json.Valid(key):
@@ -105,7 +108,7 @@ func groups(ctx context.Context, c *call) (any, error) {
 	}
 	found, err := ix.Scan(ctx, aggregate.Range{After: after, Limit: pageSize})
 	if errors.Is(err, aggregate.ErrReduce) {
-		err = nil // each group carries its own failure
+		err = nil // Each group carries its own failure.
 	}
 	// Keys and results go as text, since a browser would round long numbers.
 	type groupView struct {

@@ -96,7 +96,8 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if parsed, err := url.ParseRequestURI(r.RequestURI); err == nil {
 		original = parsed
 	}
-	switch ext := path.Ext(name); {
+	ext := path.Ext(name)
+	switch {
 	case ext == ".js" || ext == ".css":
 		http.ServeFileFS(w, r, assets, "assets/"+name)
 	case strings.HasSuffix(folder, "/api/") && name != "":

@@ -50,24 +50,42 @@ type transformView struct {
 // statusTimeout keeps a store that does not answer from hiding what the node knows by itself.
 const statusTimeout = 3 * time.Second
 
+func healthy(phase etl.Phase) bool {
+	return phase != etl.PhaseFailed && phase != etl.PhaseRetrying && phase != etl.PhaseStalled
+}
+
 func (t *watched) view(ctx context.Context, access Access) taskView {
 	ctx, cancel := context.WithTimeout(ctx, statusTimeout)
 	defer cancel()
 	s, err := t.Status(ctx)
 	v := taskView{
-		ID: t.id, Phase: s.Phase, Healthy: err == nil && s.Phase != etl.PhaseFailed && s.Phase != etl.PhaseRetrying,
-		Disabled: s.Disabled, Node: s.Node, LagSeconds: s.Lag.Time.Seconds(), LagBytes: s.Lag.Bytes,
-		LastRun: s.LastRun, NextRun: s.NextRun, LastCommit: s.LastCommit,
-		Documents: s.Stats.Documents + s.Stats.Deleted + s.Stats.Refreshed, Rows: s.Stats.Rows, Commits: s.Stats.Commits,
-		Retries: s.Stats.Retries, DeadLetters: s.DeadLetters, Counters: s.Stats.Counters, Transforms: []transformView{}, History: t.history(),
+		ID:          t.id,
+		Phase:       s.Phase,
+		Healthy:     err == nil && healthy(s.Phase),
+		Disabled:    s.Disabled,
+		Node:        s.Node,
+		LagSeconds:  s.Lag.Time.Seconds(),
+		LagBytes:    s.Lag.Bytes,
+		LastRun:     s.LastRun,
+		NextRun:     s.NextRun,
+		LastCommit:  s.LastCommit,
+		Documents:   s.Stats.Documents + s.Stats.Deleted + s.Stats.Refreshed,
+		Rows:        s.Stats.Rows,
+		Commits:     s.Stats.Commits,
+		Retries:     s.Stats.Retries,
+		DeadLetters: s.DeadLetters,
+		Counters:    s.Stats.Counters,
+		Transforms:  []transformView{},
+		History:     t.history(),
 	}
 	sink := t.Config().Sink
 	_, v.HasTables = sink.(tableSink)
-	_, v.HasGroups = sink.(index)
+	_, v.HasGroups = sink.(indexSink)
 	for _, t := range s.Transforms {
 		v.Transforms = append(v.Transforms, transformView{t.Name, t.Collections, t.Disabled, t.Rebuilding, t.OlderRows})
 	}
-	if err = cmp.Or(s.Err, err); err != nil && access >= AccessRead {
+	err = cmp.Or(s.Err, err)
+	if err != nil && access >= AccessRead {
 		v.Error = err.Error()
 	}
 	return v
@@ -90,7 +108,8 @@ func (h *handler) health(ctx context.Context, _ *call) (any, error) {
 	v := healthView{OK: true, Tasks: map[string]etl.Phase{}}
 	for _, t := range h.tasks {
 		task := t.view(ctx, AccessCounts)
-		v.OK, v.Tasks[t.id] = v.OK && task.Healthy, task.Phase
+		v.OK = v.OK && task.Healthy
+		v.Tasks[t.id] = task.Phase
 	}
 	return v, nil
 }

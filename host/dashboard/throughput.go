@@ -37,15 +37,18 @@ func watch(task *etl.Task) *watched {
 	if cfg.Shard.Count > 1 {
 		t.id = fmt.Sprint(cfg.Name, "/", cfg.Shard.Index)
 	}
-	t.note()
+	t.addPoint()
 	return t
 }
 
-func (t *watched) note() {
+func (t *watched) addPoint() {
 	stats := t.Stats()
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.points = append(t.points[max(len(t.points)-samplesKept+1, 0):], point{time.Now(), stats.Read, stats.Rows})
+	if len(t.points) == samplesKept {
+		t.points = t.points[1:]
+	}
+	t.points = append(t.points, point{time.Now(), stats.Read, stats.Rows})
 }
 
 func (t *watched) history() []point {
@@ -63,7 +66,7 @@ func sample(ctx context.Context, tasks []*watched) {
 			return
 		case <-tick.C:
 			for _, t := range tasks {
-				t.note()
+				t.addPoint()
 			}
 		}
 	}

@@ -38,7 +38,8 @@ func Register(provider metric.MeterProvider, tasks ...*etl.Task) (metric.Registr
 		for _, task := range tasks {
 			status, err := task.Status(ctx)
 			attrs := []attribute.KeyValue{attribute.String("etl.task", status.Name)}
-			if shard := task.Config().Shard; shard.Count > 1 {
+			shard := task.Config().Shard
+			if shard.Count > 1 {
 				attrs = append(attrs, attribute.Int("etl.shard", shard.Index))
 			}
 			observe := func(instrument metric.Float64Observable, value float64, more ...attribute.KeyValue) {
@@ -73,6 +74,7 @@ func Register(provider metric.MeterProvider, tasks ...*etl.Task) (metric.Registr
 	}, b.all...)
 }
 
+// builder makes instruments, and keeps them and their errors for one check at the end.
 type builder struct {
 	meter metric.Meter
 	all   []metric.Observable
@@ -88,6 +90,7 @@ func (b *builder) gauge(name, unit, description string) metric.Float64Observable
 }
 
 func (b *builder) add(instrument metric.Float64Observable, err error) metric.Float64Observable {
-	b.all, b.err = append(b.all, instrument), errors.Join(b.err, err)
+	b.all = append(b.all, instrument)
+	b.err = errors.Join(b.err, err)
 	return instrument
 }
