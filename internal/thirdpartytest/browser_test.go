@@ -1,6 +1,6 @@
 //go:build integration
 
-package dashboard_test
+package thirdpartytest_test
 
 import (
 	"context"
@@ -21,8 +21,11 @@ import (
 
 	"github.com/etl/etl"
 	"github.com/etl/etl/host/dashboard"
+	"github.com/etl/etl/internal/dashboardtest"
 	"github.com/etl/etl/internal/testenv"
 )
+
+const markup = dashboardtest.Markup
 
 var screenshots = flag.String("screenshots", "", "a folder to save pictures of the pages in")
 
@@ -93,9 +96,9 @@ func (b *browser) screenshot(name string) {
 }
 
 func TestMarkupIsShownAsText(t *testing.T) {
-	s := newService(t, 10)
-	s.addMarkup()
-	b := openPage(t, s.handler(grant(dashboard.AccessControl)))
+	s := dashboardtest.NewService(t, 10)
+	s.AddMarkup()
+	b := openPage(t, s.Handler(dashboardtest.Grant(dashboard.AccessControl)))
 	inert := func() {
 		t.Helper()
 		if got := b.eval(`document.title + document.querySelectorAll('img, b').length`); got != "etl tasks0" {
@@ -122,7 +125,7 @@ func TestMarkupIsShownAsText(t *testing.T) {
 	inert()
 	b.screenshot("script")
 
-	b = openPage(t, s.handler(nil))
+	b = openPage(t, s.Handler(nil))
 	b.awaitText("broken", "retrying")
 	if got := b.eval(`document.querySelectorAll('button').length + document.body.textContent`); got[0] != '0' || strings.Contains(got, "secret") {
 		t.Errorf("without authorisation the page has: %s", got)
@@ -132,14 +135,14 @@ func TestMarkupIsShownAsText(t *testing.T) {
 
 func TestAnOperatorsVisit(t *testing.T) {
 	const orders = 30000
-	s := newService(t, orders)
-	b := openPage(t, s.handler(grant(dashboard.AccessControl), s.sales, s.units))
-	s.source.Put("Orders", "orders/returned", `{"Product":"Green tea","Units":-2,"Note":"sent back"}`)
+	s := dashboardtest.NewService(t, orders)
+	b := openPage(t, s.Handler(dashboardtest.Grant(dashboard.AccessControl), s.Sales, s.Units))
+	s.Source.Put("Orders", "orders/returned", `{"Product":"Green tea","Units":-2,"Note":"sent back"}`)
 	var trade sync.WaitGroup
 	trade.Go(func() {
 		for i := range 100 { // for the chart
 			for j := range 10 + i%37 {
-				s.order(orders + 50*i + j)
+				s.Order(orders + 50*i + j)
 			}
 			time.Sleep(120 * time.Millisecond)
 		}
@@ -159,14 +162,14 @@ func TestAnOperatorsVisit(t *testing.T) {
 	b.click("units", "Leaf of")
 
 	b.click("sales", "Retry all")
-	s.await(s.sales, func(st etl.Status) bool { return st.Stats.Refreshed == 1 })
+	s.Await(s.Sales, func(st etl.Status) bool { return st.Stats.Refreshed == 1 })
 	b.click("sales", "Disable")
 	b.awaitText("sales", "Ordersdisabled")
 	b.click("sales", "Enable")
 	b.awaitText("sales", "Ordersenabled")
 	b.eval(`window.confirm = () => true`)
 	b.click("sales", "Reset")
-	s.await(s.sales, func(st etl.Status) bool { return st.Stats.Rows > 2*orders })
+	s.Await(s.Sales, func(st etl.Status) bool { return st.Stats.Rows > 2*orders })
 	b.click("sales", "Run now")
 	b.awaitText("sales", "Triggered.")
 	b.click("sales", "Test a script")

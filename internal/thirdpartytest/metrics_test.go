@@ -1,4 +1,4 @@
-package metrics_test
+package thirdpartytest_test
 
 import (
 	"errors"
@@ -15,42 +15,53 @@ import (
 	"github.com/etl/etl/transform/js"
 )
 
-func TestARunIsReported(t *testing.T) {
-	check := func(err error) {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
 	}
+}
+
+// register returns a function that collects a task's points, by their instrument and attributes.
+func register(t *testing.T, task *etl.Task) (collect func() map[string]float64) {
+	reader := sdk.NewManualReader()
+	registration, err := metrics.Register(sdk.NewMeterProvider(sdk.WithReader(reader)), task)
+	check(t, err)
+	t.Cleanup(func() { check(t, registration.Unregister()) })
+	return func() map[string]float64 {
+		var collected metricdata.ResourceMetrics
+		check(t, reader.Collect(t.Context(), &collected))
+		points := map[string]float64{}
+		for _, m := range collected.ScopeMetrics[0].Metrics {
+			sum, _ := m.Data.(metricdata.Sum[float64])
+			gauge, _ := m.Data.(metricdata.Gauge[float64])
+			for _, p := range append(sum.DataPoints, gauge.DataPoints...) {
+				points[m.Name+" "+p.Attributes.Encoded(attribute.DefaultEncoder())] = p.Value
+			}
+		}
+		return points
+	}
+}
+
+func TestARunIsReported(t *testing.T) {
 	source := memory.New()
 	source.Put("Orders", "o1", `{"Lines":[1,2,3]}`)
 	source.Put("Orders", "o2", `[]`)
 	script, err := js.Compile("s.js", `for (const n of this.Lines) loadToSales(noPartition(), {n})`)
-	check(err)
+	check(t, err)
 	task, err := etl.NewTask(etl.Config{
 		Name: "sales", Source: source, Transforms: []etl.Transform{{Transformer: script}}, StateDir: t.TempDir(),
 		Sink: parquet.New(parquet.Config{To: []parquet.Destination{parquet.Dir(t.TempDir())}}),
 	})
-	check(err)
+	check(t, err)
 	defer task.Close()
-	reader := sdk.NewManualReader()
-	registration, err := metrics.Register(sdk.NewMeterProvider(sdk.WithReader(reader)), task)
-	check(err)
+	collect := register(t, task)
 	stats, err := task.RunOnce(t.Context())
 	if !errors.Is(err, etl.ErrDeadLetters) || stats.Counters["bytes"] == 0 || stats.CommitTime == 0 {
 		t.Fatal(stats, err)
 	}
 
-	var collected metricdata.ResourceMetrics
-	check(errors.Join(reader.Collect(t.Context(), &collected), registration.Unregister()))
-	got := map[string]float64{}
-	for _, m := range collected.ScopeMetrics[0].Metrics {
-		sum, _ := m.Data.(metricdata.Sum[float64])
-		gauge, _ := m.Data.(metricdata.Gauge[float64])
-		for _, p := range append(sum.DataPoints, gauge.DataPoints...) {
-			got[m.Name+" "+p.Attributes.Encoded(attribute.DefaultEncoder())] = p.Value
-		}
-	}
+	got := collect()
 	for name, want := range map[string]float64{
 		"etl.documents etl.operation=put,etl.task=sales": 2,
 		"etl.rows etl.table=Sales,etl.task=sales":        3,
