@@ -10,8 +10,8 @@ import (
 	"unsafe"
 
 	"github.com/etl/etl"
-	"github.com/etl/etl/internal/reducetree"
 	"github.com/etl/etl/internal/tape"
+	"github.com/etl/etl/sink/aggregate/internal/reducetree"
 )
 
 // An entry's value is stored as a JSON object. If it is a Go value that has only
@@ -20,13 +20,13 @@ import (
 // float64 as eight little-endian bytes, or a string with its length.
 const packedMark = 0
 
-// entryForm says how an index stores its entries' values.
-type entryForm struct {
+// valueFormat says how an index stores its entries' values.
+type valueFormat struct {
 	// packed is the shape of the rows that are packed, if any are.
 	packed *etl.Shape
 }
 
-func (f entryForm) append(dst []byte, object *objectWriter, row etl.Row) ([]byte, error) {
+func (f valueFormat) append(dst []byte, object *objectWriter, row etl.Row) ([]byte, error) {
 	if row.Shape != f.packed {
 		return object.append(dst, row)
 	}
@@ -41,13 +41,13 @@ func (f entryForm) append(dst []byte, object *objectWriter, row etl.Row) ([]byte
 			}
 			dst = binary.LittleEndian.AppendUint64(dst, math.Float64bits(v.Float()))
 		default:
-			dst = reducetree.AppendField(dst, strings.ToValidUTF8(v.Text(), "\uFFFD")) // as JSON would have it
+			dst = reducetree.AppendField(dst, strings.ToValidUTF8(v.Text(), "\uFFFD")) // JSON would do the same.
 		}
 	}
 	return dst, nil
 }
 
-func (f entryForm) toJSON(value []byte) []byte {
+func (f valueFormat) toJSON(value []byte) []byte {
 	if value[0] != packedMark {
 		return value
 	}
@@ -65,7 +65,7 @@ func (f entryForm) toJSON(value []byte) []byte {
 	return row.AppendJSON(nil)
 }
 
-func (f entryForm) allJSON(values [][]byte) [][]byte {
+func (f valueFormat) allJSON(values [][]byte) [][]byte {
 	texts := make([][]byte, len(values))
 	for i, v := range values {
 		texts[i] = f.toJSON(v)
@@ -144,7 +144,8 @@ func (w *objectWriter) append(dst []byte, row etl.Row) ([]byte, error) {
 
 // finite refuses the numbers that JSON would turn into null.
 func finite(name string, v etl.Value) error {
-	if k := v.Kind(); k != etl.KindFloat64 && k != etl.KindFloat32 || math.Abs(v.Float()) <= math.MaxFloat64 {
+	isFloat := v.Kind() == etl.KindFloat64 || v.Kind() == etl.KindFloat32
+	if !isFloat || math.Abs(v.Float()) <= math.MaxFloat64 {
 		return nil
 	}
 	return fmt.Errorf("%s is %s, which an index cannot hold", name, v)

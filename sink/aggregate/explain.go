@@ -1,10 +1,11 @@
 package aggregate
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 
-	"github.com/etl/etl/internal/reducetree"
+	"github.com/etl/etl/sink/aggregate/internal/reducetree"
 )
 
 // Node is a node of a group's reduce tree. It is ready to be encoded as JSON.
@@ -30,39 +31,44 @@ const explainedEntries = 1000
 // Explain returns the root of a key's tree with all its partial results, or nil if there is no such group.
 func (ix *Index) Explain(ctx context.Context, key any) (*Node, error) {
 	v, stored, before, err := ix.find(ctx, key)
-	for err == nil && before.Entries > 0 {
-		var root *reducetree.Node
-		if root, err = reducetree.Read(ctx, v.trees, ix.layout, before.Group, explainedEntries); err != nil {
-			break
+	if err != nil {
+		return nil, err
+	}
+	for before.Entries > 0 {
+		root, err := reducetree.Read(ctx, v.trees, ix.layout, before.Group, explainedEntries)
+		if err != nil {
+			return nil, err
 		}
 		if root != nil && root.Entries > 0 {
 			return ix.explain(root), nil
 		}
-		// The result of a single leaf is in the record, which must be of the same commit.
-		var after record
-		if after, err = v.record(ctx, stored); err != nil {
-			break
+		// A tree of one leaf has its result in the group's record. If a commit has come
+		// between the two reads, they do not belong together, so read both again.
+		after, err := v.record(ctx, stored)
+		if err != nil || ctx.Err() != nil {
+			return nil, cmp.Or(err, ctx.Err())
 		}
-		if after.page == before.page && after.Equal(before.Root) {
-			if root == nil {
-				return nil, reducetree.ErrDamaged
-			}
-			root.Partial, root.Entries = after.Partial, int64(len(root.Leaf))
-			return ix.explain(root), nil
+		if after.page != before.page || !after.Equal(before.Root) {
+			before = after
+			continue
 		}
-		before, err = after, ctx.Err()
+		if root == nil {
+			return nil, reducetree.ErrDamaged
+		}
+		root.Partial, root.Entries = after.Partial, int64(len(root.Leaf))
+		return ix.explain(root), nil
 	}
-	return nil, err
+	return nil, nil
 }
 
-func (ix *Index) explain(from *reducetree.Node) *Node {
+func (d *definition) explain(from *reducetree.Node) *Node {
 	n := &Node{Entries: from.Entries}
 	n.Result, n.Failure = outcome(from.Partial)
 	for _, child := range from.Children {
-		n.Children = append(n.Children, ix.explain(child))
+		n.Children = append(n.Children, d.explain(child))
 	}
 	for _, e := range from.Leaf {
-		n.Leaf = append(n.Leaf, Entry{documentID(e.Owner), ix.entry.toJSON(e.Value)})
+		n.Leaf = append(n.Leaf, Entry{documentID(e.Owner), d.value.toJSON(e.Value)})
 	}
 	return n
 }

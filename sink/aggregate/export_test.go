@@ -1,6 +1,6 @@
 package aggregate
 
-import "github.com/etl/etl/internal/reducetree"
+import "github.com/etl/etl/sink/aggregate/internal/reducetree"
 
 // Shrink makes nodes tiny, so that a few entries give a deep tree.
 func (ix *Index) Shrink() { ix.layout = reducetree.Layout{LeafEntries: 2, Fanout: 3} }

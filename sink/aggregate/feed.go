@@ -30,8 +30,8 @@ const startWait = 10 * time.Second
 
 // Open implements [etl.Source]. The feed is an [etl.Lookuper].
 func (s *Results) Open(ctx context.Context, req etl.Request) (etl.Feed, error) {
-	f := &feed{ix: s.ix, rescan: req.Rescan, placed: req.From != nil}
-	if f.placed {
+	f := &feed{ix: s.ix, rescan: req.Rescan, started: req.From != nil}
+	if f.started {
 		var ok bool
 		if f.at, ok = parseCursor(req.From); !ok {
 			return nil, s.ix.errorf("the position is another source's: %w", etl.ErrHistoryLost)
@@ -39,22 +39,22 @@ func (s *Results) Open(ctx context.Context, req etl.Request) (etl.Feed, error) {
 	}
 	wait, cancel := context.WithTimeout(ctx, startWait)
 	defer cancel()
-	_ = s.ix.await(wait, func(*view) (bool, error) { return true, nil }) // opened reports the failure
-	v, err := s.ix.opened()
+	_ = s.ix.saved.await(wait, func(*storage) (bool, error) { return true, nil }) // The next call reports a failure.
+	v, err := s.ix.storage()
 	if err != nil {
 		return nil, errors.Join(err, ctx.Err())
 	}
 	m, err := v.meta(ctx)
 	f.target = m.LogHead
-	if req.FromNow && !f.placed && m.readable() {
-		f.at, f.placed = m.head(), true
+	if req.FromNow && !f.started && m.readable() {
+		f.at, f.started = m.head(), true
 	}
 	return f, err
 }
 
 // Head returns the position after the last committed change, for [Index.Wait] on an index that reads s.
 func (s *Results) Head(ctx context.Context) (etl.Position, error) {
-	v, err := s.ix.opened()
+	v, err := s.ix.storage()
 	if err != nil {
 		return nil, err
 	}
@@ -71,18 +71,22 @@ func (m meta) head() cursor {
 	return cursor{generation: m.Generation, page: m.LogHead, phase: following, seed: m.Seed}
 }
 
-// A feed lists the results as of one log page, and follows the log from there.
-// If it has listed before, it brackets the listing and the catching up with a mark and a sweep.
+// A feed first takes a snapshot: it gives the results, in key order, that were last
+// changed at or before one page of the log. Then it follows the log from that page on.
+//
+// A reader whose position the log cannot serve gets another snapshot. That one starts
+// with an [etl.OpMark], and an [etl.OpSweep] follows once the feed has caught up, so
+// that the reader deletes the groups that are gone.
 type phase uint64
 
 const (
-	listing phase = iota
-	relisting
-	sweeping
+	firstSnapshot phase = iota
+	laterSnapshot
+	awaitingSweep
 	following
 )
 
-// cursor is a feed's position: four numbers of eight bytes, then the key that a listing goes on from.
+// cursor is a feed's position: four numbers of eight bytes, then the key that a snapshot goes on from.
 type cursor struct {
 	generation, page uint64
 	phase            phase
@@ -104,18 +108,18 @@ func parseCursor(pos etl.Position) (c cursor, ok bool) {
 }
 
 type feed struct {
-	ix     *Index
-	rescan bool
-	at     cursor
-	placed bool
+	ix      *Index
+	rescan  bool
+	at      cursor
+	started bool // at is set
 	// target is the page that the feed must reach before it first says CaughtUp, or sweeps.
 	target   uint64
-	caughtUp bool // it has said so
-	idle     bool // the last batch said so
+	caughtUp bool // Some batch has said CaughtUp.
+	idle     bool // The last batch said CaughtUp.
 }
 
 func (f *feed) Next(ctx context.Context) (b etl.Batch, err error) {
-	err = f.ix.await(ctx, func(v *view) (bool, error) {
+	err = f.ix.saved.await(ctx, func(v *storage) (bool, error) {
 		m, err := v.meta(ctx)
 		if err != nil {
 			return false, err
@@ -137,36 +141,41 @@ func (f *feed) Next(ctx context.Context) (b etl.Batch, err error) {
 	return b, nil
 }
 
-func (f *feed) read(ctx context.Context, v *view, m meta) (etl.Batch, error) {
+func (f *feed) read(ctx context.Context, v *storage, m meta) (etl.Batch, error) {
 	start := m.head()
-	start.phase = listing
-	switch foreign := f.at.generation != m.Generation || f.at.seed != m.Seed; {
-	case !f.placed, f.rescan && foreign:
-		f.at, f.placed = start, true
+	start.phase = firstSnapshot
+	foreign := f.at.generation != m.Generation || f.at.seed != m.Seed
+	switch {
+	case !f.started, f.rescan && foreign:
+		f.at, f.started = start, true
 	case !f.rescan && (foreign || f.at.page < m.LogTrimmed || f.at.page > m.LogHead):
-		f.at, f.at.phase = start, relisting
-		return etl.Batch{Changes: []etl.Change{f.bracket(etl.OpMark)}, Position: f.at.encode()}, nil
+		f.at = start
+		f.at.phase = laterSnapshot
+		return etl.Batch{Changes: []etl.Change{f.marker(etl.OpMark)}, Position: f.at.encode()}, nil
 	}
-	if f.at.phase <= relisting {
-		return f.list(ctx, v)
+	if f.at.phase <= laterSnapshot {
+		return f.snapshot(ctx, v)
 	}
 	return f.follow(ctx, v, m)
 }
 
-func (f *feed) bracket(op etl.Op) etl.Change {
+func (f *feed) marker(op etl.Op) etl.Change {
 	return etl.Change{Op: op, Document: etl.Document{Collection: f.ix.name}}
 }
 
-// list reads the next results in key order. It leaves those that have changed since the listing began to the log.
-func (f *feed) list(ctx context.Context, v *view) (b etl.Batch, err error) {
+// snapshot reads the next results in key order. It leaves those that have changed since the snapshot began to the log.
+func (f *feed) snapshot(ctx context.Context, v *storage) (b etl.Batch, err error) {
 	size, seen, more := 0, 0, false
 	err = v.records(ctx, resultPrefix, f.at.from, "", func(key string, r record) bool {
-		if more = seen >= pageChanges || size >= pageBytes; more {
+		more = seen >= pageChanges || size >= pageBytes
+		if more {
 			f.at.from = key
 			return false
 		}
-		if seen++; r.page <= f.at.page || f.rescan {
-			b.Changes, size = append(b.Changes, f.ix.change(v, key, r)), size+len(r.Value)
+		seen++
+		if r.page <= f.at.page || f.rescan {
+			b.Changes = append(b.Changes, f.ix.change(v, key, r))
+			size += len(r.Value)
 		}
 		return true
 	})
@@ -174,8 +183,8 @@ func (f *feed) list(ctx context.Context, v *view) (b etl.Batch, err error) {
 		var m meta
 		m, err = v.meta(ctx)
 		f.target, f.at.from = m.LogHead, ""
-		if f.at.phase == relisting {
-			f.at.phase = sweeping
+		if f.at.phase == laterSnapshot {
+			f.at.phase = awaitingSweep
 		} else {
 			f.at.phase = following
 			b.CaughtUp = f.rescan || f.at.page >= f.target
@@ -186,7 +195,7 @@ func (f *feed) list(ctx context.Context, v *view) (b etl.Batch, err error) {
 }
 
 // follow reads the next page of the log. Readers commit only where the index did.
-func (f *feed) follow(ctx context.Context, v *view, m meta) (b etl.Batch, err error) {
+func (f *feed) follow(ctx context.Context, v *storage, m meta) (b etl.Batch, err error) {
 	if f.rescan {
 		return etl.Batch{CaughtUp: true}, nil
 	}
@@ -196,12 +205,14 @@ func (f *feed) follow(ctx context.Context, v *view, m meta) (b etl.Batch, err er
 			return b, err // it has just been trimmed, as the next call will see
 		}
 		endsCommit, err := readPage(page, func(key string, r record) { b.Changes = append(b.Changes, f.ix.change(v, key, r)) })
-		if f.at.page++; !endsCommit || err != nil {
+		f.at.page++
+		if !endsCommit || err != nil {
 			return b, err
 		}
 	}
-	if f.at.phase == sweeping && f.at.page >= f.target {
-		b.Changes, f.at.phase = append(b.Changes, f.bracket(etl.OpSweep)), following
+	if f.at.phase == awaitingSweep && f.at.page >= f.target {
+		b.Changes = append(b.Changes, f.marker(etl.OpSweep))
+		f.at.phase = following
 	}
 	b.Position = f.at.encode()
 	b.CaughtUp = f.at.phase == following && (f.at.page >= m.LogHead || !f.caughtUp && f.at.page >= f.target)
@@ -209,7 +220,7 @@ func (f *feed) follow(ctx context.Context, v *view, m meta) (b etl.Batch, err er
 }
 
 func (f *feed) Lookup(ctx context.Context, ids []string) ([]*etl.Document, error) {
-	v, err := f.ix.opened()
+	v, err := f.ix.storage()
 	if err != nil {
 		return nil, err
 	}
@@ -235,24 +246,24 @@ func (f *feed) Ack(context.Context, etl.Position) error { return nil }
 func (f *feed) Close() error { return nil }
 
 // change returns a record as an entry of a feed. It keeps no part of r.
-func (ix *Index) change(v *view, key string, r record) etl.Change {
+func (d *definition) change(v *storage, key string, r record) etl.Change {
 	c := etl.Change{Document: etl.Document{
-		ID: ix.id(key), Collection: ix.name, Revision: fmt.Sprintf("%d.%d", v.generation, r.page), Modified: r.time(),
+		ID: d.id(key), Collection: d.name, Revision: fmt.Sprintf("%d.%d", v.generation, r.page), Modified: r.time(),
 	}}
 	switch {
 	case r.Entries == 0:
 		c.Op = etl.OpDelete
 	case r.Failed:
-		c.Err = ix.failure(key, r.Partial)
-	case !ix.compiled:
+		c.Err = d.failure(key, r.Partial)
+	case !d.typed:
 		c.JSON = slices.Clone(r.Value)
 	default:
 		// The key's fields, then the value's.
-		head := ix.key.toJSON(key)
-		if ix.key.compound {
+		head := d.key.toJSON(key)
+		if d.key.compound {
 			head = head[:len(head)-1]
 		} else {
-			head = append(append(tape.AppendQuoted([]byte("{"), ix.key.fields[0]), ':'), head...)
+			head = append(append(tape.AppendQuoted([]byte("{"), d.key.fields[0]), ':'), head...)
 		}
 		if len(head) > 1 && len(r.Value) > len("{}") {
 			head = append(head, ',')

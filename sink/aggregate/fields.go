@@ -118,6 +118,7 @@ func storable(t reflect.Type, within []reflect.Type) error {
 }
 
 // describer writes the structure of types, without the names that do not reach JSON.
+// The text goes into the stored fingerprint, so any change to it rebuilds every index.
 type describer struct {
 	bytes.Buffer
 	within []reflect.Type
@@ -126,7 +127,8 @@ type describer struct {
 }
 
 func (d *describer) describe(t reflect.Type) {
-	if i := slices.Index(d.within, t); i >= 0 {
+	i := slices.Index(d.within, t)
+	if i >= 0 { // The type is recursive.
 		fmt.Fprintf(d, "^%d;", i)
 		return
 	}

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/etl/etl/internal/multimap"
-	"github.com/etl/etl/internal/reducetree"
+	"github.com/etl/etl/sink/aggregate/internal/reducetree"
 )
 
 // flush moves the pending results into the trees, and logs the results that changed.
@@ -34,17 +34,19 @@ func (w *writer) flush(ctx context.Context) error {
 		if err := w.state.trees.Apply(ctx, u.Writes); err != nil {
 			return err
 		}
-		written, reduced = written+size(u.Writes), reduced+u.Reduced
-		linked, unlinked = append(linked, u.Linked), append(unlinked, u.Unlinked)
+		written += size(u.Writes)
+		reduced += u.Reduced
+		linked = append(linked, u.Linked)
+		unlinked = append(unlinked, u.Unlinked)
 	}
-	if err := w.owners.update(ctx, docs, slices.Concat(linked...), slices.Concat(unlinked...)); err != nil {
+	if err := w.leafIndex.update(ctx, docs, slices.Concat(linked...), slices.Concat(unlinked...)); err != nil {
 		return err
 	}
 	writes := w.recordResults(groups)
 	w.env.Count(counterNodes, reduced)
 	// New entries take at least about a third of their size once stored.
 	w.groupCost = max(written+size(writes)-w.pending.entryBytes/3, 0) / int64(max(len(groups), removals, 1))
-	w.leaves = 0
+	w.touchedLeaves = 0
 	w.pending.reset()
 	return w.state.data.Apply(ctx, writes)
 }
@@ -64,32 +66,33 @@ func (w *writer) findRemovals(ctx context.Context, docs []multimap.Pair) (count 
 	for i, d := range docs {
 		hashes[i] = d.Key
 	}
-	found, err := w.owners.find(ctx, hashes)
+	found, err := w.leafIndex.find(ctx, hashes)
 	if err != nil {
 		return 0, err
 	}
 	removals := make([]reducetree.Removal, 0, len(found))
-	for _, f := range found {
+	for _, f := range found { // Both are sorted by hash, and several documents may share one.
 		for docs[0].Key < f.Key {
 			docs = docs[1:]
 		}
 		for i := 0; i < len(docs) && docs[i].Key == f.Key; i++ {
 			removals = append(removals, reducetree.Removal{
-				Place: reducetree.Place(f.Value), Doc: f.Key, Owner: w.pending.owner(int(docs[i].Value)),
+				Leaf: reducetree.LeafID(f.Value), OwnerHash: f.Key, Owner: w.pending.owner(int(docs[i].Value)),
 			})
 		}
 	}
-	slices.SortFunc(removals, func(a, b reducetree.Removal) int { return cmp.Compare(a.Place, b.Place) })
+	slices.SortFunc(removals, func(a, b reducetree.Removal) int { return cmp.Compare(a.Leaf, b.Leaf) })
 	for rest := removals; len(rest) > 0; {
 		n := 1
-		for n < len(rest) && rest[n].Place.Group() == rest[0].Place.Group() {
+		for n < len(rest) && rest[n].Leaf.Group() == rest[0].Leaf.Group() {
 			n++
 		}
-		key, err := reducetree.KeyAt(ctx, w.state.trees, rest[0].Place)
+		key, err := reducetree.KeyAt(ctx, w.state.trees, rest[0].Leaf)
 		if err != nil {
 			return 0, err
 		}
-		w.pending.group(key).removals, rest = rest[:n], rest[n:]
+		w.pending.group(key).removals = rest[:n]
+		rest = rest[n:]
 	}
 	return len(removals), nil
 }
@@ -107,8 +110,8 @@ func (w *writer) updateTrees(ctx context.Context, groups []*group) ([]*reducetre
 		// Workers that go at about the same pace never outgrow this.
 		updaters[i].Linked = make([]multimap.Pair, 0, w.pending.entries*5/4/len(updaters))
 	}
-	var taken, numbered atomic.Uint64
-	numbered.Store(w.meta.Groups)
+	var taken, lastTree atomic.Uint64
+	lastTree.Store(w.meta.Groups)
 	workers, ctx := errgroup.WithContext(ctx)
 	for i, u := range updaters {
 		workers.Go(func() (err error) {
@@ -118,8 +121,9 @@ func (w *writer) updateTrees(ctx context.Context, groups []*group) ([]*reducetre
 				if g.before, err = w.state.record(ctx, g.key); err != nil {
 					return err
 				}
-				if g.after = g.before; g.before.Entries == 0 {
-					g.after.Group = numbered.Add(1)
+				g.after = g.before
+				if g.before.Entries == 0 {
+					g.after.Group = lastTree.Add(1)
 				}
 				adds = w.pending.adds(adds[:0], g)
 				w.reducers[i].start(g.key)
@@ -131,7 +135,7 @@ func (w *writer) updateTrees(ctx context.Context, groups []*group) ([]*reducetre
 		})
 	}
 	err := workers.Wait()
-	w.meta.Groups = numbered.Load()
+	w.meta.Groups = lastTree.Load()
 	return updaters, err
 }
 
@@ -144,10 +148,11 @@ func (w *writer) recordResults(groups []*group) map[string][]byte {
 		if !g.after.SameResult(g.before.Partial) {
 			g.after.modified = now
 			w.log.add(writes, g.key, &g.after)
+			if g.after.Failed && failures == 0 {
+				w.env.Logger.Error("a group has no result", "error", w.ix.failure(g.key, g.after.Partial))
+			}
 			if g.after.Failed {
-				if failures++; failures == 1 {
-					w.env.Logger.Error("a group has no result", "error", w.ix.failure(g.key, g.after.Partial))
-				}
+				failures++
 			}
 		} else if g.after.Equal(g.before.Root) {
 			continue

@@ -20,10 +20,9 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 
 	"github.com/etl/etl"
-	"github.com/etl/etl/internal/reducetree"
+	"github.com/etl/etl/sink/aggregate/internal/reducetree"
 )
 
 var (
@@ -55,13 +54,8 @@ type Index struct {
 	definition
 	layout   reducetree.Layout
 	logBytes int64
-	// reductions counts calls of reduce, to choose those that are checked: on one
-	// entry, on several, and on partial results. Each kind shows other faults.
-	reductions [3]atomic.Int64
-
-	mu      sync.Mutex
-	view    *view
-	changed chan struct{} // closed and replaced after each commit
+	calls    reduceCalls
+	saved    savedState
 }
 
 // definition is what Go and JavaScript definitions both come down to.
@@ -69,14 +63,16 @@ type definition struct {
 	name        string
 	fingerprint string
 	transforms  []etl.Transform
-	key         keyForm
-	entry       entryForm
+	key         keyFormat
+	value       valueFormat
 	newReduce   func() (reduceFunc, error)
 	// epsilon is the relative error of the floats in a result.
 	epsilon float64
-	// compiled means Go: results lack their key's fields, and the fingerprint does not cover the code.
-	compiled bool
-	err      error
+	// typed is set for a Go definition. Its stored results lack their key's fields,
+	// and its fingerprint does not cover its code.
+	typed bool
+	// err is what is wrong with the definition.
+	err error
 }
 
 // reduceFunc returns the JSON object that values reduce to. One goroutine calls it.
@@ -96,8 +92,8 @@ func newIndex(d definition) *Index {
 	if d.err != nil {
 		d.err = fmt.Errorf("aggregate: %w", d.err)
 	}
-	d.fingerprint = d.name + "/" + d.fingerprint // the name is in every result's id
-	return &Index{definition: d, layout: reducetree.DefaultLayout(), logBytes: defaultLogBytes, changed: make(chan struct{})}
+	d.fingerprint = d.name + "/" + d.fingerprint // The name is in every result's id.
+	return &Index{definition: d, layout: reducetree.DefaultLayout(), logBytes: defaultLogBytes}
 }
 
 // Name returns the index's name, which is the collection of its results.
@@ -115,18 +111,56 @@ func (ix *Index) Validate() error { return ix.err }
 // Wait blocks until queries see every change of the source up to pos, and what
 // follows from it through lookups. pos comes from the source's Head method.
 func (ix *Index) Wait(ctx context.Context, pos etl.Position) error {
-	return ix.await(ctx, func(v *view) (bool, error) {
+	return ix.saved.await(ctx, func(v *storage) (bool, error) {
 		m, err := v.meta(ctx)
 		return m.Settled && bytes.Compare(m.Position, pos) >= 0, err
 	})
 }
 
+// storage returns what queries read.
+func (ix *Index) storage() (*storage, error) {
+	v, _ := ix.saved.current()
+	if v == nil {
+		return nil, ix.errorf("%w", ErrNotOpen)
+	}
+	return v, nil
+}
+
+func (d *definition) errorf(format string, args ...any) error {
+	return fmt.Errorf("aggregate %s: %w", d.name, fmt.Errorf(format, args...))
+}
+
+// savedState hands the committed state from the task's writer to queries and feeds.
+type savedState struct {
+	mu      sync.Mutex
+	storage *storage      // nil until the task first opens the index
+	changed chan struct{} // closed by the next publish
+}
+
+// current returns the storage, and a channel that is closed after the next commit.
+func (s *savedState) current() (*storage, <-chan struct{}) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.changed == nil {
+		s.changed = make(chan struct{})
+	}
+	return s.storage, s.changed
+}
+
+// publish makes v the storage that queries read, and wakes those who wait.
+func (s *savedState) publish(v *storage) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.changed != nil {
+		close(s.changed)
+	}
+	s.storage, s.changed = v, nil
+}
+
 // await calls done when the index is open and after each commit, until it is satisfied.
-func (ix *Index) await(ctx context.Context, done func(*view) (bool, error)) error {
+func (s *savedState) await(ctx context.Context, done func(*storage) (bool, error)) error {
 	for {
-		ix.mu.Lock()
-		v, changed := ix.view, ix.changed
-		ix.mu.Unlock()
+		v, changed := s.current()
 		if v != nil {
 			if ok, err := done(v); ok || err != nil {
 				return err
@@ -138,25 +172,4 @@ func (ix *Index) await(ctx context.Context, done func(*view) (bool, error)) erro
 			return ctx.Err()
 		}
 	}
-}
-
-// publish makes v the place that queries read, and wakes those who wait.
-func (ix *Index) publish(v *view) {
-	ix.mu.Lock()
-	defer ix.mu.Unlock()
-	close(ix.changed)
-	ix.view, ix.changed = v, make(chan struct{})
-}
-
-func (ix *Index) opened() (*view, error) {
-	ix.mu.Lock()
-	defer ix.mu.Unlock()
-	if ix.view == nil {
-		return nil, ix.errorf("%w", ErrNotOpen)
-	}
-	return ix.view, nil
-}
-
-func (ix *Index) errorf(format string, args ...any) error {
-	return fmt.Errorf("aggregate %s: %w", ix.name, fmt.Errorf(format, args...))
 }

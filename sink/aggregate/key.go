@@ -8,23 +8,23 @@ import (
 	"strings"
 
 	"github.com/etl/etl"
-	"github.com/etl/etl/internal/sortkey"
 	"github.com/etl/etl/internal/tape"
+	"github.com/etl/etl/sink/aggregate/internal/sortkey"
 )
 
 // maxKeyBytes leaves room for prefixes within a store's limit.
 const maxKeyBytes = 900
 
-// keyForm describes an index's keys. In the state a key is the sort keys of its
+// keyFormat describes an index's keys. In the state a key is the sort keys of its
 // parts in a row. As JSON it is its one part, or an object of them if it is compound.
-type keyForm struct {
+type keyFormat struct {
 	fields   []string
 	compound bool
 	// marshal, if set, gives the JSON of keys that have the definition's Go type.
 	marshal func(key any) (text []byte, ok bool, err error)
 }
 
-func (keyForm) join(parts []tape.Node) (_ string, err error) {
+func (keyFormat) join(parts []tape.Node) (_ string, err error) {
 	key := make([]byte, 0, 64)
 	for _, part := range parts {
 		if key, err = sortkey.Append(key, part); err != nil {
@@ -38,7 +38,7 @@ func (keyForm) join(parts []tape.Node) (_ string, err error) {
 }
 
 // fromJSON returns the stored form of a key. Parts that are left out are null.
-func (f keyForm) fromJSON(p *tape.Parser, text []byte) (string, error) {
+func (f keyFormat) fromJSON(p *tape.Parser, text []byte) (string, error) {
 	p.Reset()
 	n, err := p.Parse(text)
 	if err != nil {
@@ -62,7 +62,7 @@ func (f keyForm) fromJSON(p *tape.Parser, text []byte) (string, error) {
 }
 
 // fromAny returns the stored form of a key given to a query.
-func (f keyForm) fromAny(key any) (_ string, err error) {
+func (f keyFormat) fromAny(key any) (_ string, err error) {
 	var text []byte
 	var ok bool
 	if f.marshal != nil {
@@ -78,7 +78,7 @@ func (f keyForm) fromAny(key any) (_ string, err error) {
 }
 
 // appendParts appends the JSON of the key with these parts.
-func (f keyForm) appendParts(dst []byte, parts []etl.Value) ([]byte, error) {
+func (f keyFormat) appendParts(dst []byte, parts []etl.Value) ([]byte, error) {
 	if len(parts) != len(f.fields) {
 		return nil, fmt.Errorf("a row has %d keys where the index has %d; give the task the index's Transforms", len(parts), len(f.fields))
 	}
@@ -91,14 +91,14 @@ func (f keyForm) appendParts(dst []byte, parts []etl.Value) ([]byte, error) {
 }
 
 // toJSON returns a stored key as JSON.
-func (f keyForm) toJSON(key string) []byte {
+func (f keyFormat) toJSON(key string) []byte {
 	return f.appendEach(nil, func(dst []byte, _ int) []byte {
 		dst, key = sortkey.AppendJSON(dst, key)
 		return dst
 	})
 }
 
-func (f keyForm) appendEach(dst []byte, part func(dst []byte, i int) []byte) []byte {
+func (f keyFormat) appendEach(dst []byte, part func(dst []byte, i int) []byte) []byte {
 	if !f.compound {
 		return part(dst, 0)
 	}
@@ -114,22 +114,22 @@ func (f keyForm) appendEach(dst []byte, part func(dst []byte, i int) []byte) []b
 
 // id returns the id of a group's result: the index's name, a slash and the key as
 // JSON. A string goes without its quotes, unless it could then be taken for JSON.
-func (ix *Index) id(key string) string {
-	text := ix.key.toJSON(key)
+func (d *definition) id(key string) string {
+	text := d.key.toJSON(key)
 	var s string
 	if text[0] == '"' && json.Unmarshal(text, &s) == nil && !json.Valid([]byte(s)) {
-		return ix.name + "/" + s
+		return d.name + "/" + s
 	}
-	return ix.name + "/" + string(text)
+	return d.name + "/" + string(text)
 }
 
 // keyOf is the reverse of id.
-func (ix *Index) keyOf(id string) (key string, ok bool) {
+func (d *definition) keyOf(id string) (key string, ok bool) {
 	name, rest, _ := strings.Cut(id, "/")
 	text := []byte(rest)
 	if !json.Valid(text) {
 		text = tape.AppendQuoted(nil, rest)
 	}
-	key, err := ix.key.fromJSON(new(tape.Parser), text)
-	return key, err == nil && name == ix.name && ix.id(key) == id
+	key, err := d.key.fromJSON(new(tape.Parser), text)
+	return key, err == nil && name == d.name && d.id(key) == id
 }

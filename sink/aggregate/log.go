@@ -5,7 +5,7 @@ import (
 
 	"github.com/etl/etl"
 	"github.com/etl/etl/internal/kv"
-	"github.com/etl/etl/internal/reducetree"
+	"github.com/etl/etl/sink/aggregate/internal/reducetree"
 )
 
 // The change log lists changed results in order. A page is a byte that is 1 if
@@ -20,17 +20,18 @@ const (
 
 func logKey(page uint64) string { return kv.Key(logPrefix, page) }
 
+// logWriter fills the newest page. The task saves a page only when it is finished, and it never changes afterwards.
 type logWriter struct {
 	meta    *meta
 	page    []byte // number meta.LogHead, if it is open
 	changes int
-	last    string
+	lastKey string
 }
 
 // add logs a change and sets r.page. It puts finished pages in writes.
 func (l *logWriter) add(writes map[string][]byte, key string, r *record) {
 	// A flush logs its keys in order, so one that does not rise may be a repeat.
-	if l.changes >= pageChanges || len(l.page) >= pageBytes || key <= l.last {
+	if l.changes >= pageChanges || len(l.page) >= pageBytes || key <= l.lastKey {
 		l.finish(writes)
 	}
 	if l.page == nil {
@@ -39,7 +40,8 @@ func (l *logWriter) add(writes map[string][]byte, key string, r *record) {
 	}
 	r.page = l.meta.LogHead
 	l.page = reducetree.AppendField(reducetree.AppendField(l.page, key), r.encode())
-	l.changes, l.last = l.changes+1, key
+	l.changes++
+	l.lastKey = key
 }
 
 func (l *logWriter) finish(writes map[string][]byte) {
@@ -77,7 +79,8 @@ func (l *logWriter) trim(ctx context.Context, data etl.Store, limit int64) error
 
 // readPage visits a page's changes, and reports whether it ends a commit.
 func readPage(page []byte, visit func(key string, r record)) (endsCommit bool, err error) {
-	for in := (reducetree.Reader{Rest: page[1:]}); len(in.Rest) > 0; {
+	in := reducetree.Reader{Rest: page[1:]}
+	for len(in.Rest) > 0 {
 		key, stored := in.Field(), in.Field()
 		r, err := decodeRecord(stored)
 		if err != nil {

@@ -3,37 +3,43 @@ package aggregate
 import (
 	"bytes"
 	"encoding/binary"
+	"slices"
 	"strings"
 
 	"github.com/zeebo/xxh3"
 
 	"github.com/etl/etl"
 	"github.com/etl/etl/internal/multimap"
-	"github.com/etl/etl/internal/reducetree"
 	"github.com/etl/etl/internal/tape"
+	"github.com/etl/etl/sink/aggregate/internal/reducetree"
 )
 
 // pending holds the results written since the last flush, sorted into groups.
+//
+// A first build passes every entry through here, so entries are packed into blocks
+// of bytes, which cost the garbage collector nothing. If a document is written twice,
+// its first entries stay in their blocks, and the flush skips them.
 type pending struct {
-	form  keyForm
-	entry entryForm
+	key   keyFormat
+	value valueFormat
 	seed  uint64
 
 	docs   []pendingDoc
-	owners []byte
+	owners []byte            // of all docs, end to end
 	groups map[string]*group // by stored key
-	// spelled finds a group by its key's JSON, which saves parsing that for each entry.
-	spelled map[string]*group
-	// named does the same for a key that is one string, which saves quoting it too.
-	named      map[string]*group
+	// byJSON finds a group by its key's JSON, which saves parsing that for each entry.
+	byJSON map[string]*group
+	// byString does the same for a key that is one string, which saves quoting it too.
+	byString   map[string]*group
 	entries    int
 	entryBytes int64
-	// repeats means that some document is superseded.
-	repeats bool
+	// anySuperseded means that some document is superseded.
+	anySuperseded bool
 	// spare are the blocks that the last flush emptied.
 	spare [][]byte
 	size  int64 // bytes held, and needed to flush them
 
+	// These are scratch space for one document.
 	object       objectWriter
 	parser       tape.Parser
 	text, values []byte
@@ -56,9 +62,11 @@ type group struct {
 	tail     []byte
 	removals []reducetree.Removal
 
+	// The flush sets these to the group's stored record and its new one.
 	before, after record
 }
 
+// stagedEntry is an entry of a document whose other entries may yet be refused.
 type stagedEntry struct {
 	group *group
 	end   int // in values
@@ -67,10 +75,10 @@ type stagedEntry struct {
 // What a document, an entry and a group take in memory besides their own bytes, up to the end of a flush.
 const docOverhead, entryOverhead, groupOverhead = 80, 72, 384
 
-func newPending(form keyForm, entry entryForm, seed uint64) *pending {
+func newPending(key keyFormat, value valueFormat, seed uint64) *pending {
 	return &pending{
-		form: form, entry: entry, seed: seed,
-		groups: map[string]*group{}, spelled: map[string]*group{}, named: map[string]*group{},
+		key: key, value: value, seed: seed,
+		groups: map[string]*group{}, byJSON: map[string]*group{}, byString: map[string]*group{},
 	}
 }
 
@@ -85,16 +93,16 @@ func (p *pending) reset() {
 		}
 	}
 	clear(p.groups)
-	clear(p.named)
-	clear(p.spelled)
-	p.docs, p.owners, p.repeats = p.docs[:0], p.owners[:0], false
+	clear(p.byString)
+	clear(p.byJSON)
+	p.docs, p.owners, p.anySuperseded = p.docs[:0], p.owners[:0], false
 	p.entries, p.entryBytes, p.size = 0, 0, 0
 }
 
 func (p *pending) owner(doc int) []byte { return p.owners[p.docs[doc].from:p.docs[doc].to] }
 
 // add replaces a document's entries with rows, or with nothing if one of them is refused.
-func (p *pending) add(transform int, id string, rows []etl.Row) (hash uint64, refusal error) {
+func (p *pending) add(transform int, id string, rows []etl.Row) (hash uint64, err error) {
 	from, doc := len(p.owners), uint64(len(p.docs))
 	p.owners = append(binary.AppendUvarint(p.owners, uint64(transform)), id...)
 	owner := p.owners[from:]
@@ -104,12 +112,16 @@ func (p *pending) add(transform int, id string, rows []etl.Row) (hash uint64, re
 	if err := p.stage(rows); err != nil {
 		return hash, err
 	}
-	from = 0
+	start := 0
 	for _, e := range p.staged {
-		g, value := e.group, p.values[from:e.end]
+		g, value := e.group, p.values[start:e.end]
+		start = e.end
 		p.reserve(g, 8+3*binary.MaxVarintLen32+len(owner)+len(value))
-		g.tail = reducetree.AppendEntry(binary.AppendUvarint(binary.LittleEndian.AppendUint64(g.tail, hash), doc), owner, value)
-		p.size, p.entryBytes, from = p.size+entryOverhead, p.entryBytes+int64(len(owner)+len(value)), e.end
+		tail := binary.LittleEndian.AppendUint64(g.tail, hash)
+		tail = binary.AppendUvarint(tail, doc)
+		g.tail = reducetree.AppendEntry(tail, owner, value)
+		p.size += entryOverhead
+		p.entryBytes += int64(len(owner) + len(value))
 	}
 	p.entries += len(p.staged)
 	return hash, nil
@@ -118,6 +130,7 @@ func (p *pending) add(transform int, id string, rows []etl.Row) (hash uint64, re
 // A group's blocks grow up to blockBytes, so a small group stays small and a large one is never copied.
 const blockBytes = 2 << 10
 
+// reserve makes room for n bytes in g.tail.
 func (p *pending) reserve(g *group, n int) {
 	if cap(g.tail)-len(g.tail) >= n {
 		return
@@ -126,14 +139,17 @@ func (p *pending) reserve(g *group, n int) {
 		g.full = append(g.full, g.tail)
 	}
 	size := max(n, min(4*cap(g.tail), blockBytes))
-	if last := len(p.spare) - 1; size == blockBytes && last >= 0 {
-		g.tail, p.spare[last], p.spare = p.spare[last], nil, p.spare[:last]
+	if size == blockBytes && len(p.spare) > 0 {
+		last := len(p.spare) - 1
+		g.tail = p.spare[last]
+		p.spare = slices.Delete(p.spare, last, last+1)
 	} else {
 		g.tail = make([]byte, 0, size)
 	}
 	p.size += int64(size)
 }
 
+// stage encodes rows into p.staged and p.values.
 func (p *pending) stage(rows []etl.Row) error {
 	p.values, p.staged = p.values[:0], p.staged[:0]
 	for i := range rows {
@@ -141,7 +157,7 @@ func (p *pending) stage(rows []etl.Row) error {
 		if err != nil {
 			return err
 		}
-		if p.values, err = p.entry.append(p.values, &p.object, rows[i]); err != nil {
+		if p.values, err = p.value.append(p.values, &p.object, rows[i]); err != nil {
 			return err
 		}
 		p.staged = append(p.staged, stagedEntry{g, len(p.values)})
@@ -150,27 +166,28 @@ func (p *pending) stage(rows []etl.Row) error {
 }
 
 func (p *pending) groupOf(parts []etl.Value) (_ *group, err error) {
-	named := len(parts) == 1 && parts[0].Kind() == etl.KindString
-	if named {
-		if g := p.named[parts[0].Text()]; g != nil {
+	isString := len(parts) == 1 && parts[0].Kind() == etl.KindString
+	if isString {
+		if g, ok := p.byString[parts[0].Text()]; ok {
 			return g, nil
 		}
 	}
-	if p.text, err = p.form.appendParts(p.text[:0], parts); err != nil {
+	if p.text, err = p.key.appendParts(p.text[:0], parts); err != nil {
 		return nil, err
 	}
-	if g := p.spelled[string(p.text)]; g != nil {
+	if g, ok := p.byJSON[string(p.text)]; ok {
 		return g, nil
 	}
-	key, err := p.form.fromJSON(&p.parser, p.text)
+	key, err := p.key.fromJSON(&p.parser, p.text)
 	if err != nil {
 		return nil, err
 	}
 	g := p.group(key)
-	if p.size += int64(len(p.text)); named {
-		p.named[strings.Clone(parts[0].Text())] = g
+	p.size += int64(len(p.text))
+	if isString {
+		p.byString[strings.Clone(parts[0].Text())] = g
 	} else {
-		p.spelled[string(p.text)] = g
+		p.byJSON[string(p.text)] = g
 	}
 	return g, nil
 }
@@ -200,7 +217,7 @@ next:
 				break
 			}
 			if bytes.Equal(p.owner(int(a.Value)), p.owner(int(b.Value))) {
-				p.docs[a.Value].superseded, p.repeats = true, true
+				p.docs[a.Value].superseded, p.anySuperseded = true, true
 				continue next
 			}
 		}
@@ -218,8 +235,9 @@ func (p *pending) adds(dst []reducetree.Add, g *group) []reducetree.Add {
 		}
 		for len(in.Rest) > 0 {
 			hash, doc := in.Fixed(), in.Uint()
-			if _, stored := in.Entry(); !p.repeats || !p.docs[doc].superseded {
-				dst = append(dst, reducetree.Add{Doc: hash, Stored: stored})
+			_, stored := in.Entry()
+			if !p.anySuperseded || !p.docs[doc].superseded {
+				dst = append(dst, reducetree.Add{OwnerHash: hash, Stored: stored})
 			}
 		}
 	}

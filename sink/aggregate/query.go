@@ -8,9 +8,9 @@ import (
 	"strings"
 
 	"github.com/etl/etl"
-	"github.com/etl/etl/internal/reducetree"
-	"github.com/etl/etl/internal/sortkey"
 	"github.com/etl/etl/internal/tape"
+	"github.com/etl/etl/sink/aggregate/internal/reducetree"
+	"github.com/etl/etl/sink/aggregate/internal/sortkey"
 )
 
 // Group is a key and its result.
@@ -39,13 +39,13 @@ type Range struct {
 	Limit int
 }
 
-func (ix *Index) failure(key string, p reducetree.Partial) error {
-	return ix.errorf("%w for the key %s: %s", ErrReduce, ix.key.toJSON(key), p.Value)
+func (d *definition) failure(key string, p reducetree.Partial) error {
+	return d.errorf("%w for the key %s: %s", ErrReduce, d.key.toJSON(key), p.Value)
 }
 
-// group keeps no part of r.
-func (ix *Index) group(key string, r record) RawGroup {
-	g := RawGroup{Key: ix.key.toJSON(key), Entries: r.Entries}
+// group returns a record as queries give it. It keeps no part of r.
+func (d *definition) group(key string, r record) RawGroup {
+	g := RawGroup{Key: d.key.toJSON(key), Entries: r.Entries}
 	g.Value, g.Failure = outcome(r.Partial)
 	return g
 }
@@ -58,8 +58,8 @@ func outcome(p reducetree.Partial) (value json.RawMessage, failure string) {
 }
 
 // find returns the record of a key given to a query.
-func (ix *Index) find(ctx context.Context, key any) (v *view, stored string, r record, err error) {
-	if v, err = ix.opened(); err != nil {
+func (ix *Index) find(ctx context.Context, key any) (v *storage, stored string, r record, err error) {
+	if v, err = ix.storage(); err != nil {
 		return nil, "", r, err
 	}
 	if stored, err = ix.key.fromAny(key); err != nil {
@@ -95,7 +95,7 @@ func (ix *Index) Failures(ctx context.Context, keys Range) ([]RawGroup, error) {
 }
 
 func (ix *Index) scan(ctx context.Context, prefix string, keys Range) (groups []RawGroup, failure, err error) {
-	v, err := ix.opened()
+	v, err := ix.storage()
 	if err != nil {
 		return nil, nil, err
 	}
@@ -134,7 +134,7 @@ func (ix *Index) scan(ctx context.Context, prefix string, keys Range) (groups []
 // an error. If reduce failed on any group, Top ranks the others and also returns
 // an error that matches [ErrReduce]. It reads every group's result.
 func (ix *Index) Top(ctx context.Context, field string, n int) ([]RawGroup, error) {
-	v, err := ix.opened()
+	v, err := ix.storage()
 	if err != nil {
 		return nil, err
 	}
@@ -167,17 +167,18 @@ func (ix *Index) Top(ctx context.Context, field string, n int) ([]RawGroup, erro
 
 // ranking keeps the best n of the groups offered to it in key order, in room for 2n.
 type ranking struct {
-	path    []string
-	n       int
-	best    []candidate
-	bar     string // what a group must beat
-	results int
-	known   bool // some result has the field
+	path      []string
+	n         int
+	best      []candidate
+	threshold string // the score that a group must beat
+	results   int
+	known     bool // some result has the field
 
 	parser tape.Parser
 	score  []byte
 }
 
+// candidate is a group with the sort key of its field as its score.
 type candidate struct {
 	score, key string
 	record
@@ -202,16 +203,17 @@ func (r *ranking) offer(key string, rec record) error {
 		rounded, _ := r.parser.Parse(etl.Float(value.Float()).AppendJSON(nil))
 		r.score, err = sortkey.Append(nil, rounded)
 	}
-	if string(r.score) > r.bar {
-		r.best = append(r.best, candidate{string(r.score), key, rec.keep()})
+	if string(r.score) > r.threshold {
+		r.best = append(r.best, candidate{string(r.score), key, rec.clone()})
 	}
 	if len(r.best)/2 >= r.n {
 		r.cut()
-		r.bar = r.best[r.n-1].score
+		r.threshold = r.best[r.n-1].score
 	}
 	return err
 }
 
+// cut sorts the candidates and drops all but the best n.
 func (r *ranking) cut() {
 	slices.SortFunc(r.best, func(a, b candidate) int { return cmp.Or(cmp.Compare(b.score, a.score), cmp.Compare(a.key, b.key)) })
 	r.best = r.best[:min(r.n, len(r.best))]

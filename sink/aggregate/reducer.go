@@ -3,14 +3,19 @@ package aggregate
 import (
 	"encoding/binary"
 	"fmt"
+	"sync/atomic"
 
 	"github.com/etl/etl"
-	"github.com/etl/etl/internal/reducetree"
-	"github.com/etl/etl/internal/rereduce"
+	"github.com/etl/etl/sink/aggregate/internal/reducetree"
+	"github.com/etl/etl/sink/aggregate/internal/rereduce"
 )
 
-// Reduce is checked on its first calls of each kind, which cover small data, and then on a sample.
+// Reduce is tested for [ErrNotReReducible] on its first calls of each kind, which
+// cover small data, and then on one call in checkRate.
 const alwaysChecked, checkRate = 256, 256
+
+// reduceCalls counts the calls of reduce by kind, since each kind shows other faults.
+type reduceCalls struct{ onOneEntry, onEntries, onResults atomic.Int64 }
 
 // reducer runs the definition's reduce for one worker.
 type reducer struct {
@@ -48,16 +53,19 @@ func (r *reducer) call(values [][]byte) (result []byte, err error) {
 func (r *reducer) Reduce(values [][]byte, leaf []byte) (reducetree.Partial, error) {
 	result, err := r.call(values)
 	if err != nil {
-		return reducetree.Partial{Failed: true, Value: []byte(r.blame(leaf) + err.Error())}, nil //nolint:nilerr // it is the group's
+		return reducetree.Partial{Failed: true, Value: []byte(r.blame(leaf) + err.Error())}, nil //nolint:nilerr // The failure is the group's result.
 	}
-	calls := &r.ix.reductions[min(len(values), 2)-1]
+	calls := &r.ix.calls.onEntries
 	if leaf == nil {
-		calls = &r.ix.reductions[2]
+		calls = &r.ix.calls.onResults
+	} else if len(values) == 1 {
+		calls = &r.ix.calls.onOneEntry
 	}
-	if n := calls.Add(1); n <= alwaysChecked || n%checkRate == 0 {
+	n := calls.Add(1)
+	if n <= alwaysChecked || n%checkRate == 0 {
 		r.count(counterChecks, 1)
-		if err := rereduce.Check(r.call, r.ix.entry.allJSON(values), result, r.ix.epsilon); err != nil {
-			calls.Store(0) // so that another run does not slip past
+		if err := rereduce.Check(r.call, r.ix.value.allJSON(values), result, r.ix.epsilon); err != nil {
+			calls.Store(0) // The next run must check this call too.
 			return reducetree.Partial{}, etl.Permanent(r.ix.errorf("%w: for the key %s, %w", ErrNotReReducible, r.text, err))
 		}
 	}
@@ -66,7 +74,8 @@ func (r *reducer) Reduce(values [][]byte, leaf []byte) (reducetree.Partial, erro
 
 // blame names the first document on whose entry alone reduce fails.
 func (r *reducer) blame(leaf []byte) string {
-	for in := (reducetree.Reader{Rest: leaf}); len(in.Rest) > 0; {
+	in := reducetree.Reader{Rest: leaf}
+	for len(in.Rest) > 0 {
 		e, _ := in.Entry()
 		if _, err := r.call([][]byte{e.Value}); err != nil {
 			return "document " + documentID(e.Owner) + ": "
@@ -85,9 +94,10 @@ func (r *reducer) compare(key string, values [][]byte, stored reducetree.Partial
 	r.start(key)
 	result, err := r.call(values)
 	if err != nil || stored.Failed {
-		return nil //nolint:nilerr // a failure may have causes other than the code
+		return nil //nolint:nilerr // A failure may have causes other than the code.
 	}
-	if d := rereduce.Diff(stored.Value, result, r.ix.entry.allJSON(values), r.ix.epsilon); d != nil {
+	d := rereduce.Diff(stored.Value, result, r.ix.value.allJSON(values), r.ix.epsilon)
+	if d != nil {
 		return etl.Permanent(r.ix.errorf("Reduce has changed: for the key %s, %s was %s and would now be %s. "+
 			"Raise the definition's Version to rebuild the index", r.text, d.Field, d.A, d.B))
 	}

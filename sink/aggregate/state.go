@@ -9,23 +9,27 @@ import (
 
 	"github.com/etl/etl"
 	"github.com/etl/etl/internal/kv"
-	"github.com/etl/etl/internal/reducetree"
+	"github.com/etl/etl/sink/aggregate/internal/reducetree"
 )
 
-// The state, format 1. All but the meta record lies under "g" and the number of
-// the definition's generation, so a rebuild starts empty at once and clears the
-// old data away a piece at a time.
+// This is the index's layout in the sink's state. Each change of the definition
+// starts a new generation. All keys but the meta record's begin with "g" and the
+// generation's number, so a rebuild starts empty at once, and can delete the old
+// keys a few at a time.
+//
+// The owner of an entry is the document and the transform that emitted it: the
+// transform's index in meta.Transforms as a uvarint, then the document's id.
 const (
 	formatVersion = 1
 
 	metaKey          = "m"
 	generationPrefix = "g"
 
-	resultPrefix  = "r" // + key: a record
-	failurePrefix = "f" // + key: the record again, if reduce failed
-	logPrefix     = "l" // + number: a page of the change log
-	treePrefix    = "t" // package reducetree
-	ownerPrefix   = "o" // a multimap from an owner's hash to the leaves that hold its entries
+	resultPrefix    = "r" // + key: a record
+	failurePrefix   = "f" // + key: the record again, if reduce failed
+	logPrefix       = "l" // + number: a page of the change log
+	treePrefix      = "t" // package reducetree
+	leafIndexPrefix = "o" // leafIndex
 )
 
 // meta is the index's one record that is not about a group.
@@ -37,12 +41,12 @@ type meta struct {
 	Seed uint64
 	// Groups is the last number given to a tree.
 	Groups uint64
-	// Transforms numbers the transforms. An entry's owner is that number as a uvarint, and a document's id.
+	// Transforms lists the names of the transforms that have written.
 	Transforms []string
 	// The log holds the pages after LogTrimmed up to LogHead, in about LogBytes.
 	LogTrimmed, LogHead uint64
 	LogBytes            int64
-	// Position is the source's, at the last commit that was Settled, if there was one.
+	// Position is the source's position up to which the results are complete, if Settled is set.
 	Position etl.Position
 	Settled  bool
 	// Rebuilding is set from a change of the definition until the task has caught up.
@@ -51,21 +55,21 @@ type meta struct {
 	Garbage bool
 }
 
-// view is one generation of the index, in the saved or the working state.
-type view struct {
-	root       etl.Store
-	data       etl.Store
-	trees      etl.Store
+// storage is one generation of the index, in the saved state or in the task's unsaved one.
+type storage struct {
+	root       etl.Store // the sink's whole state
+	data       etl.Store // this generation's keys
+	trees      etl.Store // the part of data under treePrefix
 	generation uint64
 }
 
-func newView(root etl.Store, generation uint64) *view {
+func newStorage(root etl.Store, generation uint64) *storage {
 	prefix := kv.Key(generationPrefix, generation)
-	return &view{root, kv.Prefix(root, prefix), kv.Prefix(root, prefix+treePrefix), generation}
+	return &storage{root, kv.Prefix(root, prefix), kv.Prefix(root, prefix+treePrefix), generation}
 }
 
 // meta reads the meta record. Before the generation's first commit it describes an empty index.
-func (v *view) meta(ctx context.Context) (meta, error) {
+func (v *storage) meta(ctx context.Context) (meta, error) {
 	var m meta
 	found, err := kv.GetJSON(ctx, v.root, metaKey, &m)
 	if m.Generation != v.generation {
@@ -95,7 +99,7 @@ func decodeRecord(stored []byte) (record, error) {
 }
 
 // record reads a group's record, which has no entries if there is no such group.
-func (v *view) record(ctx context.Context, key string) (record, error) {
+func (v *storage) record(ctx context.Context, key string) (record, error) {
 	stored, err := v.data.Get(ctx, resultPrefix+key)
 	if stored == nil || err != nil {
 		return record{}, err
@@ -104,8 +108,8 @@ func (v *view) record(ctx context.Context, key string) (record, error) {
 }
 
 // records visits the records from <= key < to under a prefix, as of one instant.
-// visit must call keep on those that it keeps.
-func (v *view) records(ctx context.Context, prefix, from, to string, visit func(key string, r record) bool) error {
+// visit must clone those that it keeps.
+func (v *storage) records(ctx context.Context, prefix, from, to string, visit func(key string, r record) bool) error {
 	end := prefix + to
 	if to == "" {
 		end = kv.End(prefix)
@@ -119,7 +123,7 @@ func (v *view) records(ctx context.Context, prefix, from, to string, visit func(
 	return cmp.Or(err, damage)
 }
 
-func (r record) keep() record {
+func (r record) clone() record {
 	r.Value = bytes.Clone(r.Value)
 	return r
 }

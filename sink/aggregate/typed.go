@@ -85,7 +85,7 @@ type Typed[K, V any] struct {
 // New returns the index that d defines. If d is not valid, [etl.NewTask] says why.
 func New[K, V any](d Definition[K, V]) *Typed[K, V] {
 	t := &Typed[K, V]{}
-	def := definition{name: d.Name, compiled: true}
+	def := definition{name: d.Name, typed: true}
 	def.err = t.define(&def, d)
 	t.Index = newIndex(def)
 	return t
@@ -115,7 +115,8 @@ func (t *Typed[K, V]) define(def *definition, d Definition[K, V]) (err error) {
 	types := describer{}
 	types.describe(reflect.TypeFor[K]())
 	types.describe(reflect.TypeFor[V]())
-	if def.epsilon = epsilon64; types.float32 {
+	def.epsilon = epsilon64
+	if types.float32 {
 		def.epsilon = epsilon32
 	}
 	for i, m := range d.Maps {
@@ -129,17 +130,20 @@ func (t *Typed[K, V]) define(def *definition, d Definition[K, V]) (err error) {
 		types.describe(m.input)
 	}
 	def.fingerprint = fmt.Sprintf("%d:%x", d.Version, sha256.Sum256(types.Bytes()))
-	def.key = keyForm{fields: c.shape.Keys, compound: !c.key.boxed, marshal: t.marshalKey}
-	if c.value.packed = packedFields(reflect.TypeFor[V](), c.value.boxed); c.value.packed != nil {
-		def.entry.packed = c.shape
+	def.key = keyFormat{fields: c.shape.Keys, compound: !c.key.boxed, marshal: t.marshalKey}
+	c.value.packed = packedFields(reflect.TypeFor[V](), c.value.boxed)
+	if c.value.packed != nil {
+		def.value.packed = c.shape
 	}
 	def.newReduce = func() (reduceFunc, error) { return t.newReduce(d.Reduce), nil }
 	return nil
 }
 
+// marshalKey returns the JSON of key, if that is a K.
 func (t *Typed[K, V]) marshalKey(key any) (text []byte, ok bool, err error) {
 	k, ok := key.(K)
-	if _, raw := key.(json.RawMessage); !ok || raw {
+	_, raw := key.(json.RawMessage)
+	if !ok || raw {
 		return nil, false, nil
 	}
 	parts := make([]etl.Value, len(t.key.fields))
@@ -163,22 +167,22 @@ func (t *Typed[K, V]) newReduce(reduce func([]V) V) reduceFunc {
 	return func(_ []byte, values [][]byte) ([]byte, error) {
 		decoded = slices.Grow(decoded[:0], len(values))[:len(values)]
 		clear(decoded)
-		// Strings decoded from JSON point into it, and the caller reuses its own.
-		var held []byte
+		// Decoded strings point into their JSON, whose memory the caller reuses. So decode from a copy.
+		var copied []byte
 		for i, v := range values {
 			var err error
 			if v[0] == packedMark {
 				err = unpack(c.packed, v, &decoded[i])
 			} else {
-				if len(held) == 0 {
-					held = bytes.Join(values[i:], nil)
+				if len(copied) == 0 {
+					copied = bytes.Join(values[i:], nil)
 				}
-				err = c.decodeObject(&parser, &arena, held[:len(v)], &decoded[i])
+				err = c.decodeObject(&parser, &arena, copied[:len(v)], &decoded[i])
 			}
 			if err != nil {
 				return nil, err
 			}
-			held = held[min(len(v), len(held)):]
+			copied = copied[min(len(v), len(copied)):]
 		}
 		result := reduce(decoded)
 		clear(row.Values)

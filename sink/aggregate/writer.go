@@ -11,25 +11,30 @@ import (
 	"github.com/etl/etl"
 	"github.com/etl/etl/internal/hook"
 	"github.com/etl/etl/internal/kv"
-	"github.com/etl/etl/internal/reducetree"
+	"github.com/etl/etl/sink/aggregate/internal/reducetree"
 )
 
-// writer has no effects outside env.State, so the task's one write of the state is its commit.
+// writer gathers the task's results in memory, sorted into groups (pending.go). When they
+// fill its budget, and before each commit, it flushes them (flush.go): it takes the
+// documents' earlier entries out of the trees, adds the new ones, and logs each result
+// that changed (log.go).
+//
+// It has no effects outside env.State, so the task's one write of the state is its commit.
 type writer struct {
 	ix    *Index
 	env   etl.Env
-	state *view
-	saved *view
+	state *storage // with the unsaved writes
+	saved *storage
 
-	meta   meta
-	stored []byte // meta, as last written
-	owners *owners
-	log    logWriter
+	meta       meta
+	storedMeta []byte // meta, as last written
+	leafIndex  *leafIndex
+	log        logWriter
 
 	pending  *pending
 	reducers []*reducer // one for each worker, made when first needed
-	// leaves estimates how many stored leaves the pending documents have entries in.
-	leaves int64
+	// touchedLeaves estimates how many stored leaves the pending documents have entries in.
+	touchedLeaves int64
 	// groupCost is the number of bytes that the last flush wrote per group, besides new entries.
 	groupCost int64
 }
@@ -61,25 +66,25 @@ func (ix *Index) Open(ctx context.Context, env etl.Env) (etl.Writer, error) {
 	if found && w.meta.Format != formatVersion {
 		return nil, etl.Permanent(ix.errorf("the state has format %d, which this version cannot read", w.meta.Format))
 	}
-	w.stored, _ = json.Marshal(w.meta)
+	w.storedMeta, _ = json.Marshal(w.meta) // Its fields cannot fail to encode.
 	if !found || w.meta.Fingerprint != ix.fingerprint {
 		w.meta = meta{
 			Format: formatVersion, Fingerprint: ix.fingerprint, Generation: w.meta.Generation + 1,
 			Seed: xxh3.HashString(env.StateID), Rebuilding: found, Garbage: found,
 		}
 	}
-	w.state, w.saved = newView(env.State, w.meta.Generation), newView(hook.From(ctx).Saved, w.meta.Generation)
+	w.state, w.saved = newStorage(env.State, w.meta.Generation), newStorage(hook.From(ctx).Saved, w.meta.Generation)
 	w.log = logWriter{meta: &w.meta}
-	w.pending = newPending(ix.key, ix.entry, w.meta.Seed)
-	if w.owners, err = openOwners(ctx, kv.Prefix(w.state.data, ownerPrefix), min(w.budget()/16, maxFilterBytes)); err != nil {
+	w.pending = newPending(ix.key, ix.value, w.meta.Seed)
+	if w.leafIndex, err = openLeafIndex(ctx, kv.Prefix(w.state.data, leafIndexPrefix), min(w.budget()/16, maxFilterBytes)); err != nil {
 		return nil, err
 	}
-	if ix.compiled {
+	if ix.typed {
 		if err := w.compareStored(ctx); err != nil {
 			return nil, err
 		}
 	}
-	ix.publish(w.saved)
+	ix.saved.publish(w.saved)
 	return w, nil
 }
 
@@ -88,7 +93,7 @@ func (w *writer) compareStored(ctx context.Context) error {
 	const samples = 8
 	var groups []group
 	err := w.state.records(ctx, resultPrefix, "", "", func(key string, r record) bool {
-		groups = append(groups, group{key: key, before: r.keep()})
+		groups = append(groups, group{key: key, before: r.clone()})
 		return len(groups) < samples
 	})
 	if err != nil {
@@ -113,35 +118,38 @@ func (w *writer) compareStored(ctx context.Context) error {
 func (w *writer) budget() int64 { return max(w.env.Memory, minBudget) }
 
 func (w *writer) Write(ctx context.Context, results []etl.Result) error {
-	// Some documents are looked up as they arrive, enough to estimate w.leaves: 32 hits fill a flush.
-	sampleRate := uint64(w.budget() / 2 / leafCost / 32)
+	// An update costs far more than an insert, since it rewrites a stored leaf. To know
+	// when to flush, look a sample of the documents up as they arrive.
+	const samplesPerFlush = 32
+	sampleRate := uint64(w.budget() / 2 / leafCost / samplesPerFlush)
 	var sample []uint64
 	for i := range results {
 		r := &results[i]
 		transform := slices.Index(w.meta.Transforms, r.Transform)
 		if transform < 0 {
-			transform, w.meta.Transforms = len(w.meta.Transforms), append(w.meta.Transforms, r.Transform)
+			transform = len(w.meta.Transforms)
+			w.meta.Transforms = append(w.meta.Transforms, r.Transform)
 		}
 		rows := r.Rows
 		if r.Deleted || r.Err != nil {
 			rows = nil
 		}
-		hash, refusal := w.pending.add(transform, r.Doc.ID, rows)
-		if refusal != nil {
-			r.Err = w.ix.errorf("%w", refusal)
+		hash, err := w.pending.add(transform, r.Doc.ID, rows)
+		if err != nil {
+			r.Err = w.ix.errorf("%w", err)
 		}
 		if hash%sampleRate == 0 {
 			sample = append(sample, hash)
 		}
 	}
 	slices.Sort(sample)
-	found, err := w.owners.find(ctx, sample)
+	found, err := w.leafIndex.find(ctx, sample)
 	if err != nil {
 		return err
 	}
-	w.leaves += int64(sampleRate) * int64(len(found))
+	w.touchedLeaves += int64(sampleRate) * int64(len(found))
 	// A flush holds the pending entries and all that it rewrites because of them.
-	rewrites := int64(len(w.pending.groups))*w.groupCost + w.leaves*leafCost
+	rewrites := int64(len(w.pending.groups))*w.groupCost + w.touchedLeaves*leafCost
 	if w.pending.size+rewrites < w.budget()/2 {
 		return nil
 	}
@@ -152,7 +160,7 @@ func (w *writer) Prepare(ctx context.Context, at etl.Checkpoint) error {
 	if err := w.flush(ctx); err != nil {
 		return err
 	}
-	if err := w.owners.wait(); err != nil {
+	if err := w.leafIndex.wait(); err != nil {
 		return err
 	}
 	writes := map[string][]byte{}
@@ -171,10 +179,10 @@ func (w *writer) Prepare(ctx context.Context, at etl.Checkpoint) error {
 		w.meta.Rebuilding = w.meta.Rebuilding && !at.CaughtUp
 	}
 	encoded, err := json.Marshal(w.meta)
-	if err != nil || bytes.Equal(encoded, w.stored) {
+	if err != nil || bytes.Equal(encoded, w.storedMeta) {
 		return err
 	}
-	w.stored = encoded
+	w.storedMeta = encoded
 	return kv.Put(ctx, w.env.State, metaKey, encoded)
 }
 
@@ -198,11 +206,11 @@ func (w *writer) collectGarbage(ctx context.Context) error {
 }
 
 func (w *writer) Commit(context.Context) error {
-	w.ix.publish(w.saved)
+	w.ix.saved.publish(w.saved)
 	return nil
 }
 
 func (w *writer) Close() error {
-	_ = w.owners.wait() // what it writes is dropped
+	_ = w.leafIndex.wait() // The task drops what it writes, so its error does not matter.
 	return nil
 }

@@ -16,6 +16,10 @@ type Difference struct{ Field, A, B string }
 
 // Diff compares two results of reducing inputs. It overlooks the order of lists
 // and what rounding explains, and takes an absent field for null.
+//
+// Floating-point sums depend on the order of their terms, so Diff tries three ever
+// wider allowances for rounding: relative to the results, relative to the inputs, and
+// carried over into fields that are computed from other fields.
 func Diff(a, b []byte, inputs [][]byte, epsilon float64) *Difference {
 	if bytes.Equal(a, b) {
 		return nil
@@ -26,7 +30,7 @@ func Diff(a, b []byte, inputs [][]byte, epsilon float64) *Difference {
 	c.measure("", x)
 	c.measure("", y)
 	if c.diff("", x, y) == nil {
-		return nil // the usual case, without reading the inputs
+		return nil // This is the usual case, and needs no look at the inputs.
 	}
 	for _, in := range inputs {
 		c.measure("", decode(in))
@@ -42,7 +46,7 @@ func Diff(a, b []byte, inputs [][]byte, epsilon float64) *Difference {
 }
 
 func decode(text []byte) (v any) {
-	_ = json.Unmarshal(text, &v) // the index wrote it
+	_ = json.Unmarshal(text, &v) // The index wrote it, so it is valid.
 	return v
 }
 
@@ -151,6 +155,6 @@ func sorted(items []any) []any {
 }
 
 func show(v any) string {
-	text, _ := json.Marshal(v) // it was decoded from JSON
+	text, _ := json.Marshal(v) // It was decoded from JSON.
 	return fmt.Sprintf("%.80s", text)
 }

@@ -10,8 +10,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/etl/etl/internal/sortkey"
 	"github.com/etl/etl/internal/tape"
+	"github.com/etl/etl/sink/aggregate/internal/sortkey"
 )
 
 func encode(text string) (string, error) {

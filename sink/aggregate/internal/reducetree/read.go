@@ -30,8 +30,10 @@ func Read(ctx context.Context, store etl.Store, layout Layout, group uint64, lim
 		level, index := parseNodeKey(key)
 		if level != leafLevel {
 			r := Reader{Rest: bytes.Clone(record)}
-			root = &Node{Partial: r.Partial()} // the highest level comes last
-			nodes[address{level, index}], order, damage = root, append(order, address{level, index}), r.Err
+			root = &Node{Partial: r.Partial()} // The highest level comes last.
+			nodes[address{level, index}] = root
+			order = append(order, address{level, index})
+			damage = r.Err
 			return damage == nil
 		}
 		leaf := nodes[address{0, index}]
@@ -40,7 +42,9 @@ func Read(ctx context.Context, store etl.Store, layout Layout, group uint64, lim
 			root = cmp.Or(root, leaf)
 		}
 		var r Reader
-		for r.Rest, r.Err = unpack(nil, record); len(r.Rest) > 0; limit-- {
+		r.Rest, r.Err = unpack(nil, record)
+		for len(r.Rest) > 0 {
+			limit--
 			e, _ := r.Entry()
 			leaf.Leaf = append(leaf.Leaf, e)
 		}
@@ -48,7 +52,7 @@ func Read(ctx context.Context, store etl.Store, layout Layout, group uint64, lim
 		return damage == nil && limit > 0
 	})
 	for _, at := range order {
-		if parent := nodes[address{at.level + 1, at.index / layout.Fanout}]; parent != nil {
+		if parent, ok := nodes[address{at.level + 1, at.index / layout.Fanout}]; ok {
 			parent.Children = append(parent.Children, nodes[at])
 		}
 	}

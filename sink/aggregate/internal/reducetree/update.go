@@ -15,17 +15,17 @@ import (
 
 // Add is a new entry.
 type Add struct {
-	// Doc is the hash of the entry's owner. One document's Adds stand together.
-	Doc uint64
+	// OwnerHash identifies the entry's document. One document's Adds stand together.
+	OwnerHash uint64
 	// Stored is the entry, from [AppendEntry].
 	Stored []byte
 }
 
 // Removal takes a document's entries out of a leaf.
 type Removal struct {
-	Place Place
-	Doc   uint64
-	Owner []byte
+	Leaf      LeafID
+	OwnerHash uint64
+	Owner     []byte
 
 	adds  []Add // what takes their place
 	found bool
@@ -43,7 +43,7 @@ type Reducer interface {
 // the store: its exported results are for the caller to apply.
 type Updater struct {
 	Writes map[string][]byte
-	// Linked and Unlinked pair documents with the Places that they entered and left.
+	// Linked and Unlinked pair documents with the leaves that they entered and left.
 	Linked, Unlinked []multimap.Pair
 	// Reduced counts the nodes that were reduced.
 	Reduced int64
@@ -54,9 +54,10 @@ type Updater struct {
 
 	group    uint64
 	key      string
-	removals []Removal // those not yet applied, in order of Place
+	removals []Removal // those not yet applied, in order of Leaf
 	adds     []Add     // those not yet placed
 
+	// These are scratch space. old and new are the entries of the leaf being visited.
 	byOwner          map[string]*Removal
 	old, new, packed []byte
 	values           [][]byte
@@ -76,12 +77,13 @@ func NewUpdater(store etl.Store, layout Layout, reducer Reducer) *Updater {
 	}
 }
 
-// Update applies removals, which are in order of Place, and adds, and uses both
+// Update applies removals, which are in order of Leaf, and adds, and uses both
 // slices up. A new tree starts from a Root with only a Group. A tree whose new
 // Root has no entries is gone.
 func (u *Updater) Update(ctx context.Context, root Root, key string, removals []Removal, adds []Add) (Root, error) {
 	u.group, u.key, u.removals, u.adds = root.Group, key, removals, keepInPlace(removals, adds)
 	top, err := u.visit(ctx, root.Height, 0, root.Partial, nil)
+	// Entries that are left over did not fit, so the tree grows a new root above the old one.
 	grown := len(u.adds) > 0
 	for err == nil && len(u.adds) > 0 {
 		first := top
@@ -89,6 +91,7 @@ func (u *Updater) Update(ctx context.Context, root Root, key string, removals []
 		root.Height++
 		top, err = u.visit(ctx, root.Height, 0, Partial{}, &first)
 	}
+	// A tree of one leaf keeps its result in the Root alone.
 	if grown || root.Height > 0 && !top.equal(root.Partial) {
 		u.putPartial(root.Height, 0, top)
 	}
@@ -107,15 +110,16 @@ func keepInPlace(removals []Removal, adds []Add) []Add {
 	}
 	first := make(map[uint64]*Removal, len(removals))
 	for i := range slices.Backward(removals) {
-		first[removals[i].Doc] = &removals[i]
+		first[removals[i].OwnerHash] = &removals[i]
 	}
 	var others []Add
 	for len(adds) > 0 {
 		n, size := 0, 0
-		for ; n < len(adds) && adds[n].Doc == adds[0].Doc; n++ {
+		for ; n < len(adds) && adds[n].OwnerHash == adds[0].OwnerHash; n++ {
 			size += len(adds[n].Stored)
 		}
-		if r := first[adds[0].Doc]; r != nil && r.adds == nil && size <= inPlaceBytes {
+		r := first[adds[0].OwnerHash]
+		if r != nil && r.adds == nil && size <= inPlaceBytes {
 			r.adds = adds[:n]
 		} else {
 			others = append(others, adds[:n]...)
@@ -161,7 +165,7 @@ func (u *Updater) visit(ctx context.Context, level, index int, old Partial, form
 			}
 			children = append(children, Partial{})
 		}
-		removes := len(u.removals) > 0 && u.removals[0].Place.leaf()/span == first+i
+		removes := len(u.removals) > 0 && u.removals[0].Leaf.index()/span == first+i
 		if !removes && (len(u.adds) == 0 || children[i].full) {
 			continue
 		}
@@ -193,7 +197,9 @@ func (u *Updater) children(ctx context.Context, level, first int) ([]Partial, er
 		_, index := parseNodeKey(key)
 		records = append(records, record...)
 		r := Reader{Rest: records[len(records)-len(record):]}
-		children = append(append(children, make([]Partial, index-first-len(children))...), r.Partial())
+		absent := index - first - len(children)
+		children = append(children, make([]Partial, absent)...)
+		children = append(children, r.Partial())
 		damage = r.Err
 		return damage == nil
 	})
@@ -201,6 +207,7 @@ func (u *Updater) children(ctx context.Context, level, first int) ([]Partial, er
 	return children, cmp.Or(err, damage)
 }
 
+// combine returns the result of a node. If a child has failed, that is the first such failure.
 func (u *Updater) combine(children []Partial) (p Partial, err error) {
 	var entries int64
 	full := len(children) == u.layout.Fanout
@@ -217,17 +224,18 @@ func (u *Updater) combine(children []Partial) (p Partial, err error) {
 		u.Reduced++
 		p, err = u.reducer.Reduce(u.values, nil)
 	} else {
-		p.Value = bytes.Clone(p.Value) // it is a child's
+		p.Value = bytes.Clone(p.Value) // It points into scratch space.
 	}
 	p.Entries, p.full = entries, full
 	return p, err
 }
 
+// visitLeaf applies a leaf's removals, fills it with adds, and returns its result.
 func (u *Updater) visitLeaf(ctx context.Context, index int, old Partial) (Partial, error) {
 	if index >= 1<<leafBits {
 		return Partial{}, etl.Permanent(errors.New("a group has more entries than an index can hold"))
 	}
-	key, place := nodeKey(u.group, leafLevel, index), Place(u.group<<leafBits|uint64(index))
+	key, leaf := nodeKey(u.group, leafLevel, index), LeafID(u.group<<leafBits|uint64(index))
 	u.old = u.old[:0]
 	if old.Entries > 0 {
 		record, err := u.store.Get(ctx, key)
@@ -238,11 +246,11 @@ func (u *Updater) visitLeaf(ctx context.Context, index int, old Partial) (Partia
 			return Partial{}, err
 		}
 	}
-	count, err := u.replace(place, int(old.Entries))
+	count, err := u.replace(leaf, int(old.Entries))
 	if err != nil {
 		return Partial{}, err
 	}
-	count = u.fill(place, count)
+	count = u.fill(leaf, count)
 	switch {
 	case bytes.Equal(u.old, u.new):
 		return old, nil
@@ -270,9 +278,9 @@ func (u *Updater) exceeds(times, count int) bool {
 }
 
 // replace makes the new leaf from the old one and its removals, and returns the number of entries.
-func (u *Updater) replace(place Place, count int) (int, error) {
+func (u *Updater) replace(leaf LeafID, count int) (int, error) {
 	n := 0
-	for n < len(u.removals) && u.removals[n].Place == place {
+	for n < len(u.removals) && u.removals[n].Leaf == leaf {
 		n++
 	}
 	if n == 0 {
@@ -299,31 +307,33 @@ func (u *Updater) replace(place Place, count int) (int, error) {
 			u.new = append(u.new, stored...)
 			continue
 		}
-		if count--; !r.found {
+		count--
+		if !r.found {
 			r.found = true
 			putBack(r)
 		}
 	}
 	for i := range removals {
-		if r := &removals[i]; !r.found {
-			putBack(r) // another document's hash led here
+		r := &removals[i]
+		if !r.found {
+			putBack(r) // Another document with the same hash is in this leaf.
 		} else if r.adds == nil {
-			u.Unlinked = append(u.Unlinked, multimap.Pair{Key: r.Doc, Value: uint64(place)})
+			u.Unlinked = append(u.Unlinked, multimap.Pair{Key: r.OwnerHash, Value: uint64(leaf)})
 		}
 	}
 	return count, in.Err
 }
 
 // fill adds entries while the leaf has room. It overfills rather than split a document.
-func (u *Updater) fill(place Place, count int) int {
+func (u *Updater) fill(leaf LeafID, count int) int {
 	n := 0
 	for ; n < len(u.adds); n++ {
 		a := u.adds[n]
-		if n == 0 || a.Doc != u.adds[n-1].Doc {
+		if n == 0 || a.OwnerHash != u.adds[n-1].OwnerHash {
 			if u.exceeds(1, count) {
 				break
 			}
-			u.Linked = append(u.Linked, multimap.Pair{Key: a.Doc, Value: uint64(place)})
+			u.Linked = append(u.Linked, multimap.Pair{Key: a.OwnerHash, Value: uint64(leaf)})
 		} else if u.exceeds(2, count) {
 			break
 		}

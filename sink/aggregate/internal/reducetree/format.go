@@ -41,13 +41,13 @@ const (
 	leafLevel = 0xff
 )
 
-// Place names a leaf among all trees. It fits a multimap value.
-type Place uint64
+// LeafID names a leaf among all trees. It fits a multimap value.
+type LeafID uint64
 
 // Group returns the number of the leaf's tree.
-func (p Place) Group() uint64 { return uint64(p >> leafBits) }
+func (id LeafID) Group() uint64 { return uint64(id >> leafBits) }
 
-func (p Place) leaf() int { return int(p & (1<<leafBits - 1)) }
+func (id LeafID) index() int { return int(id & (1<<leafBits - 1)) }
 
 func groupPrefix(group uint64) []byte {
 	return binary.BigEndian.AppendUint64(make([]byte, 0, 13), group)
@@ -67,7 +67,8 @@ type Partial struct {
 	// Failed means that Value is an error's text and not JSON.
 	Failed bool
 	Value  []byte
-	full   bool
+	// full means that no leaf below the node has room.
+	full bool
 }
 
 const (
@@ -150,7 +151,8 @@ func (r *Reader) Fixed() uint64 {
 
 // Field reads what [AppendField] wrote.
 func (r *Reader) Field() []byte {
-	if b := r.Rest; len(b) > 0 && b[0] < 0x80 && int(b[0]) < len(b) {
+	b := r.Rest
+	if len(b) > 0 && b[0] < 0x80 && int(b[0]) < len(b) { // Most lengths take one byte.
 		end := 1 + int(b[0])
 		r.Rest = b[end:]
 		return b[1:end:end]
@@ -204,8 +206,8 @@ func unpack(buf, record []byte) ([]byte, error) {
 }
 
 // KeyAt returns the key of the group that a leaf belongs to.
-func KeyAt(ctx context.Context, store etl.Store, p Place) (string, error) {
-	record, err := store.Get(ctx, nodeKey(p.Group(), leafLevel, p.leaf()))
+func KeyAt(ctx context.Context, store etl.Store, id LeafID) (string, error) {
+	record, err := store.Get(ctx, nodeKey(id.Group(), leafLevel, id.index()))
 	if err != nil {
 		return "", err
 	}

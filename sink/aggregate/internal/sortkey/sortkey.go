@@ -60,7 +60,7 @@ func Append(dst []byte, n tape.Node) (_ []byte, err error) {
 }
 
 func appendText(dst []byte, s string) []byte {
-	if body, utc := strings.CutSuffix(s, "Z"); utc {
+	if body, ok := strings.CutSuffix(s, "Z"); ok {
 		if _, ok := isotime.Parse(s); ok {
 			return append(append(dst, body...), 0, 2, 0, 1)
 		}
@@ -115,7 +115,7 @@ func AppendJSON(dst []byte, key string) (_ []byte, rest string) {
 		return appendNumberJSON(dst, key)
 	case tape.String:
 		text, rest, _ := strings.Cut(key, "\x00\x01")
-		if body, utc := strings.CutSuffix(text, "\x00\x02"); utc {
+		if body, ok := strings.CutSuffix(text, "\x00\x02"); ok {
 			text = body + "Z"
 		}
 		return tape.AppendQuoted(dst, strings.ReplaceAll(text, "\x00\xff", "\x00")), rest

@@ -2,9 +2,7 @@
 // are fed their own output.
 package rereduce
 
-import (
-	"fmt"
-)
+import "fmt"
 
 // Func combines JSON values into one.
 type Func func(values [][]byte) ([]byte, error)
@@ -35,7 +33,8 @@ func Check(reduce Func, values [][]byte, result []byte, epsilon float64) error {
 	if err != nil {
 		return fmt.Errorf("it fails on its own output: %w. %s", err, advice)
 	}
-	if d := Diff(result, again, append([][]byte{left, right}, values...), epsilon); d != nil {
+	d := Diff(result, again, append([][]byte{left, right}, values...), epsilon)
+	if d != nil {
 		return fmt.Errorf("%s is %s when %d values are reduced at once, but %s when they are reduced in two steps. %s",
 			d.Field, d.A, len(values), d.B, advice)
 	}
