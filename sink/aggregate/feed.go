@@ -6,7 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
+
+	"github.com/zeebo/xxh3"
 
 	"github.com/etl/etl"
 	"github.com/etl/etl/internal/kv"
@@ -44,10 +47,10 @@ func (s *Results) Open(ctx context.Context, req etl.Request) (etl.Feed, error) {
 	if err != nil {
 		return nil, errors.Join(err, ctx.Err())
 	}
-	m, err := v.meta(ctx)
+	m, head, err := v.head(ctx)
 	f.target = m.LogHead
 	if req.FromNow && !f.started && m.readable() {
-		f.at, f.started = m.head(), true
+		f.at, f.started = head, true
 	}
 	return f, err
 }
@@ -58,17 +61,28 @@ func (s *Results) Head(ctx context.Context) (etl.Position, error) {
 	if err != nil {
 		return nil, err
 	}
-	m, err := v.meta(ctx)
-	m.Generation = v.generation
-	return m.head().encode(), err
+	_, head, err := v.head(ctx)
+	return head.encode(), err
 }
 
 // readable reports whether the index has results to pass on. Those of half a
 // rebuild would make readers delete groups that are about to come back.
 func (m meta) readable() bool { return m.Generation != 0 && !m.Rebuilding }
 
-func (m meta) head() cursor {
-	return cursor{generation: m.Generation, page: m.LogHead, phase: following, seed: m.Seed}
+// head returns the meta record, and the position after the last change.
+func (v *storage) head(ctx context.Context) (meta, cursor, error) {
+	for {
+		m, err := v.meta(ctx)
+		head := cursor{generation: v.generation, page: m.LogHead, phase: following, pageHash: m.Seed}
+		if err != nil || m.LogHead == 0 {
+			return m, head, err
+		}
+		page, err := v.logPage(ctx, m.LogHead)
+		if err != nil || page != nil { // Otherwise a commit has trimmed it meanwhile.
+			head.pageHash = xxh3.HashSeed(page, m.Seed)
+			return m, head, err
+		}
+	}
 }
 
 // A feed first takes a snapshot: it gives the results, in key order, that were last
@@ -90,12 +104,15 @@ const (
 type cursor struct {
 	generation, page uint64
 	phase            phase
-	seed             uint64
-	from             string
+	// pageHash tells the page from one with the same number in another history: that of
+	// another state, or of this one before it was put back to an earlier time. Before
+	// the first page, and in positions that the first release saved, it is meta.Seed.
+	pageHash uint64
+	from     string
 }
 
 func (c cursor) encode() etl.Position {
-	return etl.Position(kv.Key("", c.generation, c.page, uint64(c.phase), c.seed) + c.from)
+	return etl.Position(kv.Key("", c.generation, c.page, uint64(c.phase), c.pageHash) + c.from)
 }
 
 func parseCursor(pos etl.Position) (c cursor, ok bool) {
@@ -120,7 +137,7 @@ type feed struct {
 
 func (f *feed) Next(ctx context.Context) (b etl.Batch, err error) {
 	err = f.ix.saved.await(ctx, func(v *storage) (bool, error) {
-		m, err := v.meta(ctx)
+		m, head, err := v.head(ctx)
 		if err != nil {
 			return false, err
 		}
@@ -128,10 +145,10 @@ func (f *feed) Next(ctx context.Context) (b etl.Batch, err error) {
 			b = etl.Batch{CaughtUp: true}
 			return !f.idle, nil
 		}
-		if f.idle && f.at == m.head() {
+		if f.idle && f.at == head {
 			return false, nil
 		}
-		b, err = f.read(ctx, v, m)
+		b, err = f.read(ctx, v, m, head)
 		return true, err
 	})
 	if err != nil {
@@ -141,17 +158,36 @@ func (f *feed) Next(ctx context.Context) (b etl.Batch, err error) {
 	return b, nil
 }
 
-func (f *feed) read(ctx context.Context, v *storage, m meta) (etl.Batch, error) {
-	start := m.head()
-	start.phase = firstSnapshot
-	foreign := f.at.generation != m.Generation || f.at.seed != m.Seed
+// canResume reports whether the feed's position is in this state's history, and the log still has what came after it.
+func (f *feed) canResume(ctx context.Context, v *storage, m meta) (bool, error) {
 	switch {
-	case !f.started, f.rescan && foreign:
-		f.at, f.started = start, true
-	case !f.rescan && (foreign || f.at.page < m.LogTrimmed || f.at.page > m.LogHead):
-		f.at = start
+	case !f.started || f.at.generation != m.Generation || f.at.page > m.LogHead:
+		return false, nil
+	case f.at.page <= m.LogTrimmed && f.rescan: // A rescan does not read the log.
+		return true, nil
+	case f.at.pageHash == m.Seed:
+		return f.at.page >= m.LogTrimmed, nil
+	case f.at.page <= m.LogTrimmed:
+		return false, nil
+	}
+	page, err := v.logPage(ctx, f.at.page)
+	return f.at.pageHash == xxh3.HashSeed(page, m.Seed), err
+}
+
+func (f *feed) read(ctx context.Context, v *storage, m meta, head cursor) (etl.Batch, error) {
+	resume, err := f.canResume(ctx, v, m)
+	switch {
+	case err != nil:
+		return etl.Batch{}, err
+	case !resume && f.started && !f.rescan:
+		f.at = head
 		f.at.phase = laterSnapshot
 		return etl.Batch{Changes: []etl.Change{f.marker(etl.OpMark)}, Position: f.at.encode()}, nil
+	case !resume:
+		f.at, f.started = head, true
+		f.at.phase = firstSnapshot
+	case f.at.page == head.page:
+		f.at.pageHash = head.pageHash // It may have been the seed.
 	}
 	if f.at.phase <= laterSnapshot {
 		return f.snapshot(ctx, v)
@@ -200,12 +236,13 @@ func (f *feed) follow(ctx context.Context, v *storage, m meta) (b etl.Batch, err
 		return etl.Batch{CaughtUp: true}, nil
 	}
 	if f.at.page < m.LogHead {
-		page, err := v.data.Get(ctx, logKey(f.at.page+1))
+		page, err := v.logPage(ctx, f.at.page+1)
 		if page == nil || err != nil {
-			return b, err // it has just been trimmed, as the next call will see
+			return b, err // It has just been trimmed, as the next call will see.
 		}
 		endsCommit, err := readPage(page, func(key string, r record) { b.Changes = append(b.Changes, f.ix.change(v, key, r)) })
 		f.at.page++
+		f.at.pageHash = xxh3.HashSeed(page, m.Seed)
 		if !endsCommit || err != nil {
 			return b, err
 		}
@@ -226,6 +263,10 @@ func (f *feed) Lookup(ctx context.Context, ids []string) ([]*etl.Document, error
 	}
 	docs := make([]*etl.Document, len(ids))
 	for i, id := range ids {
+		collection, _, qualified := strings.Cut(id, "/")
+		if qualified && !strings.EqualFold(collection, f.ix.name) {
+			return nil, f.ix.errorf("%w: %q is in another collection than the index's results", etl.ErrBadLookup, id)
+		}
 		key, ok := f.ix.keyOf(id)
 		if !ok {
 			continue
@@ -234,7 +275,10 @@ func (f *feed) Lookup(ctx context.Context, ids []string) ([]*etl.Document, error
 		if err != nil {
 			return nil, err
 		}
-		if r.Entries > 0 && !r.Failed {
+		if r.Failed {
+			return nil, fmt.Errorf("%w: %w", etl.ErrBadLookup, f.ix.failure(key, r.Partial))
+		}
+		if r.Entries > 0 {
 			docs[i] = new(f.ix.change(v, key, r).Document)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"testing"
 	"time"
@@ -69,10 +70,13 @@ func TestIDsTellKeysApartAndCanBeLookedUp(t *testing.T) {
 	must(t, err)
 	defer feed.Close()
 	for _, r := range results {
-		docs, err := feed.(etl.Lookuper).Lookup(t.Context(), []string{r.Doc.ID, "Other" + r.Doc.ID})
+		docs, err := feed.(etl.Lookuper).Lookup(t.Context(), []string{r.Doc.ID, "N/absent"})
 		if must(t, err); docs[0] == nil || !slices.Equal(docs[0].JSON, r.Doc.JSON) || docs[1] != nil {
 			t.Errorf("Lookup of %s = %v", r.Doc.ID, docs)
 		}
+	}
+	if _, err := feed.(etl.Lookuper).Lookup(t.Context(), []string{"OtherN/1"}); !errors.Is(err, etl.ErrBadLookup) {
+		t.Errorf("Lookup in another collection gave %v", err)
 	}
 	wantResult(t, ix.Index, json.RawMessage("null"), `{"Value":1}`)
 }
@@ -156,5 +160,42 @@ func TestAReaderSurvivesTheLossOfTheIndexState(t *testing.T) {
 		if copies.read(t, ix.Index); len(copies.documents()) != 1 || copies.documents()["Totals/"+group] == "" {
 			t.Errorf("the reader has %v", copies.documents())
 		}
+	}
+}
+
+func TestAReaderNoticesThatTheIndexWentBackInTime(t *testing.T) {
+	source, state, backup, copies := memory.New(), etltest.NewStore(), etltest.NewStore(), newReader()
+	ix := summaries()
+	task := indexTask(t, source, ix.Index, state)
+	source.Put("Items", "1", item{"kept", 1})
+	runOnce(t, task)
+	must(t, state.Scan(t.Context(), "", "", func(key string, value []byte) bool {
+		return backup.Apply(t.Context(), map[string][]byte{key: slices.Clone(value)}) == nil
+	}))
+	source.Put("Items", "2", item{"lost", 1})
+	runOnce(t, task)
+	copies.read(t, ix.Index)
+
+	// From the backup, the log grows as long as it was, but with other changes.
+	source.Put("Items", "2", item{"new", 1})
+	ix = summaries()
+	runOnce(t, indexTask(t, source, ix.Index, backup))
+	copies.read(t, ix.Index)
+	if got, want := slices.Sorted(maps.Keys(copies.documents())), []string{"Totals/kept", "Totals/new"}; !slices.Equal(got, want) {
+		t.Errorf("the reader has %q, want %q", got, want)
+	}
+}
+
+func TestAFailedGroupIsNotLookedUpAsAbsent(t *testing.T) {
+	source := memory.New()
+	ix := aggregate.New(byGroup(identity, func([]float64) float64 { panic("no") }))
+	source.Put("Items", "1", item{"a", 1})
+	runOnce(t, indexTask(t, source, ix.Index, nil))
+	feed, err := ix.Results().Open(t.Context(), etl.Request{})
+	must(t, err)
+	defer feed.Close()
+	_, err = feed.(etl.Lookuper).Lookup(t.Context(), []string{"totals/a"})
+	if !errors.Is(err, etl.ErrBadLookup) || !errors.Is(err, aggregate.ErrReduce) {
+		t.Errorf("Lookup gave %v", err)
 	}
 }

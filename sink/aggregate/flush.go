@@ -117,6 +117,7 @@ func (w *writer) updateTrees(ctx context.Context, groups []*group) ([]*reducetre
 		workers.Go(func() (err error) {
 			var adds []reducetree.Add
 			for n := taken.Add(1); n <= uint64(len(groups)) && ctx.Err() == nil; n = taken.Add(1) {
+				w.env.Heartbeat()
 				g := groups[n-1]
 				if g.before, err = w.state.record(ctx, g.key); err != nil {
 					return err

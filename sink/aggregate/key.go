@@ -131,5 +131,5 @@ func (d *definition) keyOf(id string) (key string, ok bool) {
 		text = tape.AppendQuoted(nil, rest)
 	}
 	key, err := d.key.fromJSON(new(tape.Parser), text)
-	return key, err == nil && name == d.name && d.id(key) == id
+	return key, err == nil && strings.EqualFold(name, d.name) && d.id(key) == d.name+"/"+rest
 }

@@ -77,6 +77,19 @@ func (l *logWriter) trim(ctx context.Context, data etl.Store, limit int64) error
 	return data.Apply(ctx, writes)
 }
 
+// logPage returns a page that the log has had, or nil if it has been trimmed.
+func (v *storage) logPage(ctx context.Context, number uint64) ([]byte, error) {
+	page, err := v.data.Get(ctx, logKey(number))
+	if page != nil || err != nil {
+		return page, err
+	}
+	m, err := v.meta(ctx)
+	if err == nil && m.LogTrimmed < number && number <= m.LogHead {
+		err = etl.Permanent(kv.Damaged("page %d of an aggregate's change log is missing", number))
+	}
+	return nil, err
+}
+
 // readPage visits a page's changes, and reports whether it ends a commit.
 func readPage(page []byte, visit func(key string, r record)) (endsCommit bool, err error) {
 	in := reducetree.Reader{Rest: page[1:]}

@@ -18,16 +18,16 @@ import (
 	"bytes"
 	"context"
 	"encoding/binary"
-	"errors"
 	"math"
 
 	"github.com/klauspost/compress/s2"
 
 	"github.com/etl/etl"
+	"github.com/etl/etl/internal/kv"
 )
 
 // ErrDamaged means that a stored record cannot be read.
-var ErrDamaged = etl.Permanent(errors.New("the index's state is damaged"))
+var ErrDamaged = etl.Permanent(kv.Damaged("a record of an aggregate is missing or cannot be read"))
 
 // Layout gives the size of nodes. Stored trees depend on Fanout.
 type Layout struct{ LeafEntries, Fanout int }

@@ -27,7 +27,7 @@ import (
 const end = 0
 
 // ErrNumber means that a number cannot be told from its neighbours.
-var ErrNumber = errors.New("a number in a key may have at most 200 digits if it is whole, and otherwise 17; use a string")
+var ErrNumber = errors.New("a number in a key may have at most 200 digits if it is whole, and must otherwise be a float64; use a string")
 
 // Append appends the encoding of n. A missing value counts as null.
 func Append(dst []byte, n tape.Node) (_ []byte, err error) {
