@@ -13,6 +13,7 @@ import (
 	"github.com/cenkalti/backoff/v5"
 
 	"github.com/etl/etl"
+	"github.com/etl/etl/internal/hook"
 )
 
 // A fixed deadline cannot tell a large file on a thin line from a connection
@@ -20,7 +21,8 @@ import (
 // [WatchProgress] restarts whenever bytes of the request or the reply move. If
 // the timer fires, the host counts as silent and the try is cancelled. One more
 // try follows, on a new connection and with twice the time, in case the host is
-// only slow.
+// only slow. Moving bytes are also the heartbeat that keeps the task from taking
+// a long transfer for a stall.
 
 // Policy says how long [Retry] persists.
 type Policy struct {
@@ -85,7 +87,11 @@ func tryOnce[T any](ctx context.Context, p Policy, try func(context.Context) (T,
 	defer cancel(nil)
 	timer := time.AfterFunc(p.Silence, func() { cancel(errSilent) })
 	defer timer.Stop()
-	progress := func() { timer.Reset(p.Silence) }
+	run := hook.From(ctx)
+	progress := func() {
+		timer.Reset(p.Silence)
+		run.Heartbeat()
+	}
 
 	result, err := try(context.WithValue(ctx, progressKey{}, progress))
 	if err != nil && errors.Is(context.Cause(ctx), errSilent) {

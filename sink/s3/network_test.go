@@ -17,6 +17,7 @@ import (
 
 	"github.com/etl/etl"
 	"github.com/etl/etl/internal/amazon/amazontest"
+	"github.com/etl/etl/internal/hook"
 	"github.com/etl/etl/internal/testenv"
 	"github.com/etl/etl/sink/s3"
 )
@@ -144,7 +145,11 @@ func TestASlowBodyThatKeepsMovingIsNotCutOff(t *testing.T) {
 		})
 	}))
 	d.SetSilence(silence)
-	expect(t, d, "f", content)
+	var heartbeats atomic.Int64
+	got, err := d.Read(hook.With(t.Context(), hook.Run{OnHeartbeat: func() { heartbeats.Add(1) }}), "f")
+	if err != nil || string(got) != content || heartbeats.Load() < 3 {
+		t.Errorf("read %d bytes with %d heartbeats: %v", len(got), heartbeats.Load(), err)
+	}
 }
 
 func TestAWrongClockIsCorrected(t *testing.T) {

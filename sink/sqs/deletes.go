@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/etl/etl"
+	"github.com/etl/etl/internal/kv"
 )
 
 // routes remembers where each document's events went. No transform runs for a
@@ -22,12 +23,12 @@ type routes struct {
 
 // history is what a document has sent to queues with DeleteEvents.
 type history struct {
-	// Revision is the last one seen. It tells one life of a document from the
-	// next, for a source whose deletes carry no revision.
+	// Revision is the last one seen. It gives different ids to two deletes of a
+	// document that came back in between, even if deletes carry no revision.
 	Revision []byte  `json:"r,omitempty"`
 	Routes   []route `json:"to,omitempty"`
-	// Consumed means that the delete to come is the outbox's own, and no news.
-	Consumed bool `json:"c,omitempty"`
+	// OutboxDelete means that the task itself is deleting the document, which sends no event.
+	OutboxDelete bool `json:"c,omitempty"`
 }
 
 type route struct {
@@ -40,19 +41,20 @@ func routeKey(r *etl.Result) string {
 	return "route/" + digest(appendParts(nil, r.Transform, r.Doc.ID))
 }
 
-// get returns a document's history. One that is deleted unseen is older than the
-// task or the option, so any queue's consumers may know it.
+// get returns a document's history. A deleted document that has none is older than
+// the task or the option. Any queue's consumers may know it, so it gets a route to each.
 func (rs *routes) get(ctx context.Context, r *etl.Result) (h history, err error) {
 	key := routeKey(r)
 	value, ok := rs.unsaved[key]
 	if !ok {
-		if value, err = rs.state.Get(ctx, key); err != nil {
+		value, err = rs.state.Get(ctx, key)
+		if err != nil {
 			return h, err
 		}
 	}
 	if len(value) > 0 {
 		if err := json.Unmarshal(value, &h); err != nil {
-			return h, etl.Permanent(fmt.Errorf("sqs: the state's record of %q is damaged: %w", r.Doc.ID, err))
+			return h, etl.Permanent(kv.Damaged("the record of the queues that %q sent to cannot be read: %w", r.Doc.ID, err))
 		}
 	} else if r.Deleted {
 		for _, q := range rs.cfg.Queues {
@@ -71,24 +73,27 @@ func (rs *routes) put(r *etl.Result, h history, sent []message) (err error) {
 		rs.unsaved[routeKey(r)] = nil
 		return nil
 	}
-	h.Revision, h.Consumed = []byte(r.Doc.Revision), false
+	h.Revision = []byte(r.Doc.Revision)
+	h.OutboxDelete = false
 	// Only the latest keys of a queue are kept, so a history does not grow with the number of versions.
 	h.Routes = slices.DeleteFunc(h.Routes, func(to route) bool {
 		return slices.ContainsFunc(sent, func(m message) bool { return m.queue == to.Queue })
 	})
 	added := map[route]bool{}
 	for _, m := range sent {
-		if to := (route{m.queue, m.partitionKey, m.source.String()}); !added[to] && rs.cfg.options(m.queue).DeleteEvents {
-			added[to], h.Routes = true, append(h.Routes, to)
+		to := route{m.queue, m.partitionKey, m.source.String()}
+		if !added[to] && rs.cfg.options(m.queue).DeleteEvents {
+			added[to] = true
+			h.Routes = append(h.Routes, to)
 		}
 	}
 	rs.unsaved[routeKey(r)], err = json.Marshal(h)
 	return err
 }
 
-// noteConsumed takes all transforms' results for one change. If one of them has
+// noteOutboxDelete takes all transforms' results for one change. If one of them has
 // the document deleted, none of them may announce that.
-func (rs *routes) noteConsumed(ctx context.Context, results []etl.Result) error {
+func (rs *routes) noteOutboxDelete(ctx context.Context, results []etl.Result) error {
 	if !slices.ContainsFunc(results, func(r etl.Result) bool { return r.DeleteFromSource }) ||
 		slices.ContainsFunc(results, func(r etl.Result) bool { return r.Err != nil }) {
 		return nil
@@ -101,8 +106,9 @@ func (rs *routes) noteConsumed(ctx context.Context, results []etl.Result) error 
 		if err != nil {
 			return err
 		}
-		h.Consumed = true
-		if rs.unsaved[routeKey(&results[i])], err = json.Marshal(h); err != nil {
+		h.OutboxDelete = true
+		rs.unsaved[routeKey(&results[i])], err = json.Marshal(h)
+		if err != nil {
 			return err
 		}
 	}
@@ -116,7 +122,7 @@ func (rs *routes) save(ctx context.Context) error {
 
 // addDeletes encodes a delete event for each of a document's routes.
 func (w *writer) addDeletes(r *etl.Result, h history) error {
-	if h.Consumed {
+	if h.OutboxDelete {
 		return nil
 	}
 	for _, to := range h.Routes {
@@ -128,7 +134,8 @@ func (w *writer) addDeletes(r *etl.Result, h history) error {
 			Keys:   []etl.Value{etl.String(TypeDelete), etl.String(asAttribute(r.Doc.ID)), orNull(to.PartitionKey), orNull(to.Source)},
 			Values: []etl.Value{etl.String(r.Doc.ID), orNull(r.Doc.Collection)},
 		}
-		if err := w.add(r, row, string(appendParts(nil, "delete", string(h.Revision), to.PartitionKey, to.Source))); err != nil {
+		place := appendParts(nil, "delete", string(h.Revision), to.PartitionKey, to.Source)
+		if err := w.add(r, row, string(place)); err != nil {
 			return fmt.Errorf("delete event for queue %s: %w", to.Queue, err)
 		}
 	}

@@ -36,6 +36,7 @@ func (s *sender) deliver(q *queue, batch []entry) error {
 	return s.send(q, entries)
 }
 
+// send repeats the entries that have not got through, until none is left.
 func (s *sender) send(q *queue, left []batchEntry) error {
 	for {
 		before := s.accepted.Load()
@@ -69,7 +70,7 @@ func (s *sender) send(q *queue, left []batchEntry) error {
 
 // request sends entries once, and returns those that need another try.
 func (s *sender) request(ctx context.Context, q *queue, entries []batchEntry) (left []batchEntry, err error) {
-	s.env.Count("requests", 1)
+	s.count("requests", 1)
 	out, err := s.svc.client.SendMessageBatch(ctx, &awssqs.SendMessageBatchInput{QueueUrl: &q.URL, Entries: entries}, q.inRegion)
 	if amazon.NoQueue(err) {
 		err = amazon.MarkTransient(err) // It may be brand new.
@@ -77,28 +78,28 @@ func (s *sender) request(ctx context.Context, q *queue, entries []batchEntry) (l
 	if err != nil {
 		return entries, err
 	}
-	var sent, taken, accepted int64
+	var sentBytes, acceptedBytes, accepted int64
 	for _, e := range entries {
 		size := int64(len(*e.MessageBody))
-		sent += size
-		switch cause := entryError(out, *e.Id); {
+		sentBytes += size
+		cause := entryError(out, *e.Id)
+		switch {
 		case cause == nil:
-			taken, accepted = taken+size, accepted+1
+			acceptedBytes += size
+			accepted++
 		case blamesMessage(cause):
 			s.reject(*e.Id, cause)
 		case amazon.Denied(cause):
 			return entries, amazon.Explain(cause)
 		default:
-			left, err = append(left, e), amazon.MarkTransient(cause)
+			left = append(left, e)
+			err = amazon.MarkTransient(cause)
 		}
 	}
-	if accepted > 0 {
-		s.env.Heartbeat()
-	}
 	s.accepted.Add(accepted)
-	s.env.Count("messages", accepted)
-	s.env.Count("bytes", taken)
-	s.env.Count("billable_units", (sent+billingUnit-1)/billingUnit)
+	s.count("messages", accepted)
+	s.count("bytes", acceptedBytes)
+	s.count("billable_units", (sentBytes+billingUnit-1)/billingUnit)
 	return left, err
 }
 
@@ -122,7 +123,7 @@ func blamesMessage(err error) bool {
 	return code == "InvalidParameterValue" || code == "InvalidMessageContents" || code == "MessageTooLong"
 }
 
-// reject notes a refused message, and dooms the commit. The rest is still sent,
+// reject notes a refused message, and makes the commit fail. The rest is still sent,
 // so that one repeat of the commit knows about all such messages.
 func (s *sender) reject(identity string, cause error) {
 	s.sink.rejected.Store(identity, cause)

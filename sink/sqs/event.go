@@ -32,7 +32,8 @@ type envelope struct {
 // defaults returns the attributes that Config gives to every event.
 func (c *Config) defaults() (envelope, error) {
 	var e envelope
-	e.DataContentType, e.Extensions = event.StringOfApplicationJSON(), map[string]any{}
+	e.DataContentType = event.StringOfApplicationJSON()
+	e.Extensions = map[string]any{}
 	if err := e.set("type", etl.String(c.Type)); err != nil {
 		return e, fmt.Errorf("Config.Type: %w", err)
 	}
@@ -142,7 +143,8 @@ func isForbidden(r rune) bool {
 	return unicode.IsControl(r) || r >= 0xFDD0 && unicode.Is(unicode.Noncharacter_Code_Point, r)
 }
 
-// asAttribute percent-encodes what an attribute may not hold, since a document's id is nobody's mistake.
+// asAttribute percent-encodes a document's id if an attribute could not hold it.
+// The transform did not choose the id, so it must not cause a dead letter.
 func asAttribute(id string) string {
 	if _, err := attributeText(etl.String(id)); err != nil || strings.TrimSpace(id) == "" {
 		return url.PathEscape(id)
@@ -185,7 +187,8 @@ func (e *envelope) extend(name string, v etl.Value) (err error) {
 		return fmt.Errorf("the extension name %.60q must consist of a-z and 0-9", name)
 	}
 	var value any
-	switch kind := v.Kind(); {
+	kind := v.Kind()
+	switch {
 	case name == "data" || name == "partitionkey":
 		err = errors.New("the name is reserved")
 	case kind == etl.KindNull:
@@ -213,8 +216,8 @@ type encoder struct {
 	body bytes.Buffer
 }
 
-// load makes the row's columns the data of the next event.
-func (enc *encoder) load(row etl.Row) error {
+// setData makes the row's columns the data of the next event.
+func (enc *encoder) setData(row etl.Row) error {
 	for i, v := range row.Values {
 		// These two kinds are copied as they are, and a Go function can put anything in them.
 		if (v.Kind() == etl.KindJSON || v.Kind() == etl.KindDecimal) && !json.Valid([]byte(v.Text())) {
@@ -225,7 +228,7 @@ func (enc *encoder) load(row etl.Row) error {
 	return nil
 }
 
-// encode returns the loaded data in an envelope.
+// encode returns that data in an envelope.
 func (enc *encoder) encode(e *envelope) (string, error) {
 	if err := e.SetExtension("partitionkey", e.partitionKey); err != nil {
 		return "", err

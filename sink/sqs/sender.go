@@ -10,6 +10,12 @@ import (
 	"github.com/etl/etl"
 )
 
+// The writer adds entries to their queues' backlogs, and goes on. Whenever a
+// backlog holds a full batch, a worker takes it and sends it, up to
+// Config.Concurrency at once. Smaller batches go only while the writer is waiting,
+// for room or for the commit, since nothing more can then arrive to fill them.
+// The first failure cancels all workers, and is what the writer's next call returns.
+
 // entry is what SQS is told about a message.
 type entry struct{ body, identity, group string }
 
@@ -27,7 +33,8 @@ type backlog struct {
 func (b *backlog) next() (n int, full bool) {
 	size := 0
 	for _, e := range b.ready {
-		if size += len(e.body); n == maxEntries || size > maxBatchBytes {
+		size += len(e.body)
+		if n == maxEntries || size > maxBatchBytes {
 			return n, true
 		}
 		n++
@@ -37,9 +44,9 @@ func (b *backlog) next() (n int, full bool) {
 
 // sender sends batches in the background. Its methods are for one goroutine.
 type sender struct {
-	sink *Sink
-	svc  *service
-	env  etl.Env
+	sink  *Sink
+	svc   *service
+	count func(string, int64)
 	// ctx ends at the first failure, which is its cause.
 	ctx      context.Context
 	fail     context.CancelCauseFunc
@@ -52,14 +59,14 @@ type sender struct {
 	mu             sync.Mutex
 	active         []*queue // those with ready entries, in turn
 	running        int
-	pending, bytes int  // added, and not yet accepted
-	hurry          bool // the writer waits, so nothing will come to fill a batch
-	refusal        error
+	pending, bytes int // added, and not yet accepted
+	writerWaits    bool
+	refusal        error // set once SQS has refused a message for good
 }
 
 func newSender(ctx context.Context, sink *Sink, svc *service, env etl.Env) *sender {
 	s := &sender{
-		sink: sink, svc: svc, env: env, finished: make(chan struct{}, 1),
+		sink: sink, svc: svc, count: env.Count, finished: make(chan struct{}, 1),
 		// Enough to keep every worker busy. More would only make a commit wait longer.
 		maxPending: 8 * maxEntries * sink.cfg.Concurrency,
 		// The SDK holds further copies of a body while it is in flight.
@@ -73,12 +80,14 @@ func newSender(ctx context.Context, sink *Sink, svc *service, env etl.Env) *send
 func (s *sender) add(ctx context.Context, q *queue, e entry) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err := s.await(ctx, func() bool {
+	hasRoom := func() bool {
 		return s.pending == 0 || s.pending < s.maxPending && s.bytes+len(e.body) <= s.maxBytes
-	}); err != nil {
+	}
+	if err := s.await(ctx, hasRoom); err != nil {
 		return err
 	}
-	s.pending, s.bytes = s.pending+1, s.bytes+len(e.body)
+	s.pending++
+	s.bytes += len(e.body)
 	if q.fifo {
 		if waiting, busy := q.held[e.group]; busy {
 			q.held[e.group] = append(waiting, e)
@@ -112,7 +121,7 @@ func (s *sender) close() {
 // await is called with the mutex held, and lets go of it while it waits.
 func (s *sender) await(ctx context.Context, done func() bool) error {
 	for s.ctx.Err() == nil && !done() {
-		s.hurry = true
+		s.writerWaits = true
 		s.start()
 		s.mu.Unlock()
 		select {
@@ -123,7 +132,7 @@ func (s *sender) await(ctx context.Context, done func() bool) error {
 		}
 		s.mu.Lock()
 	}
-	s.hurry = false
+	s.writerWaits = false
 	return context.Cause(s.ctx)
 }
 
@@ -140,7 +149,7 @@ func (s *sender) take() (*queue, []entry) {
 		return nil, nil
 	}
 	i := slices.IndexFunc(s.active, func(q *queue) bool { _, full := q.next(); return full })
-	if i < 0 && !s.hurry {
+	if i < 0 && !s.writerWaits {
 		return nil, nil
 	}
 	i = max(i, 0)
@@ -148,7 +157,8 @@ func (s *sender) take() (*queue, []entry) {
 	n, _ := q.next()
 	batch := slices.Clone(q.ready[:n])
 	clear(q.ready[:n])
-	q.ready, s.active = q.ready[n:], slices.Delete(s.active, i, i+1)
+	q.ready = q.ready[n:]
+	s.active = slices.Delete(s.active, i, i+1)
 	if len(q.ready) > 0 {
 		s.active = append(s.active, q)
 	}
@@ -177,15 +187,18 @@ func (s *sender) work(q *queue, batch []entry) {
 	}
 }
 
-// finish books an accepted batch, and returns the worker's next.
+// finish releases the entries that waited behind an accepted batch, and returns the worker's next batch.
 func (s *sender) finish(q *queue, batch []entry) (*queue, []entry) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, e := range batch {
-		s.pending, s.bytes = s.pending-1, s.bytes-len(e.body)
-		if waiting := q.held[e.group]; len(waiting) > 0 {
+		s.pending--
+		s.bytes -= len(e.body)
+		waiting := q.held[e.group]
+		if len(waiting) > 0 {
 			s.makeReady(q, waiting[0])
-			waiting[0], q.held[e.group] = entry{}, waiting[1:]
+			waiting[0] = entry{} // This lets its body be collected.
+			q.held[e.group] = waiting[1:]
 		} else {
 			delete(q.held, e.group)
 		}
@@ -194,7 +207,8 @@ func (s *sender) finish(q *queue, batch []entry) (*queue, []entry) {
 	case s.finished <- struct{}{}:
 	default:
 	}
-	if q, batch = s.take(); q == nil {
+	q, batch = s.take()
+	if q == nil {
 		s.running--
 	}
 	s.start()

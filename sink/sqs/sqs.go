@@ -91,7 +91,7 @@ type Sink struct {
 	cfg    Config
 	policy amazon.Policy
 	// rejected maps an event's identity to the error with which SQS refused it.
-	// That comes too late for Write, so the writer fails, and the next one makes
+	// The refusal comes after Write has returned, so the commit fails. The next writer makes
 	// the document a dead letter when the task reads it again.
 	rejected sync.Map
 }

@@ -34,11 +34,11 @@ type writer struct {
 	queues   map[string]*queue
 	sender   *sender
 	routes   *routes  // nil unless a queue has DeleteEvents
-	refused  []string // the keys of Sink.rejected that this commit settles
+	refused  []string // the keys of Sink.rejected that are dead letters in this commit
 
 	encoder
 	hashed   []byte
-	messages []message // of the result at hand
+	messages []message // of the result being written
 }
 
 func newWriter(ctx context.Context, s *Sink, svc *service, env etl.Env) (etl.Writer, error) {
@@ -57,16 +57,18 @@ func newWriter(ctx context.Context, s *Sink, svc *service, env etl.Env) (etl.Wri
 }
 
 func (w *writer) Write(ctx context.Context, results []etl.Result) error {
-	first := 0 // of the results of the change at hand, one for each transform
+	// One change has a result for each transform, and those follow each other from first on.
+	first := 0
 	for i := range results {
 		doc := results[i].Doc
 		if err := w.write(ctx, &results[i]); err != nil {
 			return err
 		}
-		if w.routes == nil || i+1 < len(results) && results[i+1].Doc.ID == doc.ID && results[i+1].Doc.Revision == doc.Revision {
+		changeGoesOn := i+1 < len(results) && results[i+1].Doc.ID == doc.ID && results[i+1].Doc.Revision == doc.Revision
+		if w.routes == nil || changeGoesOn {
 			continue
 		}
-		if err := w.routes.noteConsumed(ctx, results[first:i+1]); err != nil {
+		if err := w.routes.noteOutboxDelete(ctx, results[first:i+1]); err != nil {
 			return err
 		}
 		first = i + 1
@@ -84,7 +86,8 @@ func (w *writer) write(ctx context.Context, r *etl.Result) (err error) {
 	}
 	var past history
 	if w.routes != nil {
-		if past, err = w.routes.get(ctx, r); err != nil {
+		past, err = w.routes.get(ctx, r)
+		if err != nil {
 			return err
 		}
 	}
@@ -97,20 +100,22 @@ func (w *writer) write(ctx context.Context, r *etl.Result) (err error) {
 	if r.Err != nil {
 		return nil //nolint:nilerr // As above.
 	}
-	consume := false
+	toOutbox := false
 	for _, m := range w.messages {
 		q, err := w.queue(ctx, m.queue)
 		if err != nil {
 			return err
 		}
-		if r.Err = w.check(q, m); r.Err != nil {
+		r.Err = w.check(q, m)
+		if r.Err != nil {
 			return nil //nolint:nilerr // As above.
 		}
-		consume = consume || q.DeleteProcessed
+		toOutbox = toOutbox || q.DeleteProcessed
 	}
-	r.DeleteFromSource = consume && !r.Deleted
+	r.DeleteFromSource = toOutbox && !r.Deleted
 	for _, m := range w.messages {
-		if err := w.sender.add(ctx, w.queues[m.queue], entry{body: m.body, identity: m.identity, group: groupID(m.partitionKey)}); err != nil {
+		e := entry{body: m.body, identity: m.identity, group: groupID(m.partitionKey)}
+		if err := w.sender.add(ctx, w.queues[m.queue], e); err != nil {
 			return err
 		}
 	}
@@ -141,7 +146,7 @@ func (w *writer) add(r *etl.Result, row etl.Row, place string) error {
 	if err := e.apply(row); err != nil {
 		return err
 	}
-	if err := w.load(row); err != nil {
+	if err := w.setData(row); err != nil {
 		return err
 	}
 	identity := w.identity(r, row, place)
@@ -160,9 +165,9 @@ func (w *writer) add(r *etl.Result, row etl.Row, place string) error {
 
 // identity names an event by where it comes from, which a replay repeats.
 //
-// Where the document's revision does not settle what the event says, that is
-// hashed too: otherwise a lookup that changed during a crash would give a new
-// event an old name, and a FIFO queue would drop it. Elsewhere it is left out,
+// Where a replay may give other content, the content is hashed too. Otherwise a
+// lookup that changed during a crash would give a new event an old name, and a
+// FIFO queue would drop it. Elsewhere the content is left out,
 // so that an event that carries the time of day keeps its id.
 func (w *writer) identity(r *etl.Result, row etl.Row, place string) string {
 	b, exact := r.AppendOrigin(w.hashed[:0])
