@@ -27,6 +27,29 @@ type Postgres struct {
 // StartPostgres starts a server that lasts until the test ends. Settings have the form "name=value".
 func StartPostgres(t testing.TB, settings ...string) *Postgres {
 	t.Helper()
+	p := newPostgres(t, settings)
+	Run(t, p.command(t, "initdb", "--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync"))
+	const access = "host all,replication postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n"
+	if err := os.WriteFile(filepath.Join(p.dir, "data", "pg_hba.conf"), []byte(access), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	p.Start(t)
+	return p
+}
+
+// StartStandby starts a streaming standby of p, ready to copy its failover slots. SELECT pg_promote() promotes it.
+func (p *Postgres) StartStandby(t testing.TB) *Postgres {
+	t.Helper()
+	standby := newPostgres(t, []string{"hot_standby_feedback=on", "wal_receiver_status_interval=1s"})
+	Run(t, standby.command(t, "pg_basebackup", "--dbname", p.URL("postgres"), "--write-recovery-conf",
+		"--create-slot", "--slot", fmt.Sprint("standby", standby.Port), "--checkpoint=fast", "--no-sync"))
+	standby.Start(t)
+	return standby
+}
+
+// newPostgres returns a server that has no data yet.
+func newPostgres(t testing.TB, settings []string) *Postgres {
+	t.Helper()
 	// Not t.TempDir, whose parent is closed to the user that the server runs as.
 	dir, err := os.MkdirTemp("", "etl-postgres-")
 	if err != nil {
@@ -39,12 +62,6 @@ func StartPostgres(t testing.TB, settings ...string) *Postgres {
 		}
 		_ = os.RemoveAll(dir)
 	})
-	Run(t, p.command(t, "initdb", "--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync"))
-	const access = "host all postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n"
-	if err := os.WriteFile(filepath.Join(dir, "data", "pg_hba.conf"), []byte(access), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	p.Start(t)
 	return p
 }
 
@@ -81,7 +98,7 @@ func (p *Postgres) Start(t testing.TB) {
 	p.server = server
 	Eventually(t, "PostgreSQL to start", func() bool {
 		text, _ := os.ReadFile(log.Name())
-		ready := bytes.Contains(text, []byte("ready to accept connections"))
+		ready := bytes.Contains(text, []byte("is ready to accept"))
 		if !ready && bytes.Contains(text, []byte("database system is shut down")) {
 			t.Fatalf("PostgreSQL did not start:\n%s", text)
 		}
@@ -107,11 +124,11 @@ func (p *Postgres) URL(database string) string {
 	return fmt.Sprintf("postgres://postgres@127.0.0.1:%d/%s?sslmode=disable", p.Port, database)
 }
 
-// NewDatabase creates an empty database and returns its URL.
-func (p *Postgres) NewDatabase(t testing.TB) string {
+// NewDatabase creates an empty database and returns its URL. Options are those of CREATE DATABASE.
+func (p *Postgres) NewDatabase(t testing.TB, options ...string) string {
 	t.Helper()
 	name := fmt.Sprint("db", p.databases.Add(1))
-	PSQL(t, p.URL("postgres"), "CREATE DATABASE "+name+" STRATEGY file_copy")
+	PSQL(t, p.URL("postgres"), "CREATE DATABASE "+name+" STRATEGY file_copy "+strings.Join(options, " "))
 	return p.URL(name)
 }
 

@@ -6,10 +6,19 @@ import (
 	"slices"
 )
 
-// binding ties a relation to the watched tables that it is, which are several if it is known by several names.
+// bindings holds the relations that a stream has described.
+type bindings struct {
+	watcher *watcher
+	byOID   map[uint32]*binding
+	// announced is the relation that the last message described, if it did.
+	announced *binding
+}
+
+// binding ties a relation to the feed's tables that it is, which are several if it is known by several names.
 type binding struct {
 	relation
-	to      *watched
+	// tables is the set that layouts were made for.
+	tables  *tableSet
 	layouts []*layout
 	// compared names the tables that the relation has been compared with.
 	compared []string
@@ -49,45 +58,46 @@ func (rel *relation) keyOf(t *table) []string {
 }
 
 // announce notes a relation. A partition is announced straight after its root, under whose name its changes come.
-func (s *stream) announce(ctx context.Context, rel relation, previous *binding) error {
-	if known := s.relations[rel.oid]; known == nil || !reflect.DeepEqual(known.relation, rel) {
-		s.relations[rel.oid] = &binding{relation: rel}
+func (bs *bindings) announce(ctx context.Context, rel relation) error {
+	if known := bs.byOID[rel.oid]; known == nil || !reflect.DeepEqual(known.relation, rel) {
+		bs.byOID[rel.oid] = &binding{relation: rel}
 	}
-	s.announced = s.relations[rel.oid]
-	tables := s.watcher.streamed.Load().Tables
+	previous := bs.announced
+	bs.announced = bs.byOID[rel.oid]
+	tables := bs.watcher.streamed.Load().Tables
 	if previous == nil || slices.ContainsFunc(tables, rel.is) {
 		return nil
 	}
-	// If it is not a partition any more, its rows have gone unannounced.
+	// If it is not a partition any more, its rows have left the table without a word in the stream.
 	lacks := func(t *table) bool { return previous.is(t) && t.Partitioned && !t.hasFile(rel.oid) }
 	if slices.ContainsFunc(tables, lacks) {
-		return s.watcher.sync(ctx, request{stale: lacks})
+		return bs.watcher.sync(ctx, syncRequest{stale: lacks})
 	}
 	return nil
 }
 
-// bound returns a relation with its layouts up to date.
-func (s *stream) bound(ctx context.Context, oid uint32) (*binding, error) {
-	b := s.relations[oid]
+// get returns a relation with its layouts up to date.
+func (bs *bindings) get(ctx context.Context, oid uint32) (*binding, error) {
+	b := bs.byOID[oid]
 	if b == nil {
 		return nil, errMalformed
 	}
-	if b.to == s.watcher.streamed.Load() {
+	if b.tables == bs.watcher.streamed.Load() {
 		return b, nil
 	}
-	for _, t := range s.watcher.streamed.Load().Tables {
+	for _, t := range bs.watcher.streamed.Load().Tables {
 		// Either the table was altered just now, or these rows are in an old form that must not be their last.
 		if !slices.Contains(b.compared, t.Name) && b.differs(t) {
 			b.compared = append(b.compared, t.Name)
-			if err := s.watcher.sync(ctx, request{stale: b.differs}); err != nil {
+			if err := bs.watcher.sync(ctx, syncRequest{stale: b.differs}); err != nil {
 				return nil, err
 			}
 		}
 	}
-	b.to, b.layouts = s.watcher.streamed.Load(), nil
-	for _, t := range b.to.Tables {
+	b.tables, b.layouts = bs.watcher.streamed.Load(), nil
+	for _, t := range b.tables.Tables {
 		if b.is(t) {
-			l, err := s.db.newLayout(ctx, t, b.keyOf(t), b.columns, b.types)
+			l, err := bs.watcher.db.newLayout(ctx, t, b.keyOf(t), b.columns, b.types)
 			if err != nil {
 				return nil, err
 			}

@@ -1,11 +1,24 @@
 package postgres_test
 
 import (
+	"errors"
+	"fmt"
 	"strings"
 	"testing"
 
+	"github.com/etl/etl"
+	"github.com/etl/etl/internal/testenv"
 	"github.com/etl/etl/source/postgres"
 )
+
+func TestFailureToConnectIsOneLine(t *testing.T) {
+	// With sslmode=prefer the driver tries twice, and reports both.
+	url := fmt.Sprintf("postgres://user@127.0.0.1:%d/db?sslmode=prefer", testenv.FreePort(t))
+	err := postgres.New(postgres.Config{URL: url}).Ping(t.Context())
+	if !errors.Is(err, etl.ErrUnreachable) || strings.ContainsAny(err.Error(), "\n\t") || strings.Count(err.Error(), "refused") != 1 {
+		t.Errorf("got %q", err)
+	}
+}
 
 func TestValidate(t *testing.T) {
 	const url = "postgres://user:hunter2@127.0.0.1/db"

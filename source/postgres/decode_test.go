@@ -8,6 +8,9 @@ import (
 	"testing"
 	"time"
 	"unicode/utf8"
+
+	"github.com/etl/etl"
+	"github.com/etl/etl/internal/cdc"
 )
 
 // checkText passes text through each encoder that takes any text, and reads the result with another parser.
@@ -53,7 +56,7 @@ func FuzzMessages(f *testing.F) {
 	f.Add([]byte("\x00\x02t\x00\x00\x00\x01au"))
 	f.Add([]byte("\x00\x00\x00\x01s\x00t\x00d\x00\x01\x01id\x00\x00\x00\x00\x17\xff\xff\xff\xff"))
 	f.Add([]byte(`[0:1]={{"2024-01-02 03:04:05+00",NULL},{\x00,-infinity}}`))
-	f.Add([]byte(position{lsn: 7, listing: &progress{Step: 1, Snapshot: "3:5:4"}}.encode()))
+	f.Add([]byte("\x01" + strings.Repeat("\x00", 20) + `{"Tables":[{"Name":"t"}],"Snapshot":"3:5:4"}`))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		var got tuple
 		r := reader{rest: data}
@@ -66,8 +69,8 @@ func FuzzMessages(f *testing.F) {
 			element.append(nil, data)
 			(&codec{element: &element, delimiter: ','}).append(nil, data)
 		}
-		if p, err := decodePosition(data); err == nil && p.listing != nil {
-			_, _ = parseSnapshot(p.listing.Snapshot)
+		if p, err := upgradePosition(t.Context(), data); err == nil && p.Scan != nil {
+			_, _ = parseSnapshot(p.Scan.Cursor.Snapshot)
 		}
 	})
 }
@@ -86,14 +89,15 @@ func TestSnapshotSeesAcrossWraparound(t *testing.T) {
 
 func TestRowsAllocateNothing(t *testing.T) {
 	l := &layout{table: &table{Name: "t"}, key: []int{0}, labels: []string{`{"a":`, `,"b":`}, codecs: []codec{{kind: kindNumber}, {}}, overhead: 80}
-	b, r := newBuilder(), row{[]byte("1"), []byte("some text")}
+	var out cdc.Buffer
+	r := row{[]byte("1"), []byte("some text")}
 	perBatch := testing.AllocsPerRun(20, func() {
-		for !b.filled(1) {
-			b.fill(b.add(0, "", time.Time{}), l, r, nil)
+		for !out.Holds(1) {
+			l.fill(&out, out.Add(etl.OpPut, "", time.Time{}), r, nil)
 		}
-		b.take().Done()
+		out.Take().Done()
 	})
 	if perBatch > 4 {
-		t.Errorf("%v allocations for a batch of %d rows", perBatch, batchChanges)
+		t.Errorf("%v allocations for a batch of rows", perBatch)
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -45,28 +46,62 @@ type fixture struct {
 	pool   *pgxpool.Pool
 	source *postgres.Source
 	req    etl.Request
+	// messages is what the source has logged.
+	messages *messages
 
 	// docs is the result of applying all changes read so far, and log has a line for each.
 	docs     map[string]etl.Document
 	log      []string
 	unlisted map[string]bool
+	// expectUnreadable makes a change with an error a line of log, and not a failure.
+	expectUnreadable bool
 }
 
-func newFixture(t testing.TB, server *testenv.Postgres) *fixture {
+func newFixture(t testing.TB, server *testenv.Postgres, options ...string) *fixture {
 	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
 	t.Cleanup(cancel)
-	f := &fixture{TB: t, ctx: ctx, server: server, url: server.NewDatabase(t), docs: map[string]etl.Document{}, unlisted: map[string]bool{}}
-	var err error
-	f.pool, err = pgxpool.New(ctx, f.url)
-	f.must(err)
-	t.Cleanup(f.pool.Close)
-	f.source = postgres.New(postgres.Config{URL: f.url})
+	f := &fixture{TB: t, ctx: ctx, server: server, url: server.NewDatabase(t, options...), docs: map[string]etl.Document{}, unlisted: map[string]bool{}}
+	f.connect(f.url, postgres.Config{})
+	f.messages = new(messages)
 	f.req.Env = etl.Env{
 		Task: "test", StateID: rand.Text(), State: etltest.NewStore(), Memory: 32 << 20,
-		Logger: slog.New(slog.DiscardHandler), Count: func(string, int64) {},
+		Logger: slog.New(slog.NewTextHandler(f.messages, nil)), Count: func(string, int64) {},
 	}
 	f.req.Collections = []string{"t"}
 	return f
+}
+
+// connect points the fixture and its source at a database.
+func (f *fixture) connect(url string, cfg postgres.Config) {
+	pool, err := pgxpool.New(f.ctx, url)
+	f.must(err)
+	f.Cleanup(pool.Close)
+	cfg.URL = url
+	f.url, f.pool, f.source = url, pool, postgres.New(cfg)
+}
+
+type messages struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (m *messages) Write(p []byte) (int, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.text.Write(p)
+}
+
+func (m *messages) String() string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.text.String()
+}
+
+func (f *fixture) contains(text, part string) {
+	f.Helper()
+	if !strings.Contains(text, part) {
+		f.Fatalf("%q is not in: %s", part, text)
+	}
 }
 
 // twin returns another task on the same database.
@@ -122,6 +157,8 @@ type feed struct {
 	etl.Feed
 	f      *fixture
 	closed bool
+	// positioned means that the last batch had a position.
+	positioned bool
 }
 
 func (f *fixture) tryOpen() (*feed, error) {
@@ -180,6 +217,10 @@ func (d *feed) next() etl.Batch {
 	batch, err := d.Next(f.ctx)
 	f.must(err)
 	for _, c := range batch.Changes {
+		if c.Err != nil && f.expectUnreadable {
+			f.log = append(f.log, "unreadable "+c.ID)
+			continue
+		}
 		f.must(c.Err)
 		switch c.Op {
 		case etl.OpPut:
@@ -198,7 +239,8 @@ func (d *feed) next() etl.Batch {
 			maps.DeleteFunc(f.docs, func(id string, doc etl.Document) bool { return doc.Collection == c.Collection && f.unlisted[id] })
 		}
 	}
-	if batch.Position != nil {
+	d.positioned = batch.Position != nil
+	if d.positioned {
 		f.req.From = batch.Position
 	}
 	return batch
@@ -233,6 +275,15 @@ func (d *feed) lookup(ids ...string) []string {
 		}
 	}
 	return texts
+}
+
+// refuses expects the lookup of an id to be refused, with an error that has the text.
+func (d *feed) refuses(id, text string) {
+	d.f.Helper()
+	_, err := d.Feed.(etl.Lookuper).Lookup(d.f.ctx, []string{id})
+	if !errors.Is(err, etl.ErrBadLookup) || !strings.Contains(err.Error(), text) {
+		d.f.Fatalf("%q gave %v, want ErrBadLookup with %q", id, err, text)
+	}
 }
 
 func (f *fixture) json(id string) string { return string(f.docs[id].JSON) }

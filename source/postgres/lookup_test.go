@@ -7,14 +7,39 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/etl/etl"
 	"github.com/etl/etl/internal/testenv"
+	"github.com/etl/etl/source/postgres"
 )
 
 const products = "CREATE TABLE products (id int PRIMARY KEY, name text); INSERT INTO products VALUES (1, 'tea'), (2, 'jam')"
+
+// refusedUntil checks that after setup, products cannot be loaded until the fix.
+func refusedUntil(setup, reason, fix string) func(*fixture) {
+	return func(f *fixture) {
+		f.exec(plainTable, setup)
+		f.checkRefusedUntil(reason, fix)
+	}
+}
+
+// checkRefusedUntil also checks that the refusal stops nothing else, and that the
+// feed gives the table's rows after the fix, so that documents which wanted them run again.
+func (f *fixture) checkRefusedUntil(reason, fix string) {
+	for range 2 {
+		d := f.open()
+		d.catchUp()
+		d.refuses("Products/1", reason)
+		d.close()
+	}
+	f.equal(f.published(), "t")
+	f.exec(fix)
+	f.equal(slices.Contains(f.run(), "put products/1"), true)
+	f.equal(f.open().lookup("Products/1"), []string{`{"id":1,"name":"tea"}`})
+}
 
 func TestLookups(t *testing.T) {
 	scenarios(t, map[string]func(*fixture){
@@ -46,35 +71,68 @@ func TestLookups(t *testing.T) {
 		"IdsThatNameNoRow": func(f *fixture) {
 			f.exec(plainTable, products)
 			f.req.Memory = 0
-			ids := []string{"products/x", "products/01", "products/99999999999", "products/", "products", "", "nothing/1", "/", "products/\x00", "\xff/1", "products/2"}
-			for i := range 110 {
-				ids = append(ids, fmt.Sprintf("junk%d/1", i))
-			}
+			ids := []string{"products/2", "products/x", "products/01", "products/99999999999", "products/", "products", "", "/", "products/\x00"}
 			want := make([]string, len(ids))
-			want[10] = `{"id":2,"name":"jam"}`
+			want[0] = `{"id":2,"name":"jam"}`
 			f.equal(f.open().lookup(ids...), want)
 		},
-		"TableThatAppearsLater": func(f *fixture) {
-			f.exec(plainTable)
+		"IdsThatNameNoTable": func(f *fixture) {
+			f.exec(plainTable, products)
 			d := f.open()
-			d.catchUp()
-			f.equal(d.lookup("Products/1"), []string{""})
-			d.close()
-			f.exec(products)
-			f.equal(slices.Contains(f.run(), "put products/1"), true)
+			d.refuses("prodcut/1", `no table "prodcut"`)
+			d.refuses("\xff/1", "no table")
+			for i := range 110 {
+				d.refuses(fmt.Sprintf("junk%d/1", i), "no table")
+			}
+			f.equal(d.lookup("products/2"), []string{`{"id":2,"name":"jam"}`})
+			saved, err := f.req.State.Get(f.ctx, "loaded")
+			f.must(err)
+			f.equal(strings.Count(string(saved), "junk"), 99)
+		},
+		"TableThatAppearsLater": refusedUntil("SELECT", "no table", products),
+		"TableWithoutAKey":      refusedUntil(products+"; ALTER TABLE products DROP CONSTRAINT products_pkey", "no usable key", "ALTER TABLE products ADD PRIMARY KEY (id)"),
+		"View":                  refusedUntil("CREATE VIEW products AS TABLE t", "is a view", "DROP VIEW products; "+products),
+		"TableOfAnotherOwner": func(f *fixture) {
+			f.exec(plainTable, products)
+			f.as("tenant", "REPLICATION IN ROLE pg_read_all_data", postgres.Config{})
+			f.exec("ALTER TABLE t OWNER TO tenant; GRANT CREATE ON DATABASE " + f.text("SELECT current_database()") + " TO tenant")
+			f.checkRefusedUntil("must own it", "ALTER TABLE products OWNER TO tenant")
+		},
+		"TableOutsideAGivenPublication": func(f *fixture) {
+			f.exec(plainTable, products, "CREATE PUBLICATION p FOR TABLE t")
+			f.connect(f.url, postgres.Config{Publication: "p"})
+			const fix = `ALTER PUBLICATION "p" ADD TABLE "public"."products"`
+			f.checkRefusedUntil(fix, fix)
 		},
 		"TablesThatDifferInCase": func(f *fixture) {
 			f.exec(plainTable, products, `CREATE TABLE "Products" (id int PRIMARY KEY)`)
 			d := f.open()
+			d.catchUp()
+			d.refuses("PRODUCTS/1", "spell it exactly")
 			d.lookup("products/1")
-			_, err := d.Feed.(etl.Lookuper).Lookup(f.ctx, []string{"Products/1"})
-			f.equal(etl.IsPermanent(err), true)
+			d.refuses("Products/1", "cannot read both")
+			d.close()
+			f.run()
 		},
-		"TableWithoutAKey": func(f *fixture) {
-			f.exec(plainTable, "CREATE TABLE notes (v text)")
-			_, err := f.open().Feed.(etl.Lookuper).Lookup(f.ctx, []string{"notes/1"})
-			f.equal(etl.IsPermanent(err), true)
-			f.equal(f.published(), "t")
+		"RevisionsAreTheSameFromTheCacheAndTheServer": func(f *fixture) {
+			f.exec(plainTable, products)
+			uncached := f.twin()
+			uncached.req.Memory = 0
+			feeds := []*feed{f.open(), uncached.open()}
+			revisions := map[string]bool{}
+			for _, name := range []string{"jam", "oil", "rum", "tea"} {
+				f.exec("UPDATE products SET name = '"+name+"' WHERE id = 1", "UPDATE products SET name = name WHERE id = 2")
+				var answers []string
+				for _, d := range feeds {
+					d.follow()
+					docs, err := d.Feed.(etl.Lookuper).Lookup(f.ctx, []string{"products/1"})
+					f.must(err)
+					answers = append(answers, docs[0].Revision)
+				}
+				f.equal(answers[0], answers[1])
+				revisions[answers[0]] = true
+			}
+			f.equal(len(revisions), 4)
 		},
 		"SmallTablesNeedNoFurtherQueries": func(f *fixture) {
 			f.exec(plainTable, products)

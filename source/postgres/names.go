@@ -7,8 +7,6 @@ import (
 	"strings"
 
 	"github.com/jackc/pgx/v5"
-
-	"github.com/etl/etl"
 )
 
 // relationName is a table or something like one.
@@ -70,5 +68,5 @@ func (d directory) resolve(name string) (string, uint32, error) {
 	case len(oids) == 0:
 		return name, 0, nil
 	}
-	return "", 0, etl.Permanent(fmt.Errorf("%q could be any of the tables %q; spell it exactly", name, spellings))
+	return name, 0, fmt.Errorf("%q could be any of the tables %q; spell it exactly", name, spellings)
 }

@@ -5,6 +5,8 @@ import (
 	"encoding/binary"
 	"errors"
 	"time"
+
+	"golang.org/x/text/encoding/charmap"
 )
 
 // The messages of pgoutput are decoded here and not by pglogrepl, which allocates for every column of every row.
@@ -15,6 +17,8 @@ var errMalformed = errors.New("the server sent a malformed replication message")
 type reader struct {
 	rest []byte
 	bad  bool
+	// charset is nil if the message's text is in UTF-8.
+	charset *charmap.Charmap
 }
 
 func (r *reader) bytes(n int) []byte {
@@ -32,8 +36,16 @@ func (r *reader) uint16() uint16 { return binary.BigEndian.Uint16(r.bytes(2)) }
 func (r *reader) uint32() uint32 { return binary.BigEndian.Uint32(r.bytes(4)) }
 func (r *reader) uint64() uint64 { return binary.BigEndian.Uint64(r.bytes(8)) }
 
+// text reads n bytes of text, as UTF-8.
+func (r *reader) text(n int) []byte {
+	if r.charset != nil {
+		return toUTF8(r.charset, r.bytes(n))
+	}
+	return r.bytes(n)
+}
+
 func (r *reader) string() string {
-	b := r.bytes(bytes.IndexByte(r.rest, 0))
+	b := r.text(bytes.IndexByte(r.rest, 0))
 	r.byte()
 	return string(b)
 }
@@ -53,12 +65,14 @@ type tuple struct {
 // tuple reads a row of n columns into t.
 func (r *reader) tuple(t *tuple, n int) {
 	t.row, t.unsent = t.row[:0], t.unsent[:0]
-	r.bad = int(r.uint16()) != n || r.bad
+	if int(r.uint16()) != n {
+		r.bad = true
+	}
 	for i := 0; i < n && !r.bad; i++ {
 		var value []byte
 		switch r.byte() {
 		case 't':
-			value = r.bytes(int(r.uint32()))
+			value = r.text(int(r.uint32()))
 		case 'u':
 			t.unsent = append(t.unsent, i)
 		case 'n':
@@ -84,7 +98,8 @@ func (r *reader) relation() (rel relation) {
 	r.byte() // the kind of replica identity
 	for n := r.uint16(); n > 0 && !r.bad; n-- {
 		flags, name := r.byte(), r.string()
-		rel.columns, rel.types = append(rel.columns, name), append(rel.types, r.uint32())
+		rel.columns = append(rel.columns, name)
+		rel.types = append(rel.types, r.uint32())
 		r.uint32() // the type modifier
 		if flags&1 != 0 {
 			rel.identity = append(rel.identity, name)

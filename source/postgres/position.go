@@ -1,76 +1,79 @@
 package postgres
 
 import (
+	"context"
 	"encoding/binary"
 	"encoding/json"
-	"errors"
 	"time"
 
 	"github.com/jackc/pglogrepl"
 
 	"github.com/etl/etl"
+	"github.com/etl/etl/internal/cdc"
 )
 
-// position is a point in a feed. It is stored as a format byte (1), then lsn,
-// round and a step as big-endian numbers of 8, 4 and 8 bytes, then the listing
-// as JSON if there is one. The step is listing.Step, or else 2^63 + skip, so
-// positions sort in feed order.
-type position struct {
-	// lsn says that the transactions whose commit record starts before it are delivered.
-	lsn pglogrepl.LSN
-	// skip counts the delivered changes of the transaction that commits at lsn.
-	skip uint64
-	// round is the last [watched.Round] whose stale tables are listed, or being listed.
-	round uint32
-	// listing is what remains to be listed before the stream goes on.
-	listing *progress
+type (
+	position    = cdc.Position[logPosition, scanCursor]
+	scanRequest = cdc.ScanRequest[logPosition, scanCursor]
+)
+
+// logPosition is a point in the stream.
+type logPosition struct {
+	// LSN says that the transactions whose commit record starts before it are delivered.
+	LSN pglogrepl.LSN
+	// Skip counts the delivered changes of the transaction that commits at LSN.
+	Skip uint64 `json:",omitempty"`
+	// Round is the last [tableSet.Round] whose stale tables are scanned, or being scanned.
+	Round uint32 `json:",omitempty"`
+	// History says which WAL the LSN belongs to. It is zero in an upgraded position.
+	History history
 }
 
-// progress is how far a listing has come.
-type progress struct {
-	Step   uint64
-	Tables []listed // those not finished
-	Block  int64    // the first block of Tables[0] that has not been read
-	// Snapshot is the one that the listing began under, as pg_current_snapshot prints it.
+// scanCursor is how far a scan has come in the first of its remaining tables.
+type scanCursor struct {
+	// Snapshot is the one that the scan began under, as pg_current_snapshot prints it.
 	Snapshot string
 	Time     time.Time
-}
-
-// listed is a table in a listing. Files is a digest of where its rows lay when
-// the listing began: while that holds, rows that nobody changes stay in their blocks.
-type listed struct {
-	Name  string
-	Files uint64
+	// Files has a digest for each remaining table, of where its rows lay when the
+	// scan began. While that holds, rows that nobody changes stay in their blocks.
+	Files []uint64
+	// Block is the first block that has not been read.
+	Block int64 `json:",omitempty"`
 	// Restarted means that the files changed, so the table was begun again and Snapshot says nothing about its rows.
 	Restarted bool `json:",omitempty"`
 }
 
-const (
-	positionFormat = 1
-	positionSize   = 1 + 8 + 4 + 8
-	streaming      = 1 << 63
-)
-
-func (p position) encode() etl.Position {
-	b := append(make([]byte, 0, positionSize), positionFormat)
-	b = binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint64(b, uint64(p.lsn)), p.round)
-	if p.listing == nil {
-		return binary.BigEndian.AppendUint64(b, streaming+p.skip)
+// upgradePosition reads a position of format 1. That is the byte 1; the LSN, the
+// round and a step as big-endian numbers of 8, 4 and 8 bytes; and during a scan,
+// its progress as JSON. Outside a scan the step is 2^63 + Skip.
+func upgradePosition(_ context.Context, old etl.Position) (p position, err error) {
+	const headerSize, streaming = 1 + 8 + 4 + 8, 1 << 63
+	if len(old) < headerSize || old[0] != 1 {
+		return p, cdc.ErrForeignPosition
 	}
-	text, _ := json.Marshal(p.listing) // cannot fail on these types
-	return append(binary.BigEndian.AppendUint64(b, p.listing.Step), text...)
-}
-
-func decodePosition(b etl.Position) (position, error) {
-	foreign := etl.Permanent(errors.New("the stored position is not one of a PostgreSQL source; reset the task"))
-	if len(b) < positionSize || b[0] != positionFormat {
-		return position{}, foreign
+	p.Log.LSN = pglogrepl.LSN(binary.BigEndian.Uint64(old[1:]))
+	p.Log.Round = binary.BigEndian.Uint32(old[9:])
+	if step := binary.BigEndian.Uint64(old[13:]); step >= streaming && len(old) == headerSize {
+		p.Log.Skip, p.Through = step-streaming, cdc.Offset(p.Log.LSN)
+		return p, nil
 	}
-	p := position{lsn: pglogrepl.LSN(binary.BigEndian.Uint64(b[1:])), round: binary.BigEndian.Uint32(b[9:])}
-	if step := binary.BigEndian.Uint64(b[13:]); step >= streaming && len(b) == positionSize {
-		p.skip = step - streaming
-	} else if p.listing = new(progress); json.Unmarshal(b[positionSize:], p.listing) != nil {
-		return position{}, foreign
+	var scan struct {
+		scanCursor
+		Tables []struct {
+			Name      string
+			Files     uint64
+			Restarted bool
+		}
+	}
+	if json.Unmarshal(old[headerSize:], &scan) != nil || len(scan.Tables) == 0 {
+		return p, cdc.ErrForeignPosition
+	}
+	scan.Restarted = scan.Tables[0].Restarted
+	replace := p.Log.Round > 0
+	p.Scan = &cdc.Scan[scanCursor]{Cursor: &scan.scanCursor, Through: cdc.Offset(p.Log.LSN), Replace: replace, Marked: replace && scan.Block > 0}
+	for _, t := range scan.Tables {
+		p.Scan.Collections = append(p.Scan.Collections, t.Name)
+		scan.Files = append(scan.Files, t.Files)
 	}
 	return p, nil
 }

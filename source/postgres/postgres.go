@@ -10,6 +10,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"regexp"
 	"strings"
 	"sync/atomic"
@@ -18,6 +19,8 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/etl/etl"
+	"github.com/etl/etl/internal/cdc"
+	"github.com/etl/etl/internal/hook"
 )
 
 // Config says which database to follow.
@@ -36,8 +39,8 @@ type Config struct {
 	BeforeConnect func(context.Context, *pgx.ConnConfig) error
 }
 
-// Source is an [etl.Source] and an [etl.Pinger]. Its feeds are
-// [etl.Lookuper], [etl.Deleter] and [etl.Lagger].
+// Source is an [etl.Source], [etl.Validator], [etl.Pinger], [etl.HeadReader] and
+// [etl.Retirer]. Its feeds are [etl.Lookuper], [etl.Deleter] and [etl.Lagger].
 type Source struct {
 	cfg Config
 	// lastSlot is the slot of the feed that was opened last.
@@ -88,7 +91,10 @@ func strayAt(url string) bool {
 
 // Ping checks that the server answers, is set up for logical replication, and lets this role replicate.
 func (s *Source) Ping(ctx context.Context) error {
-	return s.use(ctx, func(db *database) error { return db.checkReplication(ctx) })
+	return s.use(ctx, func(db *database) error {
+		_, err := db.checkReplication(ctx)
+		return err
+	})
 }
 
 // Head returns a position after everything that is committed now. Positions
@@ -100,7 +106,7 @@ func (s *Source) Head(ctx context.Context) (pos etl.Position, err error) {
 			return err
 		}
 		s.awaited.Store(uint64(lsn))
-		pos = position{lsn: lsn}.encode()
+		pos = cdc.Head(cdc.Offset(lsn))
 		return nil
 	})
 	return pos, err
@@ -108,16 +114,13 @@ func (s *Source) Head(ctx context.Context) (pos etl.Position, err error) {
 
 // Open implements [etl.Source].
 func (s *Source) Open(ctx context.Context, req etl.Request) (etl.Feed, error) {
-	f, err := openFeed(ctx, s, req)
-	if err != nil {
-		return nil, explain(err)
-	}
-	return f, nil
+	hook.OnRetire(ctx, func(ctx context.Context) error { return s.Retire(ctx, req) })
+	return openFeed(ctx, s, req)
 }
 
 // use lends a database for one call.
 func (s *Source) use(ctx context.Context, call func(*database) error) error {
-	db, err := s.connect(ctx, "etl")
+	db, err := s.connect(ctx, "etl", etl.Env{Logger: slog.Default()})
 	if err == nil {
 		defer db.Close()
 		err = call(db)

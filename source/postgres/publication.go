@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"slices"
 	"strings"
 	"time"
@@ -17,47 +16,89 @@ import (
 // publication is the publication that a feed streams.
 type publication struct {
 	db   *database
-	log  *slog.Logger
 	name string
-	// mark is the comment that says which task owns it, and is empty for one that the user gave.
-	mark   string
-	exists bool
+	// comment says which task owns it, and is empty for one that the user gave.
+	comment string
 }
 
-// markPrefix starts the comment on every publication that this package creates.
-const markPrefix = "Created by etl for state "
+// commentPrefix starts the comment on every publication that this package creates.
+const commentPrefix = "Created by etl for state "
 
-// inspect finds out whether the publication exists and can be used.
-func (p *publication) inspect(ctx context.Context) error {
+// publicationID tells a publication from another of the same name, and from itself before it was altered.
+type publicationID struct {
+	Name string
+	// OID is 0 if the publication does not exist.
+	OID uint32
+	// Version changes with its options, such as the kinds of change that it publishes.
+	Version string
+}
+
+func (id publicationID) alteredSince(old publicationID) bool {
+	return id.OID == old.OID && id.Version != old.Version
+}
+
+func newPublication(s *slot, given string) *publication {
+	if given != "" {
+		return &publication{db: s.db, name: given}
+	}
+	return &publication{db: s.db, name: s.name, comment: commentPrefix + owner(&s.req.Env)}
+}
+
+func (p *publication) isOwn() bool { return p.comment != "" }
+
+// publicationLost is the error for a publication that was missing at some point after the task's position.
+func publicationLost(name string) error {
+	return fmt.Errorf("%w: publication %q was dropped, or is younger than the task's position; reset the task", etl.ErrHistoryLost, name)
+}
+
+// inspect checks that the publication can be used. Once a task has started, it must be the one that it was.
+func (p *publication) inspect(ctx context.Context, was publicationID, started bool) (publicationID, error) {
+	id := publicationID{Name: p.name}
 	var comment string
 	var complete bool
-	err := p.db.QueryRow(ctx, `SELECT coalesce(obj_description(oid, 'pg_publication'), ''), pubinsert AND pubupdate AND pubdelete AND pubtruncate
-		FROM pg_publication WHERE pubname = $1`, p.name).Scan(&comment, &complete)
+	err := p.db.QueryRow(ctx, `SELECT oid, xmin::text, coalesce(obj_description(oid, 'pg_publication'), ''),
+		pubinsert AND pubupdate AND pubdelete AND pubtruncate FROM pg_publication WHERE pubname = $1`, p.name).
+		Scan(&id.OID, &id.Version, &comment, &complete)
+	missing := errors.Is(err, pgx.ErrNoRows)
 	switch {
-	case errors.Is(err, pgx.ErrNoRows) && p.mark == "":
-		return etl.Permanent(fmt.Errorf("%w: Config.Publication %q; create it, or leave the field empty", etl.ErrNotFound, p.name))
-	case errors.Is(err, pgx.ErrNoRows):
-		return nil
-	case err != nil:
-		return err
-	case p.mark != "" && comment != p.mark && strings.HasPrefix(comment, markPrefix):
-		return etl.Permanent(fmt.Errorf("slot and publication %q belong to another task, or to this one before its state was lost; "+
+	case err != nil && !missing:
+		return id, err
+	case started && (missing || was.Name == id.Name && was.OID != id.OID):
+		return id, publicationLost(p.name)
+	case missing && !p.isOwn():
+		return id, etl.Permanent(fmt.Errorf("%w: Config.Publication %q; create it, or leave the field empty", etl.ErrNotFound, p.name))
+	case missing:
+		return id, nil
+	case p.isOwn() && comment != p.comment && strings.HasPrefix(comment, commentPrefix):
+		return id, etl.Permanent(fmt.Errorf("slot and publication %q belong to another task, or to this one before its state was lost; "+
 			"set another Config.Slot, or remove them with Source.Drop", p.name))
-	case p.mark != "" && comment != p.mark:
-		return etl.Permanent(fmt.Errorf("publication %q exists already; to use it, name it in Config.Publication", p.name))
+	case p.isOwn() && comment != p.comment:
+		return id, etl.Permanent(fmt.Errorf("publication %q exists already; to use it, name it in Config.Publication", p.name))
 	case !complete:
-		return etl.Permanent(fmt.Errorf("the publication leaves out some changes; "+
+		return id, etl.Permanent(fmt.Errorf("the publication leaves out some changes; "+
 			"run ALTER PUBLICATION %s SET (publish = 'insert, update, delete, truncate')", quote(p.name)))
 	}
-	p.exists = true
-	return nil
+	return id, nil
+}
+
+// refusal says why the publication cannot carry a table that is new to the feed, and is nil if it can.
+func (p *publication) refusal(ctx context.Context, t *table, d described) (refusal, err error) {
+	if p.isOwn() {
+		if !d.Owned {
+			refusal = fmt.Errorf("to publish %s, the role %s must own it; or have the tables' owner run CREATE PUBLICATION, "+
+				"and name it in Config.Publication", t.quoted(), quote(d.Role))
+		}
+		return refusal, nil
+	}
+	published, err := p.tables(ctx)
+	return p.check(published, t), err
 }
 
 // cover returns when every later change to the tables is sure to be published.
 // That is already so for those that are not fresh. With prune it removes all other tables.
-func (p *publication) cover(ctx context.Context, w *watched, fresh []*table, prune bool) error {
-	if p.mark != "" {
-		err := pgx.BeginFunc(ctx, p.db, func(tx pgx.Tx) error { return p.alter(ctx, tx, w, prune) })
+func (p *publication) cover(ctx context.Context, set *tableSet, fresh []*table, prune bool) error {
+	if p.isOwn() {
+		err := pgx.BeginFunc(ctx, p.db, func(tx pgx.Tx) error { return p.alter(ctx, tx, set, prune) })
 		if sqlState(err) == insufficientPrivilege {
 			cfg := p.db.Config().ConnConfig
 			return fmt.Errorf("to publish tables, the role must own them and have GRANT CREATE ON DATABASE %s TO %s; "+
@@ -66,104 +107,115 @@ func (p *publication) cover(ctx context.Context, w *watched, fresh []*table, pru
 		if err != nil {
 			return err
 		}
-		p.exists = true
 	}
-	if err := p.verify(ctx, w); err != nil {
+	published, err := p.tables(ctx)
+	if err != nil {
 		return err
+	}
+	for _, t := range set.Tables {
+		if err := p.check(published, t); err != nil {
+			return err
+		}
 	}
 	return p.awaitWriters(ctx, fresh)
 }
 
-// alter makes the task's own publication hold the tables, and notes their Membership.
-func (p *publication) alter(ctx context.Context, tx pgx.Tx, w *watched, prune bool) error {
-	name := quote(p.name)
-	var script []string
-	if !p.exists {
-		var options string
-		if err := tx.QueryRow(ctx, `SELECT CASE WHEN current_setting('server_version_num')::int >= 180000
-			THEN ', publish_generated_columns = stored' ELSE '' END`).Scan(&options); err != nil {
+// alter makes the task's own publication hold the tables. It notes the publication's
+// id and the tables' Membership in set, which the stream already has but never reads those from.
+func (p *publication) alter(ctx context.Context, tx pgx.Tx, set *tableSet, prune bool) error {
+	if set.Publication.OID == 0 {
+		if err := p.create(ctx, tx, &set.Publication); err != nil {
 			return err
 		}
-		script = append(script, "CREATE PUBLICATION "+name+" WITH (publish_via_partition_root = true"+options+")",
-			"COMMENT ON PUBLICATION "+name+" IS "+literal(p.mark))
 	}
-	oids := []uint32{}
-	for _, t := range w.Tables {
-		if t.OID != 0 && t.Membership == 0 && !slices.Contains(oids, t.OID) {
-			script = append(script, "ALTER PUBLICATION "+name+" ADD TABLE "+t.target())
+	alter := "ALTER PUBLICATION " + quote(p.name)
+	var wanted []uint32
+	for _, t := range set.Tables {
+		if t.OID != 0 && t.Membership == 0 && !slices.Contains(wanted, t.OID) {
+			if _, err := tx.Exec(ctx, alter+" ADD TABLE "+t.target()); err != nil {
+				return err
+			}
+			p.db.env.Logger.Info("postgres: publishing a table; if it loses its key while the task is stopped, "+
+				"the server refuses its updates and deletes until it is freed", "table", t.Name, "to_free", alter+" DROP TABLE "+t.target())
 		}
-		oids = append(oids, t.OID)
-	}
-	if len(script) > 0 {
-		if _, err := tx.Exec(ctx, strings.Join(script, ";")); err != nil {
-			return err
-		}
+		wanted = append(wanted, t.OID)
 	}
 	var membership, oid uint32
 	var relation string
 	var unwanted []string
-	rows, _ := tx.Query(ctx, `SELECT r.oid, prrelid, prrelid::regclass::text
-		FROM pg_publication_rel r JOIN pg_publication p ON p.oid = prpubid WHERE pubname = $1`, p.name)
+	rows, _ := tx.Query(ctx, `SELECT oid, prrelid, prrelid::regclass::text FROM pg_publication_rel WHERE prpubid = $1`, set.Publication.OID)
 	_, err := pgx.ForEachRow(rows, []any{&membership, &oid, &relation}, func() error {
-		if !slices.Contains(oids, oid) {
+		if !slices.Contains(wanted, oid) {
 			unwanted = append(unwanted, "ONLY "+relation)
 		}
-		for _, t := range w.Tables {
+		for _, t := range set.Tables {
 			if t.OID == oid {
-				t.Membership = membership // the stream, which has w already, never reads this field
+				t.Membership = membership
 			}
 		}
 		return nil
 	})
 	if err == nil && prune && unwanted != nil {
-		_, err = tx.Exec(ctx, "ALTER PUBLICATION "+name+" DROP TABLE "+strings.Join(unwanted, ", "))
+		_, err = tx.Exec(ctx, alter+" DROP TABLE "+strings.Join(unwanted, ", "))
 	}
 	return err
 }
 
+func (p *publication) create(ctx context.Context, tx pgx.Tx, id *publicationID) error {
+	options := "publish_via_partition_root = true"
+	if p.db.version >= 180000 {
+		options += ", publish_generated_columns = stored"
+	}
+	_, err := tx.Exec(ctx, fmt.Sprintf("CREATE PUBLICATION %s WITH (%s); COMMENT ON PUBLICATION %[1]s IS %[3]s", quote(p.name), options, literal(p.comment)))
+	if err != nil {
+		return err
+	}
+	return tx.QueryRow(ctx, "SELECT oid, xmin::text FROM pg_publication WHERE pubname = $1", p.name).Scan(&id.OID, &id.Version)
+}
+
 // remove takes a table out of the task's own publication.
 func (p *publication) remove(ctx context.Context, d *definition) (err error) {
-	if p.mark != "" && d.Membership != 0 {
+	if p.isOwn() && d.Membership != 0 {
 		_, err = p.db.Exec(ctx, "ALTER PUBLICATION "+quote(p.name)+" DROP TABLE "+d.target())
 	}
 	return err
 }
 
-// verify checks that the publication carries all rows and columns of each table, under the table's own name.
-func (p *publication) verify(ctx context.Context, w *watched) error {
-	// Through JSON, since the view has no column lists or row filters before version 15.
-	type entry struct {
-		Schemaname, Tablename, Rowfilter string
-		Attnames                         []string
-	}
+// publishedTable is a row of pg_publication_tables.
+type publishedTable struct {
+	Schemaname, Tablename, Rowfilter string
+	Attnames                         []string
+}
+
+func (p *publication) tables(ctx context.Context) ([]publishedTable, error) {
+	// The rows go through JSON, since the view has no column lists or row filters before version 15.
 	rows, _ := p.db.Query(ctx, `SELECT to_json(t) FROM pg_publication_tables t WHERE pubname = $1`, p.name)
-	entries, err := pgx.CollectRows(rows, pgx.RowTo[entry])
-	if err != nil {
-		return err
-	}
+	return pgx.CollectRows(rows, pgx.RowTo[publishedTable])
+}
+
+// check fails unless the publication carries all rows and columns of a table, under the table's own name.
+func (p *publication) check(published []publishedTable, t *table) error {
 	name := quote(p.name)
-	for _, t := range w.Tables {
-		i := slices.IndexFunc(entries, func(e entry) bool { return e.Schemaname == t.Schema && e.Tablename == t.Relation })
-		switch {
-		case t.OID == 0:
-		case i < 0 && p.mark != "":
-			return fmt.Errorf("table %s changed while it was being published", t.Name)
-		case i < 0 && t.Partitioned:
-			return etl.Permanent(fmt.Errorf("the publication lacks the partitioned table %s; add it, and "+
-				"run ALTER PUBLICATION %s SET (publish_via_partition_root = true)", t.Name, name))
-		case i < 0:
-			return etl.Permanent(fmt.Errorf("the publication lacks table %s; run ALTER PUBLICATION %s ADD TABLE %s", t.Name, name, t.quoted()))
-		case entries[i].Rowfilter != "":
-			return etl.Permanent(fmt.Errorf("publication %s has a row filter on %s; remove it, and filter in the transform", name, t.Name))
-		case entries[i].Attnames != nil:
-			for _, c := range t.Columns {
-				if slices.Contains(entries[i].Attnames, c.Name) || slices.Contains(t.Omitted, c.Name) {
-					continue
-				}
-				// Not permanent: the column may have been dropped a moment ago.
-				return fmt.Errorf("publication %s leaves out column %q of %s; remove its column list or, "+
-					"for a generated column, run ALTER PUBLICATION %[1]s SET (publish_generated_columns = stored)", name, c.Name, t.Name)
+	i := slices.IndexFunc(published, func(e publishedTable) bool { return e.Schemaname == t.Schema && e.Tablename == t.Relation })
+	switch {
+	case t.OID == 0:
+	case i < 0 && p.isOwn():
+		return fmt.Errorf("table %s changed while it was being published", t.Name)
+	case i < 0 && t.Partitioned:
+		return etl.Permanent(fmt.Errorf("the publication lacks the partitioned table %s; add it, and "+
+			"run ALTER PUBLICATION %s SET (publish_via_partition_root = true)", t.Name, name))
+	case i < 0:
+		return etl.Permanent(fmt.Errorf("the publication lacks table %s; run ALTER PUBLICATION %s ADD TABLE %s", t.Name, name, t.quoted()))
+	case published[i].Rowfilter != "":
+		return etl.Permanent(fmt.Errorf("publication %s has a row filter on %s; remove it, and filter in the transform", name, t.Name))
+	case published[i].Attnames != nil:
+		for _, c := range t.Columns {
+			if slices.Contains(published[i].Attnames, c.Name) || slices.Contains(t.Omitted, c.Name) {
+				continue
 			}
+			// This is not permanent, since the column may have been dropped a moment ago.
+			return fmt.Errorf("publication %s leaves out column %q of %s; remove its column list or, "+
+				"for a generated column, run ALTER PUBLICATION %[1]s SET (publish_generated_columns = stored)", name, c.Name, t.Name)
 		}
 	}
 	return nil
@@ -174,9 +226,7 @@ func (p *publication) verify(ctx context.Context, w *watched) error {
 func (p *publication) awaitWriters(ctx context.Context, tables []*table) error {
 	var oids []uint32
 	for _, t := range tables {
-		for _, f := range t.Files {
-			oids = append(oids, f.OID)
-		}
+		oids = append(oids, t.fileOIDs()...)
 	}
 	if oids == nil {
 		return nil
@@ -190,7 +240,7 @@ func (p *publication) awaitWriters(ctx context.Context, tables []*table) error {
 			oids, writers).Scan(&writers)
 		if time.Now().After(warnAt) {
 			warnAt = time.Now().Add(time.Minute)
-			p.log.Warn("postgres: waiting for open transactions that wrote to a table before it was published", "transactions", writers)
+			p.db.env.Logger.Warn("postgres: waiting for open transactions that wrote to a table before it was published", "transactions", writers)
 		}
 		return len(writers) == 0, err
 	})

@@ -1,17 +1,22 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
+	"golang.org/x/text/encoding/charmap"
+
+	"github.com/etl/etl"
 )
 
 // replication is a connection that streams from a slot. receive and close are
@@ -19,6 +24,10 @@ import (
 type replication struct {
 	conn *pgconn.PgConn
 	sock *socket
+	// publication is the one being streamed.
+	publication string
+	// charset is nil if the server sends UTF-8.
+	charset *charmap.Charmap
 
 	mu        sync.Mutex    // for writing
 	confirmed pglogrepl.LSN // 0, which the server ignores, until there is something to confirm
@@ -27,34 +36,22 @@ type replication struct {
 	wg   sync.WaitGroup
 }
 
-// silence is how long the server may fail to answer before the connection counts as lost.
-const silence = time.Minute
-
-// replicate starts the stream at from.
-func (s *slot) replicate(ctx context.Context, publication string, from pglogrepl.LSN) (*replication, error) {
+// replicate starts the stream at a position.
+func (s *slot) replicate(ctx context.Context, publication string, from logPosition) (*replication, error) {
 	var timeout time.Duration
 	err := s.db.QueryRow(ctx, `SELECT setting::int8 * 1000000 FROM pg_settings WHERE name = 'wal_sender_timeout'`).Scan((*int64)(&timeout))
 	if err != nil {
 		return nil, err
 	}
-	r := &replication{sock: new(socket)}
+	r := &replication{sock: new(socket), publication: publication, charset: incompleteCharset(s.db.encoding())}
 	if r.conn, err = s.db.dialReplication(ctx, r.sock); err != nil {
 		return nil, err
 	}
-	err = pglogrepl.StartReplication(ctx, r.conn, quote(s.name), from, pglogrepl.StartReplicationOptions{
-		Mode: pglogrepl.LogicalReplication, PluginArgs: []string{"proto_version '1'", "publication_names " + literal(quote(publication))},
-	})
-	// The server skips ahead without a word if the slot is further on. Now that we hold it, nobody can move it.
-	if lost := s.check(ctx, from); lost != nil {
-		err = lost
-	} else if sqlState(err) == objectInUse {
-		err = fmt.Errorf("another process is following the same slot: %w", err)
-	}
-	if err != nil {
+	if err := r.start(ctx, s, from); err != nil {
 		hangUp(r.conn)
 		return nil, err
 	}
-	r.sock.conn, r.sock.heard = r.conn.Conn(), time.Now()
+	r.sock.conn = r.conn.Conn()
 	interval := 2 * time.Second
 	if timeout > 0 {
 		interval = min(interval, timeout/4)
@@ -62,19 +59,33 @@ func (s *slot) replicate(ctx context.Context, publication string, from pglogrepl
 	alive, stop := context.WithCancel(context.Background())
 	r.stop = stop
 	// The server hangs up on a silent client, and a commit may take any time.
+	// The answers also show the watchdog that an idle connection is alive.
 	r.wg.Go(func() { every(alive, interval, func() { _ = r.confirm(0) }) })
 	return r, nil
 }
 
-// every calls do now, and again after each interval until ctx ends.
-func every(ctx context.Context, interval time.Duration, do func()) {
-	for ticker := time.NewTicker(interval); ctx.Err() == nil; {
-		do()
-		select {
-		case <-ctx.Done():
-		case <-ticker.C:
+func (r *replication) start(ctx context.Context, s *slot, from logPosition) error {
+	now, err := identify(ctx, r.conn)
+	if err != nil {
+		return err
+	}
+	if now != from.History {
+		return errors.New("another server has taken the primary's place since the feed was opened")
+	}
+	names := literal(quote(r.publication))
+	if r.charset != nil {
+		if names, err = r.charset.NewEncoder().String(names); err != nil {
+			return err
 		}
 	}
+	err = pglogrepl.StartReplication(ctx, r.conn, quote(s.name), from.LSN, pglogrepl.StartReplicationOptions{
+		Mode: pglogrepl.LogicalReplication, PluginArgs: []string{"proto_version '1'", "publication_names " + names},
+	})
+	if sqlState(err) == objectInUse {
+		err = fmt.Errorf("another process is following the same slot: %w", err)
+	}
+	// The server skips ahead without a word if the slot is further on. Now that we hold it, nobody can move it.
+	return cmp.Or(s.check(ctx, from.LSN), err)
 }
 
 // confirm lets the server forget what precedes lsn, and asks it how far it has read.
@@ -97,19 +108,35 @@ func (r *replication) receive() ([]byte, error) {
 		case *pgproto3.CopyData:
 			return msg.Data, nil
 		case *pgproto3.ErrorResponse:
-			return nil, pgconn.ErrorResponseToPgError(msg)
+			return nil, r.explainFailure(pgconn.ErrorResponseToPgError(msg))
+		case *pgproto3.NoticeResponse:
+			// From version 18 on, the server only warns of a missing publication, and leaves the change out.
+			if msg.Code == notInPrerequisiteState && msg.Routine == "LoadPublications" {
+				return nil, publicationLost(r.publication)
+			}
 		case *pgproto3.CopyDone, *pgproto3.CommandComplete:
 			return nil, errors.New("the server ended the stream")
 		case nil:
 			if r.sock.ctx.Err() != nil {
 				return nil, r.sock.ctx.Err()
 			}
-			if errors.Is(err, os.ErrDeadlineExceeded) && time.Since(r.sock.heard) < silence {
+			if errors.Is(err, os.ErrDeadlineExceeded) {
 				return nil, nil
 			}
 			return nil, fmt.Errorf("receive changes: %w", err)
 		}
 	}
+}
+
+// explainFailure recognises the errors that the same WAL would cause again at every attempt.
+func (r *replication) explainFailure(err *pgconn.PgError) error {
+	switch {
+	case err.Code == undefinedObject && strings.Contains(err.Routine, "publication"):
+		return publicationLost(r.publication)
+	case err.Code == untranslatableCharacter:
+		return fmt.Errorf("%w: the server cannot send a change as UTF-8; update the row and reset the task: %w", etl.ErrHistoryLost, err)
+	}
+	return err
 }
 
 // close waits until the server has hung up, since by then it has taken in the last confirmation and freed the slot.

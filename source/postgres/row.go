@@ -6,13 +6,15 @@ import (
 	"encoding/hex"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
-	"time"
+	"unicode/utf8"
 
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/zeebo/xxh3"
 
 	"github.com/etl/etl"
+	"github.com/etl/etl/internal/cdc"
 	"github.com/etl/etl/internal/tape"
 )
 
@@ -47,6 +49,8 @@ type layout struct {
 	key    []int
 	// overhead is the size of a document, its id and its revision, apart from the values.
 	overhead int
+	// unchecked means that the server does not promise that values are UTF-8.
+	unchecked bool
 }
 
 func (db *database) newLayout(ctx context.Context, t *table, key, names []string, types []uint32) (*layout, error) {
@@ -55,10 +59,12 @@ func (db *database) newLayout(ctx context.Context, t *table, key, names []string
 		return nil, err
 	}
 	l := &layout{table: t, names: names, codecs: codecs, labels: make([]string, len(names)), overhead: len(t.Name) + 64}
+	l.unchecked = db.encoding() == noEncoding || incompleteCharset(db.encoding()) != nil
 	opening := "{"
 	for i, name := range names {
 		if !slices.Contains(t.Omitted, name) {
-			l.labels[i], opening = opening+string(tape.AppendQuoted(nil, name))+":", ","
+			l.labels[i] = opening + string(tape.AppendQuoted(nil, name)) + ":"
+			opening = ","
 			l.overhead += len(l.labels[i]) + len("false")
 		}
 	}
@@ -82,13 +88,17 @@ func (db *database) resultLayout(ctx context.Context, t *table, fields []pgconn.
 }
 
 // appendID appends "<table>/<key>". The parts of a composite key are joined by
-// slashes, and have their own slashes and percent signs escaped.
+// slashes, and have their own slashes and percent signs escaped. A part that is
+// not UTF-8 is quoted, so that its dead letter has an id that can be stored.
 func (l *layout) appendID(dst []byte, r row) []byte {
 	dst = append(dst, l.table.Name...)
 	for _, i := range l.key {
 		dst = append(dst, '/')
 		start := len(dst)
 		dst = l.codecs[i].appendKey(dst, r[i])
+		if l.unchecked && !utf8.Valid(dst[start:]) {
+			dst = strconv.AppendQuote(dst[:start], string(dst[start:]))
+		}
 		if part := view(dst[start:]); len(l.key) > 1 && strings.ContainsAny(part, "%/") {
 			dst = append(dst[:start], strings.ReplaceAll(strings.ReplaceAll(part, "%", "%25"), "/", "%2F")...)
 		}
@@ -111,17 +121,22 @@ func splitKey(key string, n int) []string {
 	return parts
 }
 
-// digestSize is the length of the digest of its JSON that a document's revision starts with.
-const digestSize = 16
-
+// appendDigest appends the digest of its JSON that a document's revision starts with.
 func appendDigest(dst, body []byte) []byte {
-	var digest [digestSize / 2]byte
+	var digest [8]byte
 	binary.BigEndian.PutUint64(digest[:], xxh3.Hash(body))
 	return hex.AppendEncode(dst, digest[:])
 }
 
-// appendDocument fills in doc, with bytes that it appends to dst. stamp ends the revision.
-func (l *layout) appendDocument(dst []byte, doc *etl.Document, r row, stamp []byte) []byte {
+// digestOf returns the digest that a revision starts with.
+func digestOf(revision string) string {
+	digest, _, _ := strings.Cut(revision, "-")
+	return digest
+}
+
+// appendDocument fills in a put, with bytes that it appends to dst. stamp ends the
+// revision. In the stream it is a dash and the place of the change; elsewhere it is empty.
+func (l *layout) appendDocument(dst []byte, put *etl.Change, r row, stamp []byte) []byte {
 	start := len(dst)
 	for i, label := range l.labels {
 		if label != "" {
@@ -133,86 +148,18 @@ func (l *layout) appendDocument(dst []byte, doc *etl.Document, r row, stamp []by
 	dst = l.appendID(dst, r)
 	revisionStart := len(dst)
 	dst = append(appendDigest(dst, dst[start:idStart]), stamp...)
-	doc.ID, doc.Collection, doc.Revision = view(dst[idStart:revisionStart]), l.table.Name, view(dst[revisionStart:])
-	doc.JSON = dst[start:idStart:idStart]
+	put.ID, put.Collection, put.Revision = view(dst[idStart:revisionStart]), l.table.Name, view(dst[revisionStart:])
+	if l.unchecked {
+		put.Err = l.checkText(r)
+	}
+	if put.Err == nil {
+		put.JSON = dst[start:idStart:idStart]
+	}
 	return dst
 }
 
-// document returns a document that shares its memory with no other.
-func (l *layout) document(r row, modified time.Time) *etl.Document {
-	doc := &etl.Document{Modified: modified}
-	l.appendDocument(make([]byte, 0, l.overhead+r.size()), doc, r, nil)
-	return doc
-}
-
-// The size at which a batch is full.
-const (
-	batchChanges = 512
-	batchBytes   = 256 << 10
-)
-
-// builder gathers the changes of a batch. Their bytes are carved from large
-// buffers, which are written once and never reused.
-type builder struct {
-	changes []etl.Change
-	bytes   int
-	buf     []byte
-	spare   chan []etl.Change
-}
-
-func newBuilder() builder { return builder{spare: make(chan []etl.Change, 32)} }
-
-// filled reports whether the batch has n times the size of a full one.
-func (b *builder) filled(n int) bool {
-	return len(b.changes) >= n*batchChanges || b.bytes >= n*batchBytes
-}
-
-// add appends a change, to be filled in before the next.
-func (b *builder) add(op etl.Op, collection string, modified time.Time) *etl.Change {
-	b.changes = append(b.changes, etl.Change{})
-	c := &b.changes[len(b.changes)-1]
-	c.Op, c.Collection, c.Modified = op, collection, modified
-	return c
-}
-
-// reserve makes it unlikely that appending about n bytes moves the buffer.
-func (b *builder) reserve(n int) {
-	b.bytes += n
-	if n += n / 4; cap(b.buf)-len(b.buf) < n {
-		b.buf = make([]byte, 0, max(n, 128<<10))
-	}
-}
-
-func (b *builder) fill(c *etl.Change, l *layout, r row, stamp []byte) {
-	b.reserve(l.overhead + r.size())
-	b.buf = l.appendDocument(b.buf, &c.Document, r, stamp)
-}
-
-func (b *builder) delete(l *layout, id, stamp []byte, modified time.Time) {
-	b.reserve(len(id) + len(stamp))
-	b.buf = append(append(b.buf, id...), stamp...)
-	both := view(b.buf[len(b.buf)-len(id)-len(stamp):])
-	c := b.add(etl.OpDelete, l.table.Name, modified)
-	c.ID, c.Revision = both[:len(id)], both[len(id):]
-}
-
-// take hands over the changes.
-func (b *builder) take() etl.Batch {
-	changes, spare := b.changes, b.spare
-	if len(changes) == 0 {
-		return etl.Batch{}
-	}
-	select {
-	case b.changes = <-spare:
-	default:
-		b.changes = make([]etl.Change, 0, len(changes))
-	}
-	b.bytes = 0
-	return etl.Batch{Changes: changes, Done: func() {
-		clear(changes)
-		select {
-		case spare <- changes[:0]:
-		default:
-		}
-	}}
+// fill fills in a put of out.
+func (l *layout) fill(out *cdc.Buffer, put *etl.Change, r row, stamp []byte) {
+	out.Reserve(l.overhead + r.size())
+	out.Block = l.appendDocument(out.Block, put, r, stamp)
 }

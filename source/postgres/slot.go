@@ -43,12 +43,15 @@ func (s *Source) Slots(ctx context.Context) (slots []Slot, err error) {
 // slot that this source used last, or else Config.Slot. A slot in use is an
 // error; a missing one is not. The slot's task needs a reset before it runs again.
 func (s *Source) Drop(ctx context.Context, slots ...string) error {
-	if last := s.lastSlot.Load(); len(slots) == 0 && last != nil {
-		slots = []string{*last}
-	} else if len(slots) == 0 && s.cfg.Slot != "" {
-		slots = []string{s.cfg.Slot}
-	} else if len(slots) == 0 {
-		return errors.New("postgres: Drop needs the name of a slot, since this source has not run; Slots lists them")
+	if len(slots) == 0 {
+		switch last := s.lastSlot.Load(); {
+		case last != nil:
+			slots = []string{*last}
+		case s.cfg.Slot != "":
+			slots = []string{s.cfg.Slot}
+		default:
+			return errors.New("postgres: Drop needs the name of a slot, since this source has not run; Slots lists them")
+		}
 	}
 	return s.use(ctx, func(db *database) error {
 		for _, name := range slots {
@@ -57,7 +60,7 @@ func (s *Source) Drop(ctx context.Context, slots ...string) error {
 			}
 			var ours bool
 			err := db.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_publication
-				WHERE pubname = $1 AND starts_with(obj_description(oid, 'pg_publication'), $2))`, name, markPrefix).Scan(&ours)
+				WHERE pubname = $1 AND starts_with(obj_description(oid, 'pg_publication'), $2))`, name, commentPrefix).Scan(&ours)
 			if ours {
 				_, err = db.Exec(ctx, "DROP PUBLICATION IF EXISTS "+quote(name))
 			}
@@ -82,6 +85,37 @@ func (s *Source) Retire(ctx context.Context, req etl.Request) error {
 	})
 }
 
+// abandon removes the slot and the publication, if the task made them, when no run will ever resume from them.
+func (s *slot) abandon(ctx context.Context) error {
+	created, err := s.req.State.Get(ctx, createdKey)
+	if err != nil {
+		return err
+	}
+	// This write changes nothing, but fails on a node that has lost the task to one that needs the slot.
+	if err := kv.Put(ctx, s.req.State, createdKey, created); err != nil {
+		return err
+	}
+	unnamed := slot{db: s.db, req: s.req}
+	return unnamed.dropOthers(ctx)
+}
+
+// warnOfNamesakes names the unused slots that differ from this one only in the
+// state that they were made for. Whether that state is lost, or belongs to a task
+// that is merely stopped, cannot be told from here, so they are never dropped.
+func (s *slot) warnOfNamesakes(ctx context.Context) error {
+	pattern := "^" + strings.Replace(s.name, owner(&s.req.Env), "[0-9a-f]{16}", 1) + "$"
+	rows, _ := s.db.Query(ctx, `SELECT slot_name::text, coalesce(pg_size_pretty(pg_current_wal_lsn() - restart_lsn), 'none')
+		FROM pg_replication_slots WHERE database = current_database() AND NOT active AND slot_name ~ $1 AND slot_name <> $2`, pattern, s.name)
+	var name, retained string
+	_, err := pgx.ForEachRow(rows, []any{&name, &retained}, func() error {
+		s.req.Logger.Warn("postgres: a task of this name, with another state, has a slot that keeps WAL; drop it if that state is lost",
+			"slot", name, "retained", retained,
+			"to_drop", fmt.Sprintf("SELECT pg_drop_replication_slot(%s); DROP PUBLICATION IF EXISTS %s", literal(name), name))
+		return nil
+	})
+	return err
+}
+
 // dropOthers removes what the task made under any name but that of s.
 func (s *slot) dropOthers(ctx context.Context) error {
 	created, err := s.req.State.Get(ctx, createdKey)
@@ -93,7 +127,7 @@ func (s *slot) dropOthers(ctx context.Context) error {
 	}
 	var publications *string
 	err = s.db.QueryRow(ctx, `SELECT string_agg(quote_ident(pubname), ', ') FROM pg_publication
-		WHERE pubname <> $1 AND obj_description(oid, 'pg_publication') = $2`, s.name, markPrefix+owner(&s.req.Env)).Scan(&publications)
+		WHERE pubname <> $1 AND obj_description(oid, 'pg_publication') = $2`, s.name, commentPrefix+owner(&s.req.Env)).Scan(&publications)
 	if publications != nil {
 		_, err = s.db.Exec(ctx, "DROP PUBLICATION IF EXISTS "+*publications)
 	}
@@ -167,7 +201,8 @@ func (s *slot) status(ctx context.Context) (st slotStatus, err error) {
 	if errors.Is(err, pgx.ErrNoRows) {
 		return st, nil
 	}
-	if st.exists = true; err == nil && !st.usable {
+	st.exists = true
+	if err == nil && !st.usable {
 		err = etl.Permanent(fmt.Errorf("slot %q is not a pgoutput slot of this database; set another Config.Slot", s.name))
 	}
 	return st, err

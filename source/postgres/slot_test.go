@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -29,6 +30,23 @@ func (f *fixture) as(role, attributes string, cfg postgres.Config) {
 	f.exec("CREATE ROLE " + role + " LOGIN PASSWORD 'hunter2' " + attributes)
 	cfg.URL = strings.Replace(f.url, "postgres@", role+":hunter2@", 1)
 	f.source = postgres.New(cfg)
+}
+
+func (f *fixture) followGivenPublication(tables string) {
+	f.exec(plainTable, "CREATE PUBLICATION p "+tables)
+	f.connect(f.url, postgres.Config{Publication: "p"})
+	f.run()
+}
+
+// logged returns the first value that the source has logged under a key.
+func (f *fixture) logged(key string) string {
+	f.Helper()
+	_, rest, _ := strings.Cut(f.messages.String(), " "+key+"=")
+	quoted, err := strconv.QuotedPrefix(rest)
+	f.must(err)
+	value, err := strconv.Unquote(quoted)
+	f.must(err)
+	return value
 }
 
 func TestSlots(t *testing.T) {
@@ -72,6 +90,73 @@ func TestSlots(t *testing.T) {
 			f.req.From = nil
 			f.run()
 			f.exec("INSERT INTO t VALUES (1)")
+			f.equal(f.run(), lines("put t/1"))
+		},
+		"GivenPublicationMadeAgain": func(f *fixture) {
+			f.followGivenPublication("FOR ALL TABLES")
+			f.exec("DROP PUBLICATION p", "INSERT INTO t VALUES (1)")
+			f.lost()
+			f.exec("CREATE PUBLICATION p FOR ALL TABLES")
+			f.lost()
+			f.req.From = nil
+			f.run()
+			f.mirrors("t")
+		},
+		"PublicationYoungerThanThePosition": func(f *fixture) {
+			f.followGivenPublication("FOR ALL TABLES")
+			f.exec("INSERT INTO t VALUES (1)", "CREATE PUBLICATION q FOR ALL TABLES")
+			f.connect(f.url, postgres.Config{Publication: "q"})
+			d := f.open()
+			for {
+				batch, err := d.Next(f.ctx)
+				if errors.Is(err, etl.ErrHistoryLost) {
+					break
+				}
+				f.must(err)
+				f.equal(batch.CaughtUp, false)
+			}
+		},
+		"PublicationThatLeftOutChangesForAWhile": func(f *fixture) {
+			f.followGivenPublication("FOR ALL TABLES")
+			f.exec("ALTER PUBLICATION p SET (publish = 'delete')", "INSERT INTO t VALUES (1)",
+				"ALTER PUBLICATION p SET (publish = 'insert, update, delete, truncate')")
+			f.equal(f.run(), lines("mark t, put t/1, sweep t"))
+		},
+		"SchemaThatLeftThePublicationForAWhile": func(f *fixture) {
+			f.followGivenPublication("FOR TABLES IN SCHEMA public")
+			f.exec("ALTER PUBLICATION p DROP TABLES IN SCHEMA public", "INSERT INTO t VALUES (1)", "ALTER PUBLICATION p ADD TABLES IN SCHEMA public")
+			f.equal(f.run(), lines("mark t, put t/1, sweep t"))
+		},
+		"TheLoggedStatementFreesATable": func(f *fixture) {
+			f.exec(plainTable, "INSERT INTO t VALUES (1, 'a')")
+			f.run()
+			f.exec("ALTER TABLE t DROP CONSTRAINT t_pkey")
+			_, err := f.pool.Exec(f.ctx, "UPDATE t SET v = 'b'")
+			f.contains(fmt.Sprint(err), "does not have a replica identity")
+			f.exec(f.logged("to_free"), "UPDATE t SET v = 'b'", "ALTER TABLE t ADD PRIMARY KEY (id)")
+			f.run()
+			f.mirrors("t")
+		},
+		"SlotOfALostStateIsNamedAndKept": func(f *fixture) {
+			f.exec(plainTable)
+			f.run()
+			f.equal(strings.Contains(f.messages.String(), "to_drop"), false)
+			g := f.twin()
+			g.run()
+			f.run()
+			f.exec(f.logged("to_drop"))
+			f.equal(f.published(), "t")
+			f.lost()
+			g.run()
+		},
+		"MessageWhoseLSNIsFarAhead": func(f *fixture) {
+			// Aurora's function returns such an LSN. The other makes sure that it is called.
+			f.exec(plainTable, `CREATE FUNCTION public.pg_logical_emit_message(boolean, text, text) RETURNS pg_lsn
+					RETURN pg_catalog.pg_logical_emit_message($1, $2, $3) + 1e12`,
+				`CREATE FUNCTION public.pg_current_wal_insert_lsn() RETURNS pg_lsn RETURN pg_catalog.pg_current_wal_insert_lsn() + 1`)
+			f.connect(f.url+"&search_path=public,pg_catalog", postgres.Config{})
+			f.run()
+			f.exec("SET LOCAL synchronous_commit = off; INSERT INTO t VALUES (1)")
 			f.equal(f.run(), lines("put t/1"))
 		},
 		"AliveThroughASlowCommit": func(f *fixture) {
@@ -192,6 +277,7 @@ func TestRefusals(t *testing.T) {
 			f.exec(plainTable, "INSERT INTO t VALUES (1)", "ALTER TABLE t ENABLE ROW LEVEL SECURITY")
 			f.as("app", "", postgres.Config{})
 			f.equal(errors.Is(f.source.Ping(f.ctx), etl.ErrDenied), true)
+			f.refused(`on RDS and Aurora, GRANT rds_replication TO "app"`)
 			for _, fix := range []string{
 				`ALTER ROLE "app" REPLICATION`, `GRANT SELECT ON "public"."t" TO "app"`, `ALTER ROLE "app" BYPASSRLS`,
 				fmt.Sprintf(`GRANT CREATE ON DATABASE "%s" TO "app"`, f.text("SELECT current_database()")),
@@ -223,6 +309,7 @@ func TestWrongWALLevel(t *testing.T) {
 	scenarios(t, map[string]func(*fixture){"Replica": func(f *fixture) {
 		f.exec(plainTable)
 		f.refused("ALTER SYSTEM SET wal_level = logical")
+		f.refused("rds.logical_replication = 1")
 		f.equal(f.published(), "")
 	}}, "wal_level=replica")
 }

@@ -3,6 +3,7 @@ package postgres
 import (
 	"bufio"
 	"context"
+	"crypto/tls"
 	"io"
 	"net"
 	"time"
@@ -19,7 +20,7 @@ type socket struct {
 	ctx     context.Context
 	wait    time.Duration // how long a read may find nothing
 	drained bool          // the last read took all there was
-	heard   time.Time
+	heard   time.Time     // when bytes last came
 }
 
 func (s *socket) frontend(r io.Reader, w io.Writer) *pgproto3.Frontend {
@@ -44,8 +45,8 @@ func (s *socket) Read(p []byte) (int, error) {
 	}
 	n, err := s.raw.Read(p)
 	// TLS yields one record at a time, so there a short read says nothing.
-	_, plain := s.conn.(interface{ SetReadBuffer(int) error })
-	s.drained = plain && n > 0 && n < len(p)/2
+	_, encrypted := s.conn.(*tls.Conn)
+	s.drained = !encrypted && n > 0 && n < len(p)/2
 	if n > 0 {
 		s.heard = time.Now()
 	}

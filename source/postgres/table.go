@@ -12,7 +12,7 @@ import (
 	"github.com/etl/etl"
 )
 
-// table is a watched table under one name. It does not change once it is
+// table is one of a feed's tables, under one name. It does not change once it is
 // shared, and its exported fields are stored as JSON.
 type table struct {
 	// Name is the collection, and the start of each id.
@@ -20,9 +20,11 @@ type table struct {
 	definition
 	// FormerKey is Key before its last change. The stream may still hold rows from then.
 	FormerKey []string
-	// Loaded means that lookups have asked for the table, so it is watched even if no transform reads it.
-	Loaded bool
-	// Stale is the last [watched.Round] in which rows were found to have changed without the stream saying so.
+	// Refusal says why a table that lookups want cannot be followed. It then has no definition.
+	Refusal string `json:",omitempty"`
+	// Loaded is found only in a state from before [cdc.Loaded] held the names of the tables that lookups want.
+	Loaded bool `json:",omitempty"`
+	// Stale is the last [tableSet.Round] in which rows were found to have changed without the stream saying so.
 	Stale uint32
 }
 
@@ -38,7 +40,7 @@ type definition struct {
 	Omitted []string
 	// Files are the table itself, or its partitions.
 	Files []file
-	// Membership is the table's row in pg_publication_rel, or 0.
+	// Membership is the catalog's row that puts the table or its schema in the publication, or 0.
 	Membership uint32
 }
 
@@ -72,6 +74,13 @@ func (d *definition) hasFile(oid uint32) bool {
 	return slices.ContainsFunc(d.Files, func(f file) bool { return f.OID == oid })
 }
 
+func (d *definition) fileOIDs() (oids []uint32) {
+	for _, f := range d.Files {
+		oids = append(oids, f.OID)
+	}
+	return oids
+}
+
 func digestFiles(files []file) uint64 {
 	var text []byte
 	for _, f := range files {
@@ -80,12 +89,13 @@ func digestFiles(files []file) uint64 {
 	return xxh3.Hash(text)
 }
 
-// described is a definition with what decides whether the table can be watched.
+// described is a definition with what decides whether the table can be followed.
 type described struct {
 	definition
 	Kind      string
 	Partition bool
 	Readable  bool
+	Owned     bool
 	Filtered  bool
 	Role      string
 	// Unlogged and Unidentified name the table or a partition that is not in the
@@ -114,7 +124,7 @@ WITH RECURSIVE tree (root, oid) AS (
 SELECT json_build_object(
 	'OID', c.oid::int8, 'Schema', nspname, 'Relation', relname, 'Kind', c.relkind, 'Partitioned', c.relkind = 'p',
 	'Partition', relispartition, 'Readable', has_table_privilege(c.oid, 'SELECT'), 'Filtered', row_security_active(c.oid),
-	'Role', current_user, 'Key', top.key, 'Omitted', top.omitted,
+	'Owned', pg_has_role(relowner, 'USAGE'), 'Role', current_user, 'Key', top.key, 'Omitted', top.omitted,
 	'KeyTypes', ARRAY(SELECT format_type(atttypid, -1) FROM unnest(top.key) WITH ORDINALITY k (name, n)
 		JOIN pg_attribute ON attrelid = c.oid AND attname = name ORDER BY n),
 	'Columns', ARRAY(SELECT json_build_object('Number', attnum, 'Name', attname, 'Type', atttypid::int8,
@@ -125,15 +135,20 @@ SELECT json_build_object(
 			'Born', p.relfilenode = p.oid AND EXISTS (SELECT FROM pg_attribute a JOIN pg_attribute b USING (attrelid)
 				WHERE attrelid = p.oid AND a.attnum = -1 AND b.attnum > 0 AND a.xmin = b.xmin AND a.cmin = b.cmin))
 		FROM parts p WHERE root = c.oid AND p.relkind = 'r' ORDER BY p.oid),
-	'Membership', (SELECT r.oid::int8 FROM pg_publication_rel r JOIN pg_publication p ON p.oid = prpubid
-		WHERE prrelid = c.oid AND pubname = $2),
+	'Membership', coalesce((SELECT r.oid::int8 FROM pg_publication_rel r JOIN pg_publication p ON p.oid = prpubid
+		WHERE prrelid = c.oid AND pubname = $2), %s),
 	'Unlogged', (SELECT min(p.oid::regclass::text) FROM parts p WHERE root = c.oid AND (p.relpersistence <> 'p' OR p.relkind = 'f')),
 	'Unidentified', (SELECT min(p.oid::regclass::text) FROM parts p WHERE root = c.oid AND (top.key = '{}' OR top.key && top.omitted
 		OR p.relkind = 'r' AND CASE p.relreplident WHEN 'f' THEN version >= 180000 AND p.omitted <> '{}' ELSE NOT p.key @> top.key END)))
 FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace JOIN parts top ON top.oid = c.oid AND top.root = c.oid`
 
 func (db *database) describe(ctx context.Context, oids []uint32, publication string) (map[uint32]described, error) {
-	rows, _ := db.Query(ctx, describeQuery, oids, publication)
+	schemaMembership := "0"
+	if db.version >= 150000 {
+		schemaMembership = `(SELECT s.oid::int8 FROM pg_publication_namespace s JOIN pg_publication p ON p.oid = pnpubid
+			WHERE pnnspid = n.oid AND pubname = $2)`
+	}
+	rows, _ := db.Query(ctx, fmt.Sprintf(describeQuery, schemaMembership), oids, publication)
 	found := map[uint32]described{}
 	list, err := pgx.CollectRows(rows, pgx.RowTo[described])
 	for _, d := range list {
@@ -142,7 +157,7 @@ func (db *database) describe(ctx context.Context, oids []uint32, publication str
 	return found, err
 }
 
-// refusal says why the table cannot be watched, and is nil if it can.
+// refusal says why the table cannot be followed, and is nil if it can.
 func (d *described) refusal() error {
 	name, role := d.quoted(), quote(d.Role)
 	switch {

@@ -125,6 +125,44 @@ func TestTasks(t *testing.T) {
 			f.runOnce(cfg)
 			f.equal(f.duck(dir, "t", "list(if(_deleted, 'gone', v) ORDER BY _version)"), "[a, b, a, gone]")
 		},
+		"LostStatesLeaveOneSlot": func(f *fixture) {
+			f.exec(plainTable, "INSERT INTO t VALUES (1)")
+			cfg := copyConfig(f.url, f.TempDir(), "t")
+			f.runOnce(cfg)
+			slot := f.slot()
+			for range 3 {
+				cfg.StateDir = f.TempDir()
+				_, err := f.task(cfg).RunOnce(f.ctx)
+				f.equal(etl.IsPermanent(err), true)
+			}
+			f.equal([]string{f.slot(), f.text("SELECT pubname FROM pg_publication")}, []string{slot, slot})
+		},
+		"BadLookupsCostOnlyTheirDocuments": func(f *fixture) {
+			f.exec(plainTable, products, "CREATE TABLE notes (id int, name text); INSERT INTO notes VALUES (1, 'note')",
+				"INSERT INTO t VALUES (1, 'products/1'), (2, 'notes/1'), (3, 'prodcut/1'), (4, 'products/2'), (5, 'products/3')")
+			dir := f.TempDir()
+			cfg := lookupConfig(f.url, dir)
+			task := f.task(cfg)
+			_, err := task.RunOnce(f.ctx)
+			f.equal(errors.Is(err, etl.ErrDeadLetters), true)
+			f.must(task.Close())
+			f.equal(f.duck(dir, "t", "list(name ORDER BY _id)"), "[tea, jam, NULL]")
+
+			f.exec("ALTER TABLE notes ADD PRIMARY KEY (id)", "CREATE TABLE prodcut (LIKE products INCLUDING ALL); INSERT INTO prodcut VALUES (1, 'late')")
+			f.runOnce(cfg)
+			f.equal(f.duck(dir, "t", "list(name ORDER BY _id)"), "[tea, note, late, jam, NULL]")
+		},
+		"LoadedRowsDeletedBetweenRuns": func(f *fixture) {
+			f.exec(plainTable, "CREATE TABLE products (id int PRIMARY KEY, name text)",
+				"INSERT INTO products SELECT i, 'p' || i FROM generate_series(1, 50000) i",
+				"INSERT INTO t SELECT i, 'products/' || i * 10 FROM generate_series(1, 5000) i")
+			dir := f.TempDir()
+			cfg := lookupConfig(f.url, dir)
+			f.runOnce(cfg)
+			f.exec("UPDATE t SET v = v WHERE id <= 1500", "DELETE FROM products WHERE id % 2500 = 0")
+			f.runOnce(cfg)
+			f.equal(f.duck(dir, "t", "[count(*), count(name)]"), "[5000, 4980]")
+		},
 		"Northwind": func(f *fixture) {
 			testenv.LoadNorthwindPostgres(f, f.url)
 			dir := f.TempDir()
@@ -138,6 +176,24 @@ func TestTasks(t *testing.T) {
 			f.equal(f.duck(dir, "Sales", "[count(*), count(*) FILTER (product = 'Masala')]"), "[2155, "+chai+"]")
 		},
 	})
+}
+
+// lookupConfig describes a task that writes, for each row of t, the name of the row whose id is in v.
+func lookupConfig(url, dir string) etl.Config {
+	cfg := copyConfig(url, dir, "t")
+	cfg.Transforms[0].Transformer = transform.Func(func(ctx context.Context, doc *etl.Document, out *etl.Output) error {
+		loaded, err := out.Load(ctx, doc.Get("v").Text())
+		if err != nil {
+			return err
+		}
+		var name etl.Value
+		if loaded != nil {
+			name = loaded.Get("name").Value()
+		}
+		out.Write("t", nil, etl.F("name", name))
+		return nil
+	})
+	return cfg
 }
 
 type dated struct {

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/etl/etl"
+	"github.com/etl/etl/internal/cdc"
 )
 
 // toast supplies the large values that an update leaves out when it does not
@@ -58,7 +59,8 @@ func (t *toast) remember(l *layout, id string, r row) {
 	if size < smallest || size > t.budget/2 {
 		return
 	}
-	if t.size += size + 24*len(r) + 100; t.recent == nil || t.size > t.budget/2 {
+	t.size += size + 24*len(r) + 100
+	if t.recent == nil || t.size > t.budget/2 {
 		t.recent, t.older, t.size = map[string]remembered{}, t.recent, size
 	}
 	t.recent[strings.Clone(id)] = remembered{l, r.clone()}
@@ -84,38 +86,51 @@ func (t *toast) full() bool { return len(t.waiting) >= 32 }
 
 // fetch completes the postponed puts, with a query for each table. It drops
 // those whose row has gone: the change that removed it is further on in the feed.
-func (t *toast) fetch(ctx context.Context, db *database, batch *builder) error {
+func (t *toast) fetch(ctx context.Context, db *database, out *cdc.Buffer) error {
 	if len(t.waiting) == 0 {
 		return nil
 	}
 	ids := map[*table][]string{}
 	for _, p := range t.waiting {
-		ids[p.layout.table] = append(ids[p.layout.table], batch.changes[p.index].ID)
+		ids[p.layout.table] = append(ids[p.layout.table], out.Changes[p.index].ID)
 	}
 	for table, ids := range ids {
-		err := db.selectByID(ctx, table, ids, func(now *layout, r row) {
-			id := string(now.appendID(nil, r))
-			for _, p := range t.waiting {
-				if c := &batch.changes[p.index]; c.ID == id && c.JSON == nil && p.fillFrom(now, r) {
-					batch.fill(c, p.layout, p.row, p.stamp)
+		fill := func(now selectedRow) {
+			t.forEachWaiting(out, string(now.layout.appendID(nil, now.row)), func(p *postponed, put *etl.Change) {
+				if p.fillFrom(now.layout, now.row) {
+					p.layout.fill(out, put, p.row, p.stamp)
 				}
-			}
-		})
+			})
+		}
+		unreadable := func(id string, err error) {
+			t.forEachWaiting(out, id, func(p *postponed, put *etl.Change) { put.Revision, put.Err = string(p.stamp), err })
+		}
+		err := db.selectByID(ctx, table, ids, fill, unreadable)
 		if err != nil {
 			return err
 		}
 	}
-	before := len(batch.changes)
-	batch.changes = slices.DeleteFunc(batch.changes, func(c etl.Change) bool { return c.Op == etl.OpPut && c.JSON == nil && c.Err == nil })
-	if dropped := before - len(batch.changes); dropped > 0 {
+	before := len(out.Changes)
+	out.Changes = slices.DeleteFunc(out.Changes, func(c etl.Change) bool { return c.Op == etl.OpPut && c.JSON == nil && c.Err == nil })
+	if dropped := before - len(out.Changes); dropped > 0 {
 		t.count("postgres.superseded_updates", int64(dropped))
 	}
 	t.waiting = nil
 	return nil
 }
 
+// forEachWaiting visits the puts of an id that still lack their values.
+func (t *toast) forEachWaiting(out *cdc.Buffer, id string, visit func(*postponed, *etl.Change)) {
+	for i := range t.waiting {
+		p := &t.waiting[i]
+		if put := &out.Changes[p.index]; put.ID == id && put.JSON == nil && put.Err == nil {
+			visit(p, put)
+		}
+	}
+}
+
 // fillFrom takes the unsent values from the row as it is now. It fails if their
-// columns have been altered, in which case the table will be listed again.
+// columns have been altered, in which case the table will be scanned again.
 func (p *postponed) fillFrom(now *layout, r row) bool {
 	for _, i := range p.unsent {
 		j := slices.Index(now.names, p.layout.names[i])

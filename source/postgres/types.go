@@ -75,9 +75,6 @@ func (db *database) codecs(ctx context.Context, oids []uint32) ([]codec, error) 
 		}
 		return c, err
 	}
-	if cache.codecs == nil {
-		cache.codecs = map[uint32]codec{}
-	}
 	defer func() {
 		if conn != nil {
 			hangUp(conn.PgConn())

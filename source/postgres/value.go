@@ -134,7 +134,7 @@ func (c *codec) appendArray(dst, text []byte) []byte {
 	return dst
 }
 
-// appendString quotes text. Most needs no escape, and the server has checked that it is UTF-8.
+// appendString quotes text. Most needs no escape, and that it is UTF-8 is checked elsewhere.
 func appendString(dst, text []byte) []byte {
 	const ones, highs = 0x0101010101010101, 0x8080808080808080
 	rest := text

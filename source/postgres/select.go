@@ -1,0 +1,131 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/etl/etl"
+)
+
+// selectedRow is a row of a query's result. It is valid only while it is being visited.
+type selectedRow struct {
+	layout *layout
+	row    row
+}
+
+// change returns the row as a put that shares its memory with no other.
+func (r selectedRow) change(modified time.Time) *etl.Change {
+	c := &etl.Change{Document: etl.Document{Modified: modified}}
+	r.layout.appendDocument(make([]byte, 0, r.layout.overhead+r.row.size()), c, r.row, nil)
+	return c
+}
+
+// readError is the failure of a SELECT.
+type readError struct {
+	table string
+	err   error
+}
+
+func (e readError) Error() string { return fmt.Sprintf("read table %s: %v", e.table, e.err) }
+func (e readError) Unwrap() error { return e.err }
+
+type querier interface {
+	Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error)
+}
+
+// unprepared has a statement run without being prepared, since a table's columns may change.
+func unprepared(args []any) []any { return append([]any{pgx.QueryExecModeExec}, args...) }
+
+// selectRows visits the rows of t that a clause selects, until visit returns false.
+func (db *database) selectRows(ctx context.Context, q querier, t *table, clause string, args []any, visit func(selectedRow) bool) error {
+	rows, err := q.Query(ctx, "SELECT * FROM "+t.target()+clause, unprepared(args)...)
+	if err != nil {
+		return readError{t.Name, err}
+	}
+	defer rows.Close()
+	var l *layout
+	for rows.Next() {
+		if l == nil {
+			if l, err = db.resultLayout(ctx, t, rows.FieldDescriptions()); err != nil {
+				return err
+			}
+		}
+		if !visit(selectedRow{l, rows.RawValues()}) {
+			return nil
+		}
+	}
+	if err := rows.Err(); err != nil {
+		return readError{t.Name, err}
+	}
+	return nil
+}
+
+// selectByID visits the rows of t with the given ids, and perhaps rows whose keys are
+// equal but spelled differently. unreadable gets those that the server cannot send.
+func (db *database) selectByID(ctx context.Context, t *table, ids []string, visit func(selectedRow), unreadable func(id string, err error)) error {
+	run := func(ids []string) error {
+		condition, args := t.matching(ids)
+		return db.selectRows(ctx, db, t, condition, args, func(r selectedRow) bool {
+			visit(r)
+			return true
+		})
+	}
+	// The fault is either in the id, which then names no row, or in the row. Selecting no column tells which.
+	failed := func(id string, cause error) error {
+		condition, args := t.matching([]string{id})
+		tag, err := db.Exec(ctx, "SELECT FROM "+t.target()+condition, unprepared(args)...)
+		if tag.RowsAffected() > 0 {
+			unreadable(id, cause)
+		}
+		if isDataError(err) {
+			return nil
+		}
+		return err
+	}
+	return inParts(ids, run, failed)
+}
+
+// inParts runs a SELECT for ids. It halves them while they are too many or while
+// the statement fails on its data, and passes each id that fails alone to failed.
+func inParts(ids []string, run func([]string) error, failed func(id string, cause error) error) error {
+	const maxKeys = 10_000
+	if len(ids) <= maxKeys {
+		err := run(ids)
+		if !isDataError(err) || !errors.As(err, new(readError)) {
+			return err
+		}
+		if len(ids) == 1 {
+			return failed(ids[0], err)
+		}
+	}
+	if err := inParts(ids[:len(ids)/2], run, failed); err != nil {
+		return err
+	}
+	return inParts(ids[len(ids)/2:], run, failed)
+}
+
+// matching returns the WHERE clause for the rows with the given ids, and its arguments.
+func (t *table) matching(ids []string) (clause string, args []any) {
+	parts := make([][]string, len(t.Key))
+	for _, id := range ids {
+		_, key, _ := strings.Cut(id, "/")
+		for i, part := range splitKey(key, len(t.Key)) {
+			parts[i] = append(parts[i], part)
+		}
+	}
+	var columns, values, arrays, aliases []string
+	for i, name := range t.Key {
+		args = append(args, parts[i])
+		columns = append(columns, quote(name))
+		values = append(values, fmt.Sprintf("k%d::%s", i, t.KeyTypes[i]))
+		arrays = append(arrays, fmt.Sprintf("$%d::text[]", i+1))
+		aliases = append(aliases, fmt.Sprintf("k%d", i))
+	}
+	return fmt.Sprintf(" WHERE (%s) IN (SELECT %s FROM unnest(%s) AS keys (%s))", strings.Join(columns, ", "),
+		strings.Join(values, ", "), strings.Join(arrays, ", "), strings.Join(aliases, ", ")), args
+}
