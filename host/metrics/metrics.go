@@ -4,6 +4,7 @@ package metrics
 import (
 	"context"
 	"errors"
+	"time"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
@@ -36,7 +37,7 @@ func Register(provider metric.MeterProvider, tasks ...*etl.Task) (metric.Registr
 	}
 	return b.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
 		for _, task := range tasks {
-			status, err := task.Status(ctx)
+			status, err := statusOf(ctx, task)
 			attrs := []attribute.KeyValue{attribute.String("etl.task", status.Name)}
 			shard := task.Config().Shard
 			if shard.Count > 1 {
@@ -72,6 +73,14 @@ func Register(provider metric.MeterProvider, tasks ...*etl.Task) (metric.Registr
 		}
 		return nil
 	}, b.all...)
+}
+
+// statusOf does not wait long for the task's state. Past the reader's own
+// deadline, the host would lose all its other metrics too.
+func statusOf(ctx context.Context, task *etl.Task) (etl.Status, error) {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	return task.Status(ctx)
 }
 
 // builder makes instruments, and keeps them and their errors for one check at the end.

@@ -1,6 +1,7 @@
 package thirdpartytest_test
 
 import (
+	"context"
 	"errors"
 	"testing"
 
@@ -9,6 +10,7 @@ import (
 	"go.opentelemetry.io/otel/sdk/metric/metricdata"
 
 	"github.com/etl/etl"
+	"github.com/etl/etl/etltest"
 	"github.com/etl/etl/host/metrics"
 	"github.com/etl/etl/sink/parquet"
 	"github.com/etl/etl/source/memory"
@@ -78,5 +80,28 @@ func TestARunIsReported(t *testing.T) {
 		if value, ok := got[name]; !ok || value != want {
 			t.Errorf("%s is %v (reported: %v), want %v", name, value, ok, want)
 		}
+	}
+}
+
+// silentStore answers nothing, until the caller gives up.
+type silentStore struct{ etl.Store }
+
+func (silentStore) Get(ctx context.Context, _ string) ([]byte, error) {
+	<-ctx.Done()
+	return nil, ctx.Err()
+}
+
+func TestMetricsDoNotWaitForASilentState(t *testing.T) {
+	script, err := js.Compile("s.js", `loadToT(this)`)
+	check(t, err)
+	task, err := etl.NewTask(etl.Config{
+		Name: "sales", Source: memory.New(), Transforms: []etl.Transform{{Transformer: script}},
+		Sink: new(etltest.Sink), State: silentStore{etltest.NewStore()},
+	})
+	check(t, err)
+	got := register(t, task)()
+	_, counted := got["etl.dead_letters.standing etl.task=sales"]
+	if got["etl.phase etl.phase=stopped,etl.task=sales"] != 1 || counted {
+		t.Errorf("got %v", got)
 	}
 }
