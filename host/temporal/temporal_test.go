@@ -122,7 +122,7 @@ func TestOnARealServer(t *testing.T) {
 		check(t, err)
 		scheduled := f.scheduledRun(schedule, 1)
 		testenv.Eventually(t, "the scheduled run's work", func() bool {
-			_, err := f.client.DescribeWorkflowExecution(ctx, "etl/"+job.Task, "")
+			_, err := f.client.DescribeWorkflow(ctx, "etl/"+job.Task, "")
 			return err == nil
 		})
 		if _, err := temporal.Start(ctx, f.client, f.Queue, job); !sdk.IsWorkflowExecutionAlreadyStartedError(err) {
