@@ -10,33 +10,13 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"iter"
 	"log/slog"
 	"time"
 
 	"github.com/etl/etl"
+	"github.com/etl/etl/internal/lake"
+	"github.com/etl/etl/internal/table"
 )
-
-// Store holds the log's files. Paths are slash-separated and taken literally.
-// Files appear whole, and what a call has done is visible when it returns.
-type Store interface {
-	// Read's error matches fs.ErrNotExist if there is no such file.
-	Read(ctx context.Context, path string) ([]byte, error)
-	// Create's error matches fs.ErrExist if the path is taken, possibly by this very call.
-	Create(ctx context.Context, path string, data []byte) error
-	// Put creates or replaces a file.
-	Put(ctx context.Context, path string, data []byte) error
-	// List yields the files below a folder, in any order.
-	List(ctx context.Context, folder string) iter.Seq2[Entry, error]
-	// Remove deletes files, which need not exist.
-	Remove(ctx context.Context, paths []string) error
-}
-
-// Entry is a file in a [Store].
-type Entry struct {
-	Path     string
-	Modified time.Time
-}
 
 // Options are a log's settings. The zero value is usable.
 type Options struct {
@@ -57,25 +37,13 @@ type Commit struct {
 	// that only other files have stay in the table. A column may change its type,
 	// and the keys may change, only if the files that disagree are all removed.
 	Schema      etl.Shape
-	Add, Remove []File
-}
-
-// File is a Parquet file of the table.
-type File struct {
-	// Path is relative to the table, with one key=value folder for each partition key.
-	Path string
-	Size int64 `json:",omitempty"`
-	// Stats comes from [Stats]. It may be empty.
-	Stats string `json:",omitempty"`
-	// Moved means that the commit only moves the file's rows from or to other
-	// files that are marked Moved, so that streaming readers can pass over it.
-	Moved bool `json:",omitempty"`
+	Add, Remove []table.File
 }
 
 // Log is one writer's handle on a table's log. Any number of writers may share
 // a log, but a Log is not safe for concurrent use.
 type Log struct {
-	store  Store
+	store  lake.Store
 	folder string
 	Options
 	state   *snapshot // nil until it is read
@@ -83,17 +51,17 @@ type Log struct {
 }
 
 // New returns the log of the table in a folder of the store.
-func New(store Store, table string, o Options) *Log {
+func New(store lake.Store, table string, o Options) *Log {
 	o.Retention = cmp.Or(o.Retention, 7*24*time.Hour)
 	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
-	return &Log{store: store, folder: table + "/_delta_log", Options: o}
+	return &Log{store: store, folder: lake.LogFolder(table), Options: o}
 }
 
-func (l *Log) now() time.Time {
-	if l.Clock == nil {
+func (o Options) now() time.Time {
+	if o.Clock == nil {
 		return time.Now()
 	}
-	return l.Clock.Now()
+	return o.Clock.Now()
 }
 
 const (
@@ -202,7 +170,8 @@ func (l *Log) open(ctx context.Context) error {
 	}
 	newest, checkpoint := int64(-1), int64(-1)
 	for _, f := range files {
-		if newest = f.version; f.suffix == checkpointSuffix {
+		newest = f.version
+		if f.suffix == checkpointSuffix {
 			checkpoint = f.version
 		}
 	}

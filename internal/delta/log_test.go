@@ -18,6 +18,8 @@ import (
 
 	"github.com/etl/etl"
 	"github.com/etl/etl/etltest"
+	"github.com/etl/etl/internal/lake"
+	"github.com/etl/etl/internal/table"
 )
 
 type stored struct {
@@ -27,6 +29,7 @@ type stored struct {
 
 // memStore calls hook, if set, before and after each operation. An error from it is the operation's.
 type memStore struct {
+	lake.Store
 	mu    sync.Mutex
 	files map[string]stored
 	clock *etltest.Clock
@@ -82,11 +85,15 @@ func (m *memStore) Create(_ context.Context, path string, data []byte) error {
 	return m.write("create", path, data)
 }
 
-func (m *memStore) Put(_ context.Context, path string, data []byte) error {
-	return m.write("put", path, data)
+// Stage keeps the data in the token.
+func (m *memStore) Stage(_ context.Context, path string, data []byte) (lake.Staged, error) {
+	return lake.Staged{Path: path, Token: string(data)}, nil
 }
 
-func (m *memStore) Remove(_ context.Context, paths []string) error {
+func (m *memStore) Publish(_ context.Context, files []lake.Staged, paths []string) error {
+	if len(files) > 0 {
+		return m.write("put", files[0].Path, []byte(files[0].Token))
+	}
 	return m.do("remove", func() error {
 		for _, path := range paths {
 			delete(m.files, path)
@@ -95,15 +102,15 @@ func (m *memStore) Remove(_ context.Context, paths []string) error {
 	})
 }
 
-func (m *memStore) List(context.Context, string) iter.Seq2[Entry, error] {
-	return func(yield func(Entry, error) bool) {
+func (m *memStore) List(context.Context, string) iter.Seq2[lake.File, error] {
+	return func(yield func(lake.File, error) bool) {
 		var files map[string]stored
 		if err := m.do("list", func() error { files, m.calls = maps.Clone(m.files), m.calls+len(m.files); return nil }); err != nil {
-			yield(Entry{}, err)
+			yield(lake.File{}, err)
 			return
 		}
 		for path, f := range files {
-			if !yield(Entry{path, f.at}, nil) {
+			if !yield(lake.File{Path: path, Modified: f.at}, nil) {
 				return
 			}
 		}
@@ -131,8 +138,8 @@ func (m *memStore) expectFiles(t *testing.T, want ...string) {
 // replace is an application's nth commit, which replaces the file of the one before.
 func replace(app string, n int) Commit {
 	c := Commit{AppID: app, AppVersion: int64(n), Schema: etl.Shape{Columns: []etl.Column{{Name: "a", Kind: etl.KindInt64}}}}
-	if c.Add = []File{{Path: fmt.Sprint(app, n), Size: 1}}; n > 1 {
-		c.Remove = []File{{Path: fmt.Sprint(app, n-1)}}
+	if c.Add = []table.File{{Path: fmt.Sprint(app, n), Size: 1}}; n > 1 {
+		c.Remove = []table.File{{Path: fmt.Sprint(app, n-1)}}
 	}
 	return c
 }
@@ -288,9 +295,9 @@ func TestSchemaChanges(t *testing.T) {
 	step := func(path, key, column string, kind etl.Kind, remove ...string) string {
 		n++
 		c := Commit{AppID: "a", AppVersion: n, Schema: etl.Shape{Keys: []string{key}, Columns: []etl.Column{{Name: column, Kind: kind}, {Name: "untyped"}}},
-			Add: []File{{Path: path, Stats: `{"nullCount":{"` + column + `":0}}`}}}
+			Add: []table.File{{Path: path, Stats: `{"nullCount":{"` + column + `":0}}`}}}
 		for _, path := range remove {
-			c.Remove = append(c.Remove, File{Path: path})
+			c.Remove = append(c.Remove, table.File{Path: path})
 		}
 		if err := l.Commit(t.Context(), c); err != nil {
 			return err.Error()

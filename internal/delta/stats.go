@@ -14,6 +14,7 @@ import (
 	"github.com/apache/arrow-go/v18/parquet/metadata"
 	"github.com/apache/arrow-go/v18/parquet/schema"
 
+	"github.com/etl/etl/internal/pqfile"
 	"github.com/etl/etl/internal/tape"
 )
 
@@ -27,13 +28,18 @@ type fileStats struct {
 // prefixRunes is how much of a string a bound keeps.
 const prefixRunes = 32
 
-// Stats returns a file's statistics from its Parquet footer. A bound may be
+// statsOf returns a file's statistics from its Parquet footer. A bound may be
 // wider than the data, never narrower.
 //
 // The protocol lets any bound be absent, but deltalake's pyarrow reader then
 // drops the file from every filter on that column. So if one column's bounds
 // are unknown or have no JSON form, as with NaN or infinity, none are given.
-func Stats(footer *metadata.FileMetaData) (string, error) {
+func statsOf(file []byte) (string, error) {
+	opened, err := pqfile.Open(file)
+	if err != nil {
+		return "", err
+	}
+	footer := opened.Footer()
 	stats := fileStats{footer.GetNumRows(), map[string]json.RawMessage{}, map[string]json.RawMessage{}, map[string]int64{}}
 	groups := make([]*metadata.RowGroupMetaData, footer.NumRowGroups())
 	for i := range groups {

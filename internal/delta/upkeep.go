@@ -10,6 +10,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/etl/etl/internal/lake"
 )
 
 // upkeep writes a checkpoint when one is due, and now and then cleans the log.
@@ -38,7 +40,11 @@ func (l *Log) upkeep(ctx context.Context) error {
 	if data, err = json.Marshal(lastCheckpoint{s.version, len(actions)}); err != nil {
 		return err
 	}
-	if err := l.store.Put(ctx, l.folder+hintName, data); err != nil {
+	staged, err := l.store.Stage(ctx, l.folder+hintName, data)
+	if err != nil {
+		return err
+	}
+	if err := l.store.Publish(ctx, []lake.Staged{staged}, nil); err != nil {
 		return err
 	}
 	s.checkpointed = s.version
@@ -75,12 +81,12 @@ func (l *Log) clean(ctx context.Context, keep time.Duration) error {
 	if len(expired) == 0 {
 		return nil
 	}
-	return l.store.Remove(ctx, expired)
+	return l.store.Publish(ctx, nil, expired)
 }
 
 // logFile is a file of the log whose name starts with a version.
 type logFile struct {
-	Entry
+	lake.File
 	version int64
 	suffix  string
 }

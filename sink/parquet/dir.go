@@ -20,6 +20,7 @@ import (
 
 	"github.com/etl/etl"
 	"github.com/etl/etl/internal/fsync"
+	"github.com/etl/etl/internal/lake"
 )
 
 // Dir returns a local folder as a [Destination]. The folder is made when there
@@ -36,7 +37,7 @@ type dir struct {
 	finished uint64
 }
 
-const stagedFolder = metaFolder + "/staged"
+const stagedFolder = lake.MetaFolder + "/staged"
 
 var errNoFolder = etl.Permanent(errors.New("the folder's path is empty"))
 

@@ -16,7 +16,15 @@ import (
 	"slices"
 	"time"
 
+	"github.com/apache/arrow-go/v18/parquet/compress"
+
 	"github.com/etl/etl"
+	"github.com/etl/etl/internal/delta"
+	"github.com/etl/etl/internal/hook"
+	"github.com/etl/etl/internal/lake"
+	"github.com/etl/etl/internal/schema"
+	"github.com/etl/etl/internal/table"
+	"github.com/etl/etl/internal/table/catalog"
 )
 
 // Compression names a codec.
@@ -108,25 +116,87 @@ func (s *Sink) Validate() error {
 	}
 	seen := map[string]bool{}
 	for _, name := range slices.Sorted(maps.Keys(c.Tables)) {
-		if seen[fold(name)] {
+		if seen[schema.Fold(name)] {
 			return fmt.Errorf("parquet: Config.Tables lists %q twice, ignoring case", name)
 		}
-		seen[fold(name)] = true
-		if _, err := newSchema(name, nil, c.Tables[name], c.History); err != nil {
+		seen[schema.Fold(name)] = true
+		if err := c.checkTable(name); err != nil {
 			return fmt.Errorf("parquet: Config.Tables[%q]: %w", name, err)
 		}
 	}
 	return nil
 }
 
-// Ping tests each destination that can be tested.
+func (c Config) checkTable(name string) error {
+	if err := lake.CheckTableName(name); err != nil {
+		return err
+	}
+	_, err := schema.New(name, nil, c.settings(name))
+	return err
+}
+
+func (c Config) settings(table string) schema.Settings {
+	return schema.Settings{IDColumn: c.Tables[table].IDColumn, Columns: c.Tables[table].Columns, History: c.History}
+}
+
+// Open implements [etl.Sink].
+func (s *Sink) Open(ctx context.Context, env etl.Env) (etl.Writer, error) {
+	c := s.cfg
+	if err := env.Declare(etl.SinkTraits{Kind: "parquet", Current: !c.History}); err != nil {
+		return nil, err
+	}
+	if err := s.Validate(); err != nil {
+		return nil, etl.Permanent(err)
+	}
+	cfg := table.Config{
+		Stores:         s.stores(Owner{lake.OwnerID(env.StateID), env.Epoch}, env.Heartbeat),
+		Kind:           catalog.Kind{History: c.History, Delta: c.Delta},
+		Format:         table.Plain{},
+		Compact:        !c.History || c.CompactHistory,
+		Codec:          compress.Codecs.Snappy,
+		Settings:       map[string]schema.Settings{},
+		FileBytes:      c.FileBytes,
+		RowGroupBytes:  c.RowGroupBytes,
+		Restarted:      hook.From(ctx).Restarted,
+		IgnoredKeyBits: s.ignoredKeyBits,
+	}
+	if c.Delta {
+		cfg.Format = delta.NewFormat(cfg.Stores, env, c.Retention)
+	}
+	if c.Compression == Zstd {
+		cfg.Codec = compress.Codecs.Zstd
+	}
+	for name := range c.Tables {
+		cfg.Settings[schema.Fold(name)] = c.settings(name)
+	}
+	w, err := table.Open(ctx, env, cfg)
+	if err != nil {
+		s.closeIdle()
+		return nil, err
+	}
+	return writer{w, s}, nil
+}
+
+// writer lets the destinations go when it is closed.
+type writer struct {
+	*table.Writer
+	sink *Sink
+}
+
+func (w writer) Close() error {
+	defer w.sink.closeIdle()
+	return w.Writer.Close()
+}
+
+// Ping tests each destination. One that is no [etl.Pinger] is tested by reading from it.
 func (s *Sink) Ping(ctx context.Context) error {
 	defer s.closeIdle()
-	return s.each(func(_ int, d Destination) error {
-		if p, ok := d.(etl.Pinger); ok {
+	return s.stores(Owner{}, func() {}).Each(func(i int, store lake.Store) error {
+		if p, ok := s.cfg.To[i].(etl.Pinger); ok {
 			return p.Ping(ctx)
 		}
-		return nil
+		_, err := store.Read(ctx, lake.MetaFolder+"/ping")
+		return unlessMissing(err)
 	})
 }
 
@@ -139,27 +209,15 @@ func (s *Sink) Tables(ctx context.Context) ([]etl.Shape, error) {
 		return nil, err
 	}
 	defer s.closeIdle()
-	entries, err := readCatalog(ctx, s.cfg.To[0], catalogFolder)
+	entries, err := catalog.ReadAll(ctx, s.reader())
 	if err != nil {
 		return nil, fmt.Errorf("parquet: %s: %w", s.cfg.To[0], err)
 	}
 	var shapes []etl.Shape
 	for _, name := range slices.Sorted(maps.Keys(entries)) {
-		shapes = append(shapes, entries[name].Schema.shape(entries[name].Delta))
+		shapes = append(shapes, entries[name].Shape())
 	}
 	return shapes, nil
-}
-
-// each calls do for all destinations at once, and lets each finish even if another fails.
-func (s *Sink) each(do func(i int, d Destination) error) error {
-	errs := make([]error, len(s.cfg.To))
-	_ = parallel(len(errs), len(errs), func(i int) error {
-		if err := do(i, s.cfg.To[i]); err != nil {
-			errs[i] = fmt.Errorf("parquet: %s: %w", s.cfg.To[i], err)
-		}
-		return nil
-	})
-	return errors.Join(errs...)
 }
 
 func (s *Sink) closeIdle() {

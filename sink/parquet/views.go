@@ -11,6 +11,9 @@ import (
 
 	"github.com/etl/etl"
 	"github.com/etl/etl/internal/delta"
+	"github.com/etl/etl/internal/lake"
+	"github.com/etl/etl/internal/schema"
+	"github.com/etl/etl/internal/table/catalog"
 	"github.com/etl/etl/partition"
 )
 
@@ -63,7 +66,7 @@ func (s *Sink) Views(ctx context.Context, cfg ViewConfig) ([]string, error) {
 		return nil, err
 	}
 	defer s.closeIdle()
-	statements, err := defineViews(ctx, s.cfg.To[0], cfg)
+	statements, err := defineViews(ctx, s.reader(), cfg)
 	if err != nil {
 		return nil, fmt.Errorf("parquet: views of %q: %w", cfg.Table, err)
 	}
@@ -94,21 +97,20 @@ const (
 	latestColumn = `"_etl_latest"`
 )
 
-func defineViews(ctx context.Context, d Destination, cfg ViewConfig) ([]string, error) {
-	if err := checkTableName(cfg.Table); err != nil {
+func defineViews(ctx context.Context, d lake.Store, cfg ViewConfig) ([]string, error) {
+	if err := lake.CheckTableName(cfg.Table); err != nil {
 		return nil, err
 	}
-	entries, err := readCatalog(ctx, d, catalogFolder+"/"+fold(cfg.Table))
+	e, err := catalog.Read(ctx, d, cfg.Table)
 	if err != nil {
 		return nil, err
 	}
-	e, ok := entries[fold(cfg.Table)]
-	if !ok {
+	if e.Schema == nil {
 		return nil, fmt.Errorf("%s has no such table: %w", d, etl.ErrNotFound)
 	}
 	cfg.Name = cmp.Or(cfg.Name, e.Schema.Name)
 	v := &viewed{
-		ViewConfig: cfg, Shape: e.Schema.shape(e.Delta), history: e.History, delta: e.Delta,
+		ViewConfig: cfg, Shape: e.Shape(), history: e.History, delta: e.Delta,
 		folder: strings.TrimSuffix(cmp.Or(cfg.Location, d.String()), "/") + "/" + e.Schema.Name,
 	}
 	if err := v.check(); err != nil {
@@ -150,7 +152,7 @@ func (v *viewed) check() error {
 		names = append(names, c.Name)
 	}
 	for _, name := range names {
-		if quoted := identifier(fold(name)); v.history && (quoted == fileColumn || quoted == latestColumn) {
+		if quoted := identifier(schema.Fold(name)); v.history && (quoted == fileColumn || quoted == latestColumn) {
 			return fmt.Errorf("the views need the name of the column %s for themselves", quoted)
 		}
 	}
@@ -159,7 +161,7 @@ func (v *viewed) check() error {
 		return err
 	}
 	for _, name := range v.GroupBy {
-		if !slices.ContainsFunc(names, func(n string) bool { return fold(n) == fold(name) }) {
+		if !slices.ContainsFunc(names, func(n string) bool { return schema.Fold(n) == schema.Fold(name) }) {
 			return fmt.Errorf("ViewConfig.GroupBy has %q, which is no column", name)
 		}
 	}
@@ -176,7 +178,7 @@ func withNames(names []string, field string, expressions []Expression) ([]string
 		if e.Name == "" || strings.TrimSpace(e.SQL) == "" {
 			return nil, fmt.Errorf("ViewConfig.%s[%d] needs a Name and SQL", field, i)
 		}
-		if slices.ContainsFunc(names, func(n string) bool { return fold(n) == fold(e.Name) }) {
+		if slices.ContainsFunc(names, func(n string) bool { return schema.Fold(n) == schema.Fold(e.Name) }) {
 			return nil, fmt.Errorf("ViewConfig.%s[%d]: there is a column %q already", field, i, e.Name)
 		}
 		names = append(names, e.Name)
@@ -184,7 +186,7 @@ func withNames(names []string, field string, expressions []Expression) ([]string
 	return names, nil
 }
 
-func (v *viewed) findKeyKinds(ctx context.Context, d Destination) error {
+func (v *viewed) findKeyKinds(ctx context.Context, d lake.Store) error {
 	v.keyKinds = make([]etl.Kind, len(v.Keys))
 	if len(v.PartitionTypes) < len(v.Keys) {
 		for f, err := range d.List(ctx, v.Shape.Table) {
@@ -226,9 +228,9 @@ func (v *viewed) statements(r relation) []string {
 		// Each transform of each task numbers a document's versions by itself, and the
 		// start of a file's name tells them apart. The window spans all partitions,
 		// because a version may lie in another one than its predecessor.
-		version, deleted := identifier(v.Columns[versionColumn].Name), identifier(v.Columns[deletedColumn].Name)
+		version, deleted := identifier(v.Columns[schema.VersionColumn].Name), identifier(v.Columns[schema.DeletedColumn].Name)
 		numbered := fmt.Sprintf("(\n  SELECT *, max(%s) OVER (PARTITION BY %s, regexp_extract(%s, %s, 1)) AS %s\n  FROM %s\n) AS versions",
-			version, identifier(v.Columns[idColumn].Name), fileColumn, literal(writerPattern), latestColumn, r.from)
+			version, identifier(v.Columns[schema.IDColumn].Name), fileColumn, literal(lake.WriterPattern), latestColumn, r.from)
 		last := fmt.Sprintf("\nWHERE %s = %s AND NOT %s", version, latestColumn, deleted)
 		define(v.Name+"_latest", rows(r.columns(fileColumn, latestColumn), numbered)+last)
 	}
@@ -241,9 +243,6 @@ func (v *viewed) statements(r relation) []string {
 	}
 	return statements
 }
-
-// writerPattern finds the task and the transform in a table file's name.
-const writerPattern = `([a-z0-9]+-[a-z0-9]+)-[0-9]+-[0-9]+[.]parquet$`
 
 func selectList(columns []string, expressions []Expression) (list []string) {
 	for _, name := range columns {

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/etl/etl"
+	"github.com/etl/etl/internal/schema"
 )
 
 // sqlType names, for both engines, the kinds that a partition key can have, and is empty for others.
@@ -62,10 +63,11 @@ func (v *viewed) athena() (relation, error) {
 		selected = append(selected, v.athenaColumn(c))
 	}
 	for i, key := range v.Keys {
-		if selected = append(selected, identifier(key)); v.delta {
+		selected = append(selected, identifier(key))
+		if v.delta {
 			continue
 		}
-		if key != fold(key) {
+		if key != schema.Fold(key) {
 			return relation{}, fmt.Errorf("the partition key %q is not in lower case, so Athena would find none of its folders", key)
 		}
 		keys = append(keys, hiveName(key)+" "+sqlType(v.keyKinds[i]))

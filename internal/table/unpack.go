@@ -1,4 +1,4 @@
-package parquet
+package table
 
 import (
 	"encoding/binary"
@@ -7,46 +7,13 @@ import (
 
 	"github.com/etl/etl"
 	"github.com/etl/etl/internal/pqfile"
+	"github.com/etl/etl/internal/schema"
 )
 
-// aim fits a plan to its table's present schema.
-func (w *writer) aim(p *plan) {
-	t := p.stream.table
-	// The plan of a refused document may be for columns that never came about. It has no rows.
-	if t.schema == nil || len(p.schema.Columns) > len(t.schema.Columns) {
-		return
-	}
-	// The columns that files leave out all go to a spare vector after the others.
-	spare := int32(len(t.schema.shape(w.cfg.Delta).Columns))
-	places, n := make([]int32, len(t.schema.Columns)), int32(0)
-	for i, c := range t.schema.Columns {
-		if places[i] = spare; c.Kind != etl.KindNull || !w.cfg.Delta {
-			places[i] = n
-			n++
-		}
-	}
-	p.targets = slices.Clone(places[:len(automaticColumns(t.config, w.cfg.History))])
-	for _, c := range p.cells {
-		if c.column < 0 {
-			continue
-		}
-		p.targets = append(p.targets, places[c.column])
-		if p.schema.Columns[c.column].Kind == etl.KindInt64 && t.schema.Columns[c.column].Kind == etl.KindFloat64 {
-			p.widened = append(p.widened, places[c.column])
-		}
-	}
-	var aimed bitset
-	for _, target := range p.targets {
-		aimed.set(uint32(target))
-	}
-	for place := range spare {
-		if !aimed.has(uint32(place)) {
-			p.absent = append(p.absent, place)
-		}
-	}
-}
-
-// matrix is rows on their way into columns: first with a gap for each null.
+// matrix turns packed rows into columns. It first lays the cells out column by column
+// with a gap for each null, and then closes the gaps, since Parquet stores only values.
+// It has a spare column for cells that the layout leaves out, and a spare row for rows
+// that are superseded, so that the inner loop has no test for either.
 type matrix struct {
 	stride int
 	cells  []uint64
@@ -77,7 +44,7 @@ func (m *matrix) setNull(column int32, row int) {
 }
 
 // read takes one packed row from chunk, and returns the rest.
-func (m *matrix) read(chunk []byte, plans []*plan, row int) []byte {
+func (m *matrix) read(chunk []byte, plans []*rowPlan, row int) []byte {
 	number, at := binary.Uvarint(chunk)
 	p, cells, stride := plans[number], m.cells[row:], m.stride
 	for _, column := range p.targets {
@@ -121,7 +88,7 @@ func (m *matrix) vector(column, rows int, kind etl.Kind) pqfile.Vector {
 		}
 		v.Cells = v.Cells[:n]
 	}
-	if isFloat(kind) {
+	if schema.IsFloat(kind) {
 		for i, word := range v.Cells {
 			v.Cells[i] = bits.ReverseBytes64(word)
 		}
@@ -129,27 +96,28 @@ func (m *matrix) vector(column, rows int, kind etl.Kind) pqfile.Vector {
 	return v
 }
 
-// unpack turns a run into columns, which are valid until the next call. It leaves
+// unpack turns a row buffer into columns, which are valid until the next call. It leaves
 // out superseded documents, and returns the others.
-func (m *matrix) unpack(r *run, g *generation, layout *pqfile.Layout, superseded bitset) (*pqfile.Batch, []docRows) {
+func (m *matrix) unpack(r *rowBuffer, from *memtable, layout *pqfile.Layout, superseded bitset) (*pqfile.Batch, []docRows) {
 	m.reset(len(layout.Columns), r.rows+1)
 	var chunk []byte
 	chunks, kept, row := append(r.chunks, r.chunk), r.docs[:0], 0
 	for _, d := range r.docs {
-		// Unwanted rows are read into a spare row.
 		at, step := r.rows, 0
 		if !superseded.has(d.doc) {
-			at, step, row, kept = row, 1, row+int(d.rows), append(kept, d)
+			at, step = row, 1
+			row += int(d.rows)
+			kept = append(kept, d)
 		}
 		for range d.rows {
 			for len(chunk) == 0 {
 				chunk, chunks = chunks[0], chunks[1:]
 			}
-			chunk = m.read(chunk, g.plans, at)
+			chunk = m.read(chunk, from.plans, at)
 			at += step
 		}
 	}
-	b := &pqfile.Batch{Rows: row, Texts: &g.texts, Vectors: make([]pqfile.Vector, len(layout.Columns))}
+	b := &pqfile.Batch{Rows: row, Texts: &from.texts, Vectors: make([]pqfile.Vector, len(layout.Columns))}
 	for i, c := range layout.Columns {
 		b.Vectors[i] = m.vector(i, row, c.Kind)
 	}

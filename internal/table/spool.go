@@ -1,4 +1,4 @@
-package parquet
+package table
 
 import (
 	"bytes"
@@ -35,26 +35,30 @@ func (s *spool) put(data []byte) (spooled, error) {
 		s.held += size
 		return spooled{data: bytes.Clone(data), size: size}, nil
 	}
-	var err error
-	if s.file == nil {
-		if s.file, err = os.CreateTemp("", "etl-spool-*"); err == nil {
-			// Where an open file can be removed, not even a kill leaves it behind.
-			s.unlinked = os.Remove(s.file.Name()) == nil
-		}
-	}
-	if err == nil {
-		_, err = s.file.WriteAt(data, s.end)
-	}
-	if err != nil {
+	if err := s.append(data); err != nil {
 		return spooled{}, fmt.Errorf("parquet: keeping rows in a temporary file: %w", err)
 	}
-	s.end += size
 	return spooled{offset: s.end - size, size: size}, nil
 }
 
-func (s *spool) get(item spooled) ([]byte, error) {
-	if item.data != nil {
-		return item.data, nil
+func (s *spool) append(data []byte) (err error) {
+	if s.file == nil {
+		if s.file, err = os.CreateTemp("", "etl-spool-*"); err != nil {
+			return err
+		}
+		// Where an open file can be removed, not even a kill leaves it behind.
+		s.unlinked = os.Remove(s.file.Name()) == nil
+	}
+	n, err := s.file.WriteAt(data, s.end)
+	s.end += int64(n)
+	return err
+}
+
+// take returns an item's data, once.
+func (s *spool) take(item *spooled) ([]byte, error) {
+	if data := item.data; data != nil {
+		item.data = nil
+		return data, nil
 	}
 	data := make([]byte, item.size)
 	_, err := s.file.ReadAt(data, item.offset)
@@ -63,7 +67,8 @@ func (s *spool) get(item spooled) ([]byte, error) {
 
 func (s *spool) reset() (err error) {
 	if s.file != nil {
-		if err = s.file.Close(); !s.unlinked {
+		err = s.file.Close()
+		if !s.unlinked {
 			err = errors.Join(err, os.Remove(s.file.Name()))
 		}
 	}

@@ -1,0 +1,151 @@
+// Package lake is the storage under the table packages: the interface to a folder
+// on a disk or in a bucket, and the names of what lies in it.
+//
+//	<Table>/<key>=<value>/…/<owner>-<transform>-<commit>-<number>.parquet
+//	<Table>/_delta_log/…   the log of a Delta table
+//	_etl/…                 the catalog, each task's last commit, and staged files
+//
+// The owner stands for one task's state, so a listing shows whose each file is.
+package lake
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"path"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/zeebo/xxh3"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/etl/etl/internal/schema"
+)
+
+// Store is a parquet.Destination, which has the contract, bound to one attempt of one task.
+type Store interface {
+	String() string
+	Stage(ctx context.Context, path string, data []byte) (Staged, error)
+	Publish(ctx context.Context, files []Staged, remove []string) error
+	Discard(ctx context.Context) error
+	Create(ctx context.Context, path string, data []byte) error
+	Read(ctx context.Context, path string) ([]byte, error)
+	List(ctx context.Context, folder string) iter.Seq2[File, error]
+	// CheckPath's error matches ErrPathTooLong if the store can never hold the path.
+	CheckPath(ctx context.Context, path string) error
+}
+
+// These stand for the errors of the same names in package parquet.
+var (
+	ErrStagedGone  = errors.New("a commit was recorded, but its staged files were deleted before they were published")
+	ErrPathTooLong = errors.New("the path is too long for the destination")
+)
+
+// Staged is a file that is stored but not yet visible.
+type Staged struct {
+	Path  string
+	Size  int64
+	Token string
+}
+
+// File is an entry of a listing.
+type File struct {
+	Path     string
+	Size     int64
+	Modified time.Time
+}
+
+// Requests bounds the calls in progress to one store, and so the open files.
+const Requests = 32
+
+// Stores are the places that each get a copy of every table.
+type Stores []Store
+
+// Each calls do for all stores at once, and lets each finish even if another fails.
+func (s Stores) Each(do func(i int, store Store) error) error {
+	errs := make([]error, len(s))
+	_ = Parallel(len(s), len(s), func(i int) error {
+		if err := do(i, s[i]); err != nil {
+			errs[i] = fmt.Errorf("parquet: %s: %w", s[i], err)
+		}
+		return nil
+	})
+	return errors.Join(errs...)
+}
+
+// Stage stages a file in every store.
+func (s Stores) Stage(ctx context.Context, path string, data []byte) ([]Staged, error) {
+	staged := make([]Staged, len(s))
+	return staged, s.Each(func(i int, store Store) (err error) {
+		staged[i], err = store.Stage(ctx, path, data)
+		return err
+	})
+}
+
+// Parallel calls do for 0 to n-1 from a limited number of goroutines, and returns the first error.
+func Parallel(n, limit int, do func(i int) error) error {
+	if n == 1 {
+		return do(0)
+	}
+	var g errgroup.Group
+	g.SetLimit(limit)
+	for i := range n {
+		g.Go(func() error { return do(i) })
+	}
+	return g.Wait()
+}
+
+const (
+	// MetaFolder holds the bookkeeping. No table may have this name.
+	MetaFolder = "_etl"
+	// MaxFileName bounds the length of what FileName returns.
+	MaxFileName = 64
+	// WriterPattern finds the owner and the transform in a file's path. SQL engines understand it too.
+	WriterPattern = `([a-z0-9]+-[a-z0-9]+)-[0-9]+-[0-9]+[.]parquet$`
+	// RebuildRemedy works for any table, because a task that starts over forgets those that were deleted.
+	RebuildRemedy = "delete the table's folder and reset the task"
+)
+
+// OwnerID returns the name under which a task's state owns files.
+func OwnerID(stateID string) string { return fmt.Sprintf("%012x", xxh3.HashString(stateID)>>16) }
+
+// FileName names a data file.
+func FileName(owner, transform string, commit, number uint64) string {
+	return fmt.Sprintf("%s-%08x-%06d-%d.parquet", owner, uint32(xxh3.HashString(transform)), commit, number)
+}
+
+// OwnerOf returns the owner in a data file's path. For a file that another program
+// wrote, it returns a text that is neither an owner nor empty.
+func OwnerOf(file string) string {
+	id, _, _ := strings.Cut(path.Base(file), "-")
+	if id == "" {
+		return file
+	}
+	return id
+}
+
+// LogFolder returns the folder of a table's transaction log.
+func LogFolder(table string) string { return table + "/_delta_log" }
+
+// InLog reports whether a file belongs to a table's transaction log.
+func InLog(table, file string) bool { return strings.HasPrefix(file, LogFolder(table)+"/") }
+
+var deviceName = regexp.MustCompile(`(?i)^(con|prn|aux|nul|conin\$|conout\$|(com|lpt)[0-9¹²³]) *(\.|$)`)
+
+// CheckTableName admits the names that are a plain folder's on every system, and to every reader.
+func CheckTableName(name string) error {
+	const special = `"*/:<=>?\|`
+	if err := schema.CheckName("table", name); err != nil {
+		return err
+	}
+	folded := schema.Fold(name)
+	switch {
+	case strings.ContainsAny(name, special) || strings.Trim(name, ". ") != name:
+		return fmt.Errorf("%q cannot name a table: it must not start or end with a dot or space, or hold any of %s", name, special)
+	case folded == MetaFolder || strings.HasSuffix(folded, ".parquet") || deviceName.MatchString(name):
+		return fmt.Errorf("%q cannot name a table: the name is reserved", name)
+	}
+	return nil
+}

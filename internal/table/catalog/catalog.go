@@ -1,0 +1,164 @@
+// Package catalog records in a destination what each table is, and which tasks write to it.
+//
+// It is how tasks that share a destination agree without talking to each other.
+// Each table has a log of numbered entries, _etl/tables/<name in lower case>/<number>.json,
+// of which the last holds. A task adds an entry by creating the next file. If that
+// exists, it reads it, merges the schema into its own, and tries the next number.
+// While a table has a writer, an entry only ever extends the schema, so an entry is
+// harmless even if the commit that it was made for never happens.
+package catalog
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/etl/etl"
+	"github.com/etl/etl/internal/lake"
+	"github.com/etl/etl/internal/schema"
+)
+
+const (
+	folder        = lake.MetaFolder + "/tables"
+	formatVersion = 1
+)
+
+// Kind is what cannot change about a table.
+type Kind struct{ History, Delta bool }
+
+// Entry describes a table.
+type Entry struct {
+	Format int
+	Number int
+	Kind
+	Schema  *schema.Schema
+	Writers []Claim
+	// Narrow holds, by writer's ID, the float64 columns that its files may still have as int64.
+	Narrow map[string][]string `json:",omitempty"`
+}
+
+// Shape returns the columns that readers see.
+func (e Entry) Shape() etl.Shape {
+	if e.Delta {
+		return e.Schema.TypedShape()
+	}
+	return e.Schema.Shape()
+}
+
+func (e Entry) lists(id string) bool {
+	return slices.ContainsFunc(e.Writers, func(c Claim) bool { return c.ID == id })
+}
+
+func (e Entry) writersOtherThan(id string) []Claim {
+	return slices.DeleteFunc(slices.Clone(e.Writers), func(c Claim) bool { return c.ID == id })
+}
+
+// Claim marks a task's share of a table.
+type Claim struct {
+	ID, Task             string
+	CustomPartitionValue string
+	Shard, Shards        int
+}
+
+// Whole reports whether the task is neither a shard nor one of several with their own partition values.
+func (c Claim) Whole() bool { return c.Shards == 1 && c.CustomPartitionValue == "" }
+
+// rivals returns the writers that would write the same documents as c.
+//
+// Shards of different counts would, unless the count is being changed. That takes a
+// reset of a shard that is listed already, which is then the first with the new count.
+func (c Claim) rivals(writers []Claim) (rivals []Claim) {
+	alike := func(o Claim) bool { return o.CustomPartitionValue == c.CustomPartitionValue }
+	resharded := slices.ContainsFunc(writers, func(o Claim) bool { return o.ID == c.ID || alike(o) && o.Shards == c.Shards })
+	for _, o := range writers {
+		if o.ID != c.ID && alike(o) && (o.Shard == c.Shard || o.Shards != c.Shards && !resharded) {
+			rivals = append(rivals, o)
+		}
+	}
+	return rivals
+}
+
+func entryPath(table string, number int) string {
+	return fmt.Sprintf("%s/%s/%010d.json", folder, schema.Fold(table), number)
+}
+
+func readEntry(ctx context.Context, store lake.Store, file string) (e Entry, err error) {
+	data, err := store.Read(ctx, file)
+	if err != nil {
+		return e, err
+	}
+	err = json.Unmarshal(data, &e)
+	if err != nil || e.Format != formatVersion || e.Schema == nil || len(e.Schema.Columns) == 0 {
+		return e, etl.Permanent(errors.Join(fmt.Errorf("%s is damaged, or not of format version %d", file, formatVersion), err))
+	}
+	return e, nil
+}
+
+// ReadAll returns the last entry of each table, by folded name.
+func ReadAll(ctx context.Context, store lake.Store) (map[string]Entry, error) {
+	return readBelow(ctx, store, folder)
+}
+
+// Read returns a table's last entry, which has no Schema if there is no such table.
+func Read(ctx context.Context, store lake.Store, table string) (Entry, error) {
+	entries, err := readBelow(ctx, store, path.Dir(entryPath(table, 0)))
+	return entries[schema.Fold(table)], err
+}
+
+func readBelow(ctx context.Context, store lake.Store, folder string) (map[string]Entry, error) {
+	last := map[string]string{}
+	for f, err := range store.List(ctx, folder) {
+		if err != nil {
+			return nil, err
+		}
+		if strings.HasSuffix(f.Path, ".json") {
+			table := path.Base(path.Dir(f.Path))
+			last[table] = max(last[table], f.Path)
+		}
+	}
+	entries := map[string]Entry{}
+	for table, file := range last {
+		var err error
+		if entries[table], err = readEntry(ctx, store, file); err != nil {
+			return nil, err
+		}
+	}
+	return entries, nil
+}
+
+// Catalog is one task's access to the catalogs of all its destinations.
+type Catalog struct {
+	Stores   lake.Stores
+	Claim    Claim
+	Kind     Kind
+	Widening Widening
+	// Settings is keyed by folded name. A table need not be listed.
+	Settings map[string]schema.Settings
+	// Restarted says that the task is reading everything again, after a reset.
+	Restarted bool
+	// Count is etl.Env.Count.
+	Count func(name string, n int64)
+}
+
+// Lacking returns the stores that hold none of this task's files of a table.
+func (c *Catalog) Lacking(ctx context.Context, table string) (lake.Stores, error) {
+	lacking := slices.Clone(c.Stores)
+	err := c.Stores.Each(func(i int, store lake.Store) error {
+		for f, err := range store.List(ctx, table) {
+			if err != nil {
+				return err
+			}
+			// A log can be long, and will do as a sign if no other writer is likely to have made it.
+			if lake.OwnerOf(f.Path) == c.Claim.ID || c.Claim.Whole() && lake.InLog(table, f.Path) {
+				lacking[i] = nil
+				break
+			}
+		}
+		return nil
+	})
+	return slices.DeleteFunc(lacking, func(s lake.Store) bool { return s == nil }), err
+}

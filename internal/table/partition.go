@@ -1,0 +1,239 @@
+package table
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/etl/etl"
+	"github.com/etl/etl/internal/kv"
+	"github.com/etl/etl/internal/lake"
+	hive "github.com/etl/etl/partition"
+)
+
+// partition is one transform's share of one partition of a table, during one commit.
+type partition struct {
+	partitionRecord
+	table *table
+	// id is 0 until the partition is registered, which a refused document never does.
+	id    uint64
+	isNew bool
+
+	open      *rowBuffer  // where its rows go
+	lastDoc   uint32      // the number of the memtable's last result with a row here, plus one
+	rowGroups []*rowGroup // its rows so far, encoded
+	// candidates holds the numbers of the stored files that may have rows of a changed document.
+	candidates map[uint64]bool
+}
+
+// inTable returns the path of one of the partition's files, relative to the table.
+func (p *partition) inTable(file string) string { return path.Join(p.Folder, file) }
+
+// inStore returns it relative to the store.
+func (p *partition) inStore(file string) string { return path.Join(p.Table, p.inTable(file)) }
+
+// partitionSet holds the partitions that the present commit deals with.
+type partitionSet struct {
+	state  *state
+	tables *tableSet
+	stores lake.Stores
+
+	byName  map[partitionName]*partition
+	byID    map[uint64]*partition // the registered ones
+	caches  map[cacheKey]*partitionCache
+	scratch []byte
+	// forgotten holds the ids of partitions whose table was deleted. It outlasts the commit.
+	forgotten map[uint64]bool
+}
+
+func newPartitionSet(state *state, tables *tableSet, stores lake.Stores) *partitionSet {
+	s := &partitionSet{state: state, tables: tables, stores: stores, forgotten: map[uint64]bool{}}
+	s.reset()
+	return s
+}
+
+func (s *partitionSet) reset() {
+	s.byName = map[partitionName]*partition{}
+	s.byID = map[uint64]*partition{}
+	s.caches = map[cacheKey]*partitionCache{}
+}
+
+// inOrder returns the registered partitions, in order of id.
+func (s *partitionSet) inOrder() (all []*partition) {
+	for _, id := range slices.Sorted(maps.Keys(s.byID)) {
+		all = append(all, s.byID[id])
+	}
+	return all
+}
+
+// partitionCache finds the partitions that one transform gives rows to in one
+// table by the values of the keys, which is much faster than spelling out a folder.
+type partitionCache struct {
+	cacheKey
+	byValues   map[string]*partition
+	last       *partition
+	lastValues []byte
+}
+
+type cacheKey struct {
+	transform string
+	table     *table
+}
+
+func (s *partitionSet) cache(transform string, t *table) *partitionCache {
+	key := cacheKey{transform, t}
+	if s.caches[key] == nil {
+		s.caches[key] = &partitionCache{cacheKey: key, byValues: map[string]*partition{}}
+	}
+	return s.caches[key]
+}
+
+// dropCaches is for a table whose first rows were refused, since its next ones may have other keys.
+func (s *partitionSet) dropCaches(t *table) {
+	maps.DeleteFunc(s.caches, func(key cacheKey, _ *partitionCache) bool { return key.table == t })
+}
+
+// forRow finds the partition for a row's keys.
+func (s *partitionSet) forRow(ctx context.Context, c *partitionCache, row *etl.Row) (*partition, error) {
+	values := s.scratch[:0]
+	for i := range row.Keys {
+		v := &row.Keys[i]
+		values = append(binary.LittleEndian.AppendUint64(append(values, byte(v.Kind())), uint64(v.Int())), v.Text()...)
+	}
+	s.scratch = values
+	if c.last != nil && string(values) == string(c.lastValues) {
+		return c.last, nil
+	}
+	p := c.byValues[string(values)]
+	if p == nil {
+		var err error
+		if p, err = s.inFolder(ctx, c, row); err != nil {
+			return nil, err
+		}
+		// Many values can share a folder, as the timestamps of one minute do.
+		if len(c.byValues) > 2*len(s.byName)+1024 {
+			clear(c.byValues)
+		}
+		c.byValues[string(values)] = p
+	}
+	c.last = p
+	c.lastValues, s.scratch = values, c.lastValues
+	return p, nil
+}
+
+// inFolder is the slow half of forRow.
+func (s *partitionSet) inFolder(ctx context.Context, c *partitionCache, row *etl.Row) (*partition, error) {
+	fields := make([]etl.Field, len(row.Keys))
+	for i, v := range row.Keys {
+		fields[i] = etl.F(row.Shape.Keys[i], v)
+	}
+	folder, err := hive.Path(fields)
+	if err != nil {
+		return nil, refuse(c.table.Name, err)
+	}
+	name := partitionName{c.transform, c.table.Name, folder}
+	p := s.byName[name]
+	if p == nil {
+		p = &partition{partitionRecord: partitionRecord{partitionName: name}}
+		if err := s.checkPath(ctx, p); err != nil {
+			return nil, err
+		}
+		s.byName[name] = p
+	}
+	// A table that has had no rows may have been opened again.
+	p.table = c.table
+	return p, nil
+}
+
+func (s *partitionSet) checkPath(ctx context.Context, p *partition) error {
+	longest := p.inStore(strings.Repeat("x", lake.MaxFileName))
+	for _, store := range s.stores {
+		err := store.CheckPath(ctx, longest)
+		if errors.Is(err, lake.ErrPathTooLong) {
+			return refuse(p.Table, fmt.Errorf("the partition %.60q: %w", p.Folder, err))
+		}
+		if err != nil {
+			return fmt.Errorf("parquet: %s: %w", store, err)
+		}
+	}
+	return nil
+}
+
+// register gives a partition its id, and a place in the commit.
+func (s *partitionSet) register(ctx context.Context, p *partition) error {
+	stored, err := s.state.Get(ctx, p.key())
+	if err != nil {
+		return err
+	}
+	if stored != nil {
+		if len(stored) != 8 {
+			return etl.Permanent(kv.Damaged("the id of the partition %q cannot be read", p.inStore("")))
+		}
+		p.id = binary.BigEndian.Uint64(stored)
+		s.byID[p.id] = p
+		return nil
+	}
+	s.state.head.Parts++
+	if s.state.head.Parts >= 1<<partitionBits {
+		return etl.Permanent(fmt.Errorf("parquet: a task can write at most %d partitions", 1<<partitionBits-1))
+	}
+	p.id, p.isNew = s.state.head.Parts, true
+	p.table.used = true
+	s.byID[p.id] = p
+	if err := kv.Put(ctx, s.state, p.key(), binary.BigEndian.AppendUint64(nil, p.id)); err != nil {
+		return err
+	}
+	return kv.PutJSON(ctx, s.state, kv.Key(partitionPrefix, p.id), p.partitionRecord)
+}
+
+// registerID registers a partition that the index points to. It returns nil for one of a deleted table.
+func (s *partitionSet) registerID(ctx context.Context, id uint64) (*partition, error) {
+	if p := s.byID[id]; p != nil || s.forgotten[id] {
+		return p, nil
+	}
+	var record partitionRecord
+	found, err := kv.GetJSON(ctx, s.state, kv.Key(partitionPrefix, id), &record)
+	switch {
+	case err != nil:
+		return nil, err
+	case found && record.Table == "":
+		s.forgotten[id] = true
+		return nil, nil
+	case !found || s.tables.get(record.Table) == nil:
+		return nil, etl.Permanent(kv.Damaged("partition %d or its table is missing", id))
+	}
+	return s.registerRecord(id, record), nil
+}
+
+func (s *partitionSet) registerRecord(id uint64, record partitionRecord) *partition {
+	p := s.byName[record.partitionName]
+	if p == nil {
+		p = &partition{partitionRecord: record, table: s.tables.get(record.Table)}
+		s.byName[record.partitionName] = p
+	}
+	p.id = id
+	s.byID[id] = p
+	return p
+}
+
+// registerForUpkeep registers the partitions of the tables that have to be rewritten, or of all tables.
+func (s *partitionSet) registerForUpkeep(ctx context.Context, tables []*table, all bool) error {
+	for _, t := range tables {
+		if !all && !t.rewrite {
+			continue
+		}
+		records, err := s.state.partitions(ctx, t.Name)
+		if err != nil {
+			return err
+		}
+		for id, record := range records {
+			s.registerRecord(id, record)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,112 @@
+package table
+
+import (
+	"slices"
+
+	"github.com/etl/etl"
+	"github.com/etl/etl/internal/pqfile"
+	"github.com/etl/etl/internal/schema"
+)
+
+// rowPlan says how the rows of one shape go into a table while that has one schema,
+// so that names are looked up once and not for every row. It lasts as long as its memtable.
+type rowPlan struct {
+	number     int // in memtable.plans
+	shape      *etl.Shape
+	table      *table
+	schema     *schema.Schema
+	partitions *partitionCache
+	// automatic is the number of automatic columns, whose cells come before the shape's.
+	automatic int
+	cells     []cellPlan
+	// call is the Write in which the cells' last texts were seen.
+	call uint64
+
+	// The rest is set by fit, as places in the files' layout: those of the packed cells,
+	// of the columns that have no cell, and of the cells whose integers must become floats.
+	targets, absent, widened []int32
+}
+
+type rowPlanKey struct {
+	transform string
+	shape     *etl.Shape
+}
+
+// cellPlan is for one of the shape's columns.
+type cellPlan struct {
+	schema.Binding
+	// quick is the column's kind if a value of that kind needs no checks, and else KindNull.
+	quick etl.Kind
+	// A document's rows often repeat a string. These hold the last one's address and length, and its word.
+	text uintptr
+	size int
+	word uint64
+}
+
+// newRowPlan returns a plan for the table's present schema. With no bindings, it is for rows that have only the automatic columns.
+func newRowPlan(t *table, bindings []schema.Binding) *rowPlan {
+	p := &rowPlan{table: t, schema: t.Schema, automatic: len(t.Settings.Automatic()), cells: make([]cellPlan, len(bindings))}
+	for i, b := range bindings {
+		p.cells[i].Binding = b
+		if b.Column < 0 {
+			continue
+		}
+		c := t.Schema.Columns[b.Column]
+		checked := c.Kind == etl.KindFloat64 && t.HoldsBackFractions(c.Name)
+		if !checked && (b.Declared == etl.KindNull || b.Declared == c.Kind) {
+			p.cells[i].quick = c.Kind
+		}
+	}
+	return p
+}
+
+// outdated reports whether the table's schema has changed since the plan was made.
+func (p *rowPlan) outdated() bool { return p.schema != p.table.Schema }
+
+// fit matches the plan with the layout in which its rows will be encoded. The table's
+// schema may have gained columns, or widened some, since the rows were packed.
+func (p *rowPlan) fit() error {
+	now := p.table.Schema
+	if now == nil || len(p.schema.Columns) > len(now.Columns) {
+		return nil // The plan was made for a document that was refused, and has no rows.
+	}
+	layout, err := p.table.fileLayout()
+	if err != nil {
+		return err
+	}
+	places := placesIn(layout, now)
+	p.targets = slices.Clone(places[:p.automatic])
+	for _, c := range p.cells {
+		if c.Column < 0 {
+			continue
+		}
+		p.targets = append(p.targets, places[c.Column])
+		if p.schema.Columns[c.Column].Kind == etl.KindInt64 && now.Columns[c.Column].Kind == etl.KindFloat64 {
+			p.widened = append(p.widened, places[c.Column])
+		}
+	}
+	var filled bitset
+	for _, target := range p.targets {
+		filled.set(uint32(target))
+	}
+	for place := range layout.Columns {
+		if !filled.has(uint32(place)) {
+			p.absent = append(p.absent, int32(place))
+		}
+	}
+	return nil
+}
+
+// placesIn returns the place in a layout of each of a schema's columns. Those that
+// the layout leaves out all get a spare place, after its last column.
+func placesIn(layout *pqfile.Layout, s *schema.Schema) []int32 {
+	places, next := make([]int32, len(s.Columns)), 0
+	for i, c := range s.Columns {
+		places[i] = int32(len(layout.Columns))
+		if next < len(layout.Columns) && layout.Columns[next].Name == c.Name {
+			places[i] = int32(next)
+			next++
+		}
+	}
+	return places
+}

@@ -1,0 +1,177 @@
+package table
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/etl/etl"
+	"github.com/etl/etl/internal/kv"
+	"github.com/etl/etl/internal/multimap"
+	"github.com/etl/etl/internal/schema"
+)
+
+const stateVersion = 1
+
+// The keys in the task's state. Numbers are as in kv.Key, and records are JSON.
+const (
+	headKey         = "h" // head
+	intentKey       = "i" // intent, from Prepare until Commit
+	tablePrefix     = "t" // + folded name: the schema of this task's files
+	partitionPrefix = "p" // + partition id: partitionRecord
+	namePrefix      = "n" // + 128-bit hash of a partitionName: partition id
+	filePrefix      = "f" // + partition id + file number: fileRecord
+	// indexPrefix holds a multimap from the key of a document (see docSet) to where its rows are.
+	indexPrefix = "x"
+	// FormatPrefix starts the keys that belong to the [Format].
+	FormatPrefix = "r"
+)
+
+type head struct {
+	Format int
+	// Commit, Parts and Files count the commits, partitions and files that have been
+	// made, so that no name or number is used twice.
+	Commit, Parts, Files uint64
+	// Compacted says that no partition has been written without compaction.
+	Compacted bool
+}
+
+// partitionName identifies one transform's share of one partition of a table.
+type partitionName struct{ Transform, Table, Folder string }
+
+func (n partitionName) key() string {
+	h := xxh3.HashString128(n.Table + "\x00" + n.Folder + "\x00" + n.Transform)
+	return kv.Key(namePrefix, h.Hi, h.Lo)
+}
+
+// partitionRecord is empty for a partition of a deleted table, to which the index may still point.
+type partitionRecord struct {
+	partitionName
+}
+
+type fileRecord struct {
+	// Number stays the same when the file is rewritten, even under a new name.
+	Number uint64
+	Name   string
+	Size   int64
+}
+
+// An index entry has a partition's id in its low bits, and above them what the mode wants.
+const partitionBits = 26
+
+func indexValue(partition, rest uint64) uint64 { return rest<<partitionBits | partition }
+
+func splitIndexValue(value uint64) (partition, rest uint64) {
+	return value & (1<<partitionBits - 1), value >> partitionBits
+}
+
+// state is the writer's part of the task's state. Writes are seen at once, and saved together with the next commit.
+type state struct {
+	etl.Store
+	head, savedHead head
+	index           *multimap.Map
+}
+
+func openState(ctx context.Context, store etl.Store, compact bool) (*state, error) {
+	s := &state{Store: store, head: head{Format: stateVersion, Compacted: compact}}
+	if _, err := kv.GetJSON(ctx, store, headKey, &s.head); err != nil {
+		return nil, err
+	}
+	if s.head.Format != stateVersion {
+		return nil, etl.Permanent(fmt.Errorf("parquet: the state has format version %d, and this program reads %d", s.head.Format, stateVersion))
+	}
+	s.savedHead = s.head
+	var err error
+	s.index, err = multimap.Open(ctx, kv.Prefix(store, indexPrefix))
+	return s, err
+}
+
+// saveHead writes only a head that has changed, so that an idle commit writes nothing.
+func (s *state) saveHead(ctx context.Context) error {
+	if s.head == s.savedHead {
+		return nil
+	}
+	s.savedHead = s.head
+	return kv.PutJSON(ctx, s, headKey, s.head)
+}
+
+// scan visits the JSON records under a prefix. visit must not use the store.
+func scan[T any](ctx context.Context, s etl.Store, prefix string, visit func(key string, record T)) error {
+	var damage error
+	err := s.Scan(ctx, prefix, kv.End(prefix), func(key string, value []byte) bool {
+		var record T
+		if err := json.Unmarshal(value, &record); err != nil {
+			damage = etl.Permanent(kv.Damaged("the record %q cannot be read: %w", key, err))
+			return false
+		}
+		visit(key, record)
+		return true
+	})
+	if damage != nil {
+		return damage
+	}
+	return err
+}
+
+// schemas returns the schemas of the tables that this task has written to.
+func (s *state) schemas(ctx context.Context) (all []*schema.Schema, err error) {
+	err = scan(ctx, s, tablePrefix, func(_ string, written *schema.Schema) { all = append(all, written) })
+	return all, err
+}
+
+// partitions returns a table's partitions by id.
+func (s *state) partitions(ctx context.Context, table string) (map[uint64]partitionRecord, error) {
+	records := map[uint64]partitionRecord{}
+	return records, scan(ctx, s, partitionPrefix, func(key string, r partitionRecord) {
+		if r.Table == table {
+			records[kv.Number(key)] = r
+		}
+	})
+}
+
+// files returns a partition's files.
+func (s *state) files(ctx context.Context, partition uint64) (files []fileRecord, err error) {
+	err = scan(ctx, s, kv.Key(filePrefix, partition), func(_ string, f fileRecord) { files = append(files, f) })
+	return files, err
+}
+
+func (s *state) hasFiles(ctx context.Context, table string) (bool, error) {
+	records, err := s.partitions(ctx, table)
+	for id := range records {
+		if files, err := s.files(ctx, id); err != nil || len(files) > 0 {
+			return len(files) > 0, err
+		}
+	}
+	return false, err
+}
+
+// forget drops a table. Its index entries go later, as their documents change.
+func (s *state) forget(ctx context.Context, table string) error {
+	records, err := s.partitions(ctx, table)
+	if err != nil {
+		return err
+	}
+	writes := map[string][]byte{tablePrefix + schema.Fold(table): nil}
+	for id, r := range records {
+		writes[r.key()] = nil
+		writes[kv.Key(partitionPrefix, id)] = []byte("{}")
+		if err := kv.Clear(ctx, s, kv.Key(filePrefix, id)); err != nil {
+			return err
+		}
+	}
+	return s.Apply(ctx, writes)
+}
+
+// updateIndex enters the commit's own rows, and what became of the stored ones.
+func (s *state) updateIndex(ctx context.Context, plans []*filePlan, add []multimap.Pair) error {
+	var remove []multimap.Pair
+	for _, plan := range plans {
+		if !plan.unchanged {
+			add = append(add, plan.index.add...)
+			remove = append(remove, plan.index.remove...)
+		}
+	}
+	return s.index.Update(ctx, add, remove)
+}

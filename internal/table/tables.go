@@ -1,0 +1,130 @@
+package table
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/etl/etl"
+	"github.com/etl/etl/internal/lake"
+	"github.com/etl/etl/internal/pqfile"
+	"github.com/etl/etl/internal/schema"
+	"github.com/etl/etl/internal/table/catalog"
+)
+
+// table is what a writer knows of one table.
+type table struct {
+	*catalog.Table
+	format Format
+	// used is set once the task has accepted a row. Until then it leaves no trace of the table.
+	used bool
+	// rewrite says that the present commit brings all its files to the schema.
+	rewrite bool
+
+	layout   *pqfile.Layout
+	layoutOf *schema.Schema
+}
+
+// fileLayout returns the columns that a file written now has.
+func (t *table) fileLayout() (_ *pqfile.Layout, err error) {
+	if t.layoutOf != t.Schema {
+		t.layout, err = t.format.Layout(t.Schema)
+		t.layoutOf = t.Schema
+	}
+	return t.layout, err
+}
+
+// tableSet holds the tables that the task has written to, or has been given rows for.
+type tableSet struct {
+	format  Format
+	state   *state
+	catalog *catalog.Catalog
+	byName  map[string]*table // by folded name
+}
+
+func newTableSet(format Format, state *state, catalog *catalog.Catalog) *tableSet {
+	return &tableSet{format, state, catalog, map[string]*table{}}
+}
+
+func (s *tableSet) get(name string) *table { return s.byName[schema.Fold(name)] }
+
+// openWritten opens the tables that the state knows.
+func (s *tableSet) openWritten(ctx context.Context, written []*schema.Schema) error {
+	opened := make([]*catalog.Table, len(written))
+	err := lake.Parallel(len(written), lake.Requests, func(i int) (err error) {
+		opened[i], err = s.catalog.Open(ctx, written[i].Name, written[i])
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	for _, t := range opened {
+		s.byName[schema.Fold(t.Name)] = &table{Table: t, format: s.format, used: true}
+	}
+	return nil
+}
+
+// forRow returns the table that a row names, and opens it if it is new.
+func (s *tableSet) forRow(ctx context.Context, name string) (*table, error) {
+	t := s.get(name)
+	// Until a table has a row, its name may yet be spelt another way.
+	respelt := t != nil && !t.used && t.Name != name && (t.Schema == nil || t.Schema.Name == name)
+	if t != nil && !respelt {
+		return t, nil
+	}
+	if err := lake.CheckTableName(name); err != nil {
+		return nil, refusal{err}
+	}
+	opened, err := s.catalog.Open(ctx, name, nil)
+	if err != nil {
+		return nil, err
+	}
+	t = &table{Table: opened, format: s.format}
+	s.byName[schema.Fold(t.Name)] = t
+	return t, nil
+}
+
+// inUse returns the used tables, in order of name.
+func (s *tableSet) inUse() (tables []*table) {
+	for _, name := range slices.Sorted(maps.Keys(s.byName)) {
+		if s.byName[name].used {
+			tables = append(tables, s.byName[name])
+		}
+	}
+	return tables
+}
+
+// sync settles the schema that each table has in this commit, and returns those in use.
+func (s *tableSet) sync(ctx context.Context) ([]*table, error) {
+	for _, t := range s.byName {
+		if t.WidenForRefused() {
+			t.used = true
+		}
+	}
+	tables := s.inUse()
+	return tables, lake.Parallel(len(tables), lake.Requests, func(i int) error {
+		t := tables[i]
+		if err := t.Sync(ctx); err != nil {
+			return err
+		}
+		t.rewrite = t.Written != nil && t.Written != t.Schema && s.format.Outdated(t.Written, t.Schema)
+		return nil
+	})
+}
+
+// checkPresence refuses to carry on with a table whose files have been deleted.
+func (s *tableSet) checkPresence(ctx context.Context, t *table) error {
+	lacking, err := s.catalog.Lacking(ctx, t.Name)
+	if err != nil || len(lacking) == 0 {
+		return err
+	}
+	if hasFiles, err := s.state.hasFiles(ctx, t.Name); err != nil || !hasFiles {
+		return err
+	}
+	remedy := "Put them back, or reset the task to write the table anew"
+	if len(lacking) < len(s.catalog.Stores) {
+		remedy = "Copy them from another destination, or delete the table's folder in all and reset the task"
+	}
+	return etl.Permanent(fmt.Errorf("parquet: %s: the files of table %q are gone. %s", lacking[0], t.Name, remedy))
+}
