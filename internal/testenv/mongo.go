@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -13,25 +14,32 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 )
 
-// Mongo is a MongoDB replica set of one node on loopback.
+// Mongo is a MongoDB server on loopback: a replica set of one node, or the router of a sharded cluster.
 type Mongo struct {
 	// Address is the server's host and port.
 	Address string
 
-	dir    string
-	args   []string
-	server *exec.Cmd
+	program string
+	dir     string
+	args    []string
+	server  *exec.Cmd
 }
 
 // StartMongo starts a server that lasts until the test ends. args are added to mongod's.
 func StartMongo(t testing.TB, args ...string) *Mongo {
 	t.Helper()
-	m := StartStandaloneMongo(t, append([]string{"--replSet", "etl"}, args...)...)
-	m.Command(t, "admin", fmt.Sprintf(`{"replSetInitiate": {"_id": "etl", "members": [{"_id": 0, "host": %q}]}}`, m.Address))
+	return startReplicaSet(t, "etl", args...)
+}
+
+func startReplicaSet(t testing.TB, name string, args ...string) *Mongo {
+	t.Helper()
+	m := StartStandaloneMongo(t, append([]string{"--replSet", name}, args...)...)
+	m.Command(t, "admin", fmt.Sprintf(`{"replSetInitiate": {"_id": %q, "members": [{"_id": 0, "host": %q}]}}`, name, m.Address))
 	m.await(t, true)
 	return m
 }
@@ -39,11 +47,33 @@ func StartMongo(t testing.TB, args ...string) *Mongo {
 // StartStandaloneMongo starts a server that is no replica set, and so has no change streams.
 func StartStandaloneMongo(t testing.TB, args ...string) *Mongo {
 	t.Helper()
+	dir := t.TempDir()
+	return startMongoProgram(t, "mongod", dir, append([]string{"--dbpath", dir, "--wiredTigerCacheSizeGB", "0.5"}, args...))
+}
+
+// StartShardedMongo starts a cluster with the two shards "config" and "second", and returns
+// the given number of routers. The first shard is the config server too, which saves a process.
+func StartShardedMongo(t testing.TB, routers int) []*Mongo {
+	t.Helper()
+	// A change stream waits for the quietest shard, which by default writes every ten seconds.
+	const oftenWrites = "--setParameter=periodicNoopIntervalSecs=1"
+	config := startReplicaSet(t, "first", "--configsvr", oftenWrites)
+	second := startReplicaSet(t, "second", "--shardsvr", oftenWrites)
+	all := make([]*Mongo, routers)
+	for i := range all {
+		all[i] = startMongoProgram(t, "mongos", t.TempDir(), []string{"--configdb", "first/" + config.Address})
+	}
+	all[0].Command(t, "admin", `{"transitionFromDedicatedConfigServer": 1}`)
+	all[0].Command(t, "admin", fmt.Sprintf(`{"addShard": "second/%s"}`, second.Address))
+	return all
+}
+
+func startMongoProgram(t testing.TB, program, dir string, args []string) *Mongo {
+	t.Helper()
 	port := strconv.Itoa(FreePort(t))
-	m := &Mongo{Address: "127.0.0.1:" + port, dir: t.TempDir()}
+	m := &Mongo{Address: "127.0.0.1:" + port, program: program, dir: dir}
 	m.args = append([]string{
-		"--bind_ip", "127.0.0.1", "--port", port, "--nounixsocket", "--dbpath", m.dir,
-		"--wiredTigerCacheSizeGB", "0.5", "--setParameter", "diagnosticDataCollectionEnabled=false",
+		"--bind_ip", "127.0.0.1", "--port", port, "--nounixsocket", "--setParameter", "diagnosticDataCollectionEnabled=false",
 	}, args...)
 	m.launch(t)
 	t.Cleanup(func() { m.Kill(t) })
@@ -58,7 +88,7 @@ func (m *Mongo) launch(t testing.TB) {
 		t.Fatal(err)
 	}
 	defer log.Close()
-	server := exec.Command("mongod", m.args...)
+	server := exec.Command(m.program, m.args...)
 	server.Stdout, server.Stderr = log, log
 	if err := server.Start(); err != nil {
 		t.Fatal(err)
@@ -90,6 +120,23 @@ func (m *Mongo) Start(t testing.TB) {
 	m.await(t, true)
 }
 
+// Backup stops the server to copy its files, and starts it again. The function that
+// it returns puts the files back in the same way, as a restore of a disk snapshot does.
+func (m *Mongo) Backup(t testing.TB) (restore func()) {
+	t.Helper()
+	whileStopped := func(from, to string) {
+		m.Command(t, "admin", `{"fsync": 1}`)
+		m.Kill(t)
+		if err := errors.Join(os.RemoveAll(to), os.CopyFS(to, os.DirFS(from))); err != nil {
+			t.Fatal(err)
+		}
+		m.Start(t)
+	}
+	backup := t.TempDir()
+	whileStopped(m.dir, backup)
+	return func() { whileStopped(backup, m.dir) }
+}
+
 // URL returns the address of a database.
 func (m *Mongo) URL(database string) string { return "mongodb://" + m.Address + "/" + database }
 
@@ -118,6 +165,9 @@ func (m *Mongo) command(database, command string) (bson.Raw, error) {
 		return nil, err
 	}
 	defer conn.Close()
+	if err := conn.SetDeadline(time.Now().Add(2 * time.Minute)); err != nil {
+		return nil, err
+	}
 	const opMsg = 2013
 	header := make([]byte, 21) // length, two ids, opcode, flags, kind of section
 	binary.LittleEndian.PutUint32(header, uint32(len(header)+len(body)))
