@@ -3,18 +3,11 @@ package mongo
 import (
 	"context"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
-	"sync"
 	"unicode/utf8"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
-	"go.mongodb.org/mongo-driver/v2/mongo"
-	"go.mongodb.org/mongo-driver/v2/mongo/options"
-
-	"github.com/etl/etl"
-	"github.com/etl/etl/internal/kv"
 )
 
 // followable reports whether a change stream could report a collection of this name.
@@ -26,83 +19,58 @@ func containsFold(names []string, name string) bool {
 	return slices.ContainsFunc(names, func(other string) bool { return strings.EqualFold(other, name) })
 }
 
+// includes is containsFold for a list in which nil means all.
+func includes(names []string, name string) bool { return names == nil || containsFold(names, name) }
+
 type collection struct {
-	Name, Type string
+	name, kind string
 }
 
 // check refuses views and time series, whose changes no stream reports.
 func (c collection) check() error {
-	if c.Type == "collection" {
+	if c.kind == "collection" {
 		return nil
 	}
-	return etl.Permanent(fmt.Errorf("%q is of the type %s, which has no change stream: use an ordinary collection", c.Name, c.Type))
+	return fmt.Errorf("%q is of the type %s, which has no change stream: use an ordinary collection", c.name, c.kind)
 }
 
-// readCatalog returns the database's collections in order of name.
-func readCatalog(ctx context.Context, db *mongo.Database) (all []collection, err error) {
-	cursor, err := db.ListCollections(ctx, bson.D{}, options.ListCollections().SetNameOnly(true))
-	if err != nil {
-		return nil, err
-	}
-	if err := cursor.All(ctx, &all); err != nil {
-		return nil, err
-	}
-	slices.SortFunc(all, func(a, b collection) int { return strings.Compare(a.Name, b.Name) })
-	return slices.DeleteFunc(all, func(c collection) bool { return !followable(c.Name) }), nil
+// catalog is the database's collections, in order of name.
+type catalog []collection
+
+func readCatalog(ctx context.Context, db *database) (all catalog, err error) {
+	err = db.each(ctx, bson.D{{Key: "listCollections", Value: 1}, {Key: "nameOnly", Value: true}}, func(doc []byte) bool {
+		if name := text(field(doc, "name")); followable(name) {
+			all = append(all, collection{strings.Clone(name), strings.Clone(text(field(doc, "type")))})
+		}
+		return true
+	})
+	slices.SortFunc(all, func(a, b collection) int { return strings.Compare(a.name, b.name) })
+	return all, err
 }
 
-// loadedKey holds, as a JSON array, the collections that lookups have asked about.
-const loadedKey = "loaded"
-
-// maxPattern bounds the stream's filter. Past it, the stream carries the whole database.
-const maxPattern = 8 << 10
-
-// scope is the collections that the stream must carry: those that transforms
-// read, and those that lookups have ever asked about.
-type scope struct {
-	read  []string  // nil means all
-	state etl.Store // nil for a rescan, which has no stream
-
-	mu     sync.Mutex
-	loaded []string
+// find returns the collection with this name, or else one that differs from it in case.
+func (all catalog) find(name string) (collection, bool) {
+	i := slices.IndexFunc(all, func(c collection) bool { return c.name == name })
+	if i < 0 {
+		i = slices.IndexFunc(all, func(c collection) bool { return strings.EqualFold(c.name, name) })
+	}
+	if i < 0 {
+		return collection{}, false
+	}
+	return all[i], true
 }
 
-// add puts a collection in the scope for good, before anything is read from it.
-func (s *scope) add(ctx context.Context, name string) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.state == nil || containsFold(s.loaded, name) || len(anyOf(s.loaded)) > maxPattern {
-		return nil
-	}
-	loaded := append(slices.Clip(s.loaded), strings.Clone(name))
-	if err := kv.PutJSON(ctx, s.state, loadedKey, loaded); err != nil {
-		return err
-	}
-	s.loaded = loaded
-	return nil
+// scannable returns the ordinary collections that have one of the names, where nil means all.
+func (all catalog) scannable(names []string) catalog {
+	return slices.DeleteFunc(slices.Clone(all), func(c collection) bool { return c.check() != nil || !includes(names, c.name) })
 }
 
-// names returns the collections, or nil for all. The list only ever grows, or becomes nil.
-func (s *scope) names() []string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	names := slices.Clone(s.read)
-	for _, name := range s.loaded {
-		if !containsFold(names, name) {
-			names = append(names, name)
+// names returns the names for a scan, which takes those that differ only in case as one.
+func (all catalog) names() (names []string) {
+	for _, c := range all {
+		if !containsFold(names, c.name) {
+			names = append(names, c.name)
 		}
 	}
-	if s.read == nil || len(anyOf(names)) > maxPattern || len(anyOf(s.loaded)) > maxPattern {
-		return nil
-	}
 	return names
-}
-
-// anyOf returns a pattern that matches just these names.
-func anyOf(names []string) string {
-	quoted := make([]string, len(names))
-	for i, name := range names {
-		quoted[i] = regexp.QuoteMeta(name)
-	}
-	return "^(?:" + strings.Join(quoted, "|") + ")$"
 }

@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/mongo"
-	"go.mongodb.org/mongo-driver/v2/x/mongo/driver"
+	wire "go.mongodb.org/mongo-driver/v2/x/mongo/driver"
 	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/topology"
 
 	"github.com/etl/etl"
@@ -20,6 +20,7 @@ const (
 	codeInvalidOptions       = 72
 	codeSnapshotTooOld       = 239
 	codeSnapshotUnavailable  = 246
+	codeStaleChunkHistory    = 250
 	codeChangeStreamFatal    = 280
 	codeHistoryLost          = 286
 )
@@ -29,8 +30,13 @@ func hasCode(err error, codes ...int) bool {
 		return slices.ContainsFunc(codes, e.HasErrorCode)
 	}
 	// A failed handshake is not converted to the driver's public types.
-	e, ok := errors.AsType[driver.Error](err)
+	e, ok := errors.AsType[wire.Error](err)
 	return ok && slices.Contains(codes, int(e.Code))
+}
+
+// refused reports whether the server answered a command with an error, as it does for want of a right.
+func refused(err error) bool {
+	return errors.As(err, new(mongo.CommandError)) && !mongo.IsNetworkError(err)
 }
 
 // explain gives an error its place among the task's kinds of error. It returns nil for nil.

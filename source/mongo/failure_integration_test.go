@@ -73,8 +73,7 @@ func TestShortHistory(t *testing.T) {
 				t.Fatalf("got %v, want ErrHistoryLost", err)
 			}
 		}
-		task := f.newTask()
-		check(t, errors.Join(task.Reset(t.Context(), ""), task.Close()))
+		f.reset()
 		f.expect(table{"items/2": "2", "items/3": "1"})
 	})
 
@@ -110,14 +109,10 @@ func TestStandaloneServerGetsTheFix(t *testing.T) {
 }
 
 func TestRights(t *testing.T) {
-	keyFile := filepath.Join(t.TempDir(), "key")
-	check(t, os.WriteFile(keyFile, []byte("dummykey"), 0o600))
-	server := testenv.StartMongo(t, "--keyFile", keyFile)
-	server.Command(t, "admin", `{"createUser":"root","pwd":"hunter2","roles":["root"]}`)
+	f := startWithReader(t)
+	f.task.Transforms[0].Collections = []string{"orders"}
+	server := f.server
 	url := func(login, path string) string { return "mongodb://" + login + "@" + server.Address + "/" + path }
-	f := newFixture(t, server, "orders")
-	f.db = connect(t, url("root:hunter2", "admin")).Database("shop")
-	check(t, f.db.RunCommand(t.Context(), bson.D{{Key: "createUser", Value: "reader"}, {Key: "pwd", Value: "hunter2"}, {Key: "roles", Value: bson.A{"read"}}}).Err())
 	f.put("products", 1, "tea")
 	f.refer(1, "products/1")
 
@@ -134,7 +129,6 @@ func TestRights(t *testing.T) {
 	}
 
 	// The role read is enough for all but an outbox.
-	f.mongo.URL = url("reader:hunter2", "shop")
 	f.expect(table{"orders/1": "tea"})
 	f.set("products", 1, "coffee")
 	f.expect(table{"orders/1": "coffee"})

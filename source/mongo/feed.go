@@ -3,220 +3,80 @@ package mongo
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"slices"
-	"strings"
-	"sync"
+	"log/slog"
 	"sync/atomic"
 	"time"
 
-	"go.mongodb.org/mongo-driver/v2/bson"
-	"go.mongodb.org/mongo-driver/v2/mongo"
-
 	"github.com/etl/etl"
-	"github.com/etl/etl/internal/kv"
+	"github.com/etl/etl/internal/cdc"
 )
 
-// listBatch is the number of a page's documents that make one batch.
-const listBatch = 256
-
-// feed alternates between listings and the stream. The first listing is the
-// snapshot; later ones follow a drop or rename.
+// feed adds lag and deletes to the feed that package cdc makes of a driver.
 type feed struct {
-	db         *mongo.Database
-	ctx        context.Context // ends at Close
-	stop       func()
-	background sync.WaitGroup
-
-	shard                etl.Shard
-	rescan               bool
-	batchSize, pageBytes int
-	scope                scope
-	lookups              lookups
-	spare                chan []etl.Change
-
-	// newest is the latest time that the feed has seen. Lookups are at least as new.
-	newest atomic.Uint64
-	// behind is the time that the feed has reached, or 0 while it is caught up.
+	*cdc.Feed[logPoint, cursor]
+	driver *driver
+	// behind is the clusterTime that the feed has reached, or 0 while it is caught up.
 	behind atomic.Uint64
+}
 
-	// The rest belongs to Next.
-	pos     position
-	goal    clusterTime // the latest write when the feed was opened
-	through clusterTime // like pos.Through, but for this feed's collections
-	reached bool        // the first CaughtUp has been given
-	idle    bool        // the latest batch said CaughtUp
-	started bool
-	encoder encoder
-	lister  *lister
-	stream  stream
+// driver is the [cdc.Driver]. A [scanner] reads collections, its logReader
+// follows the change stream, and its finder serves lookups.
+type driver struct {
+	*logReader
+	*finder
+
+	req      etl.Request
+	db       *database
+	scope    *scope
+	pageSize pageSize
 }
 
 // Open implements [etl.Source].
 func (s *Source) Open(ctx context.Context, req etl.Request) (etl.Feed, error) {
-	db, release, err := s.connect()
+	req.Logger = cmp.Or(req.Logger, slog.Default())
+	req.Memory = cmp.Or(req.Memory, 32<<20)
+	db, err := s.connect()
 	if err != nil {
 		return nil, err
 	}
-	memory := int(cmp.Or(req.Memory, 32<<20))
-	f := &feed{
-		db: db, shard: req.Shard, rescan: req.Rescan, batchSize: s.cfg.BatchSize, pageBytes: min(memory/16, 4<<20),
-		scope: scope{read: req.Collections}, lookups: lookups{room: memory / 4},
-		spare: make(chan []etl.Change, 16), encoder: encoder{blockSize: 128 << 10}, stream: stream{window: keysPerQuery},
+	db.heartbeat = req.Heartbeat
+	loaded, err := cdc.OpenLoaded(ctx, &req)
+	if err != nil {
+		db.close()
+		return nil, err
 	}
-	var cancel func()
-	f.ctx, cancel = context.WithCancel(ctx)
-	f.stop = func() {
-		cancel()
-		f.background.Wait()
-		f.stream.close()
-		release()
+
+	scope := &scope{read: req.Collections, loaded: loaded}
+	pages := pageSize{bytes: int(min(req.Memory/16, 4<<20)), documents: s.cfg.BatchSize}
+	d := &driver{
+		req: req, db: db, scope: scope, pageSize: pages,
+		finder: &finder{db: db, scope: scope, pageSize: pages, logger: req.Logger},
+		logReader: &logReader{
+			db: db, scope: scope, batchSize: min(cmp.Or(s.cfg.BatchSize, eventsPerAnswer), eventsPerAnswer),
+			completer: completer{db: db, scope: scope, maxBytes: 4 * pages.bytes, window: keysPerQuery},
+		},
 	}
-	if err := f.open(ctx, req); err != nil {
-		f.stop()
-		return nil, explain(err)
+	f := &feed{driver: d}
+	f.Feed, err = cdc.Open(ctx, req, d, cdc.Options[logPoint, cursor]{
+		Kind: "MongoDB", Upgrade: d.upgrade, Explain: explain, CacheBytes: req.Memory / 2, ConfirmMissing: true,
+	})
+	if err != nil {
+		return nil, err
 	}
+	f.behind.Store(uint64(d.at.Time))
 	return f, nil
 }
 
-func (f *feed) open(ctx context.Context, req etl.Request) (err error) {
-	if f.goal, err = serverTime(ctx, f.db); err != nil {
-		return err
-	}
-	if err := f.checkCollections(ctx, req); err != nil {
-		return err
-	}
-	if f.pos, err = f.start(ctx, req); err != nil {
-		return err
-	}
-	if f.through = f.pos.Through; f.pos.Before {
-		f.through = f.pos.Time - 1
-	}
-	f.newest.Store(uint64(f.goal))
-	f.behind.Store(uint64(f.pos.Time))
-	if req.Rescan {
-		return nil
-	}
-	if _, err := kv.GetJSON(ctx, req.State, loadedKey, &f.scope.loaded); err != nil {
-		return err
-	}
-	f.scope.state = req.State
-	// A missing right or lost history shows now, and not after a long snapshot.
-	return f.watch(ctx)
-}
-
-func (f *feed) checkCollections(ctx context.Context, req etl.Request) error {
-	all, err := readCatalog(ctx, f.db)
-	if err != nil {
-		return err
-	}
-	for _, name := range req.Collections {
-		i := slices.IndexFunc(all, func(c collection) bool { return strings.EqualFold(c.Name, name) })
-		switch {
-		case !followable(name):
-			return etl.Permanent(fmt.Errorf("%q is not the name of a collection that can be followed", name))
-		case i >= 0:
-			err = errors.Join(err, all[i].check())
-		case req.Logger != nil:
-			// MongoDB makes a collection at its first write, so this is no error.
-			req.Logger.Warn("the MongoDB collection does not exist yet", "database", f.db.Name(), "collection", name)
-		}
-	}
-	return err
-}
-
-// start returns the position that the feed begins at.
-func (f *feed) start(ctx context.Context, req etl.Request) (position, error) {
-	here := position{Database: f.db.Name(), Time: f.goal}
-	reply, err := f.db.Client().Database("admin").RunCommand(ctx, bson.D{{Key: "replSetGetConfig", Value: 1}}).Raw()
-	if id, ok := reply.Lookup("config", "settings", "replicaSetId").ObjectIDOK(); ok {
-		here.ReplicaSet = id.Hex()
-	} else if _, refused := errors.AsType[mongo.CommandError](err); err != nil && (!refused || mongo.IsNetworkError(err)) {
-		return here, err
-	}
-	switch {
-	case req.From != nil:
-		from, err := parsePosition(req.From)
-		if err != nil {
-			return from, err
-		}
-		return from, from.checkOrigin(here)
-	case req.FromNow && !req.Rescan:
-		here.Through = here.Time
-		return here, nil
-	case req.Rescan && req.Until != nil:
-		until, err := parsePosition(req.Until)
-		if err != nil {
-			return until, err
-		}
-		if here.Time = until.Time; until.Before {
-			here.Time-- // the stream will give a write at that time to a collection that it has only now taken in
-		}
-	}
-	here.Listing = new(listing)
-	return here, nil
-}
-
+// Next implements [etl.Feed].
 func (f *feed) Next(ctx context.Context) (etl.Batch, error) {
-	var changes []etl.Change
-	select {
-	case changes = <-f.spare:
-	default:
-		changes = make([]etl.Change, 0, listBatch)
-	}
-	for {
-		var moved bool
-		var err error
-		switch {
-		case f.pos.Listing != nil:
-			changes, moved, err = f.list(ctx, changes)
-		case !f.started && (f.rescan || f.through >= f.goal):
-			moved = true
-		case f.rescan:
-			<-ctx.Done()
-			err = ctx.Err()
-		default:
-			changes, moved, err = f.follow(ctx, changes)
-		}
-		if err != nil {
-			return etl.Batch{}, explain(cmp.Or(ctx.Err(), err))
-		}
-		f.started = true
-		caughtUp := f.pos.Listing == nil && (f.rescan || f.through >= f.goal && (!f.reached || f.stream.drained()))
-		if len(changes) > 0 || moved || caughtUp && !f.idle {
-			return f.batch(changes, moved, caughtUp), nil
-		}
-	}
-}
-
-func (f *feed) batch(changes []etl.Change, moved, caughtUp bool) etl.Batch {
-	b := etl.Batch{Changes: changes, CaughtUp: caughtUp, Done: func() {
-		clear(changes)
-		select {
-		case f.spare <- changes[:0]:
-		default:
-		}
-	}}
-	if moved {
-		f.pos.Serial++
-		b.Position = f.pos.encode()
-	}
-	f.reached, f.idle = f.reached || caughtUp, caughtUp
-	if caughtUp {
+	batch, err := f.Feed.Next(ctx)
+	if batch.CaughtUp {
 		f.behind.Store(0)
-	} else {
-		f.behind.Store(uint64(f.pos.Time))
+	} else if err == nil {
+		f.behind.Store(uint64(f.driver.at.Time))
 	}
-	return b
-}
-
-// Ack has nothing to do: the oplog keeps its history whoever reads it.
-func (*feed) Ack(context.Context, etl.Position) error { return nil }
-
-func (f *feed) Close() error {
-	f.stop()
-	return nil
+	return batch, err
 }
 
 // Lag is the age of the latest change given, or of the snapshot, while there is a backlog.
@@ -226,4 +86,89 @@ func (f *feed) Lag() etl.Lag {
 		return etl.Lag{}
 	}
 	return etl.Lag{Time: max(0, time.Since(behind.wall()))}
+}
+
+// Start implements [cdc.Driver].
+func (d *driver) Start(ctx context.Context, until *logPoint) (origin cdc.Origin[logPoint], err error) {
+	now, catalog, err := d.inspect(ctx)
+	if err != nil {
+		return origin, err
+	}
+	at := logPoint{Time: now, lineage: lineage{Database: d.db.Name()}}
+	if until != nil {
+		at.Time = until.Time
+		if until.Before {
+			// The main feed will give a write at that time to a collection that it has only now taken in.
+			at.Time--
+		}
+	}
+	if err := d.beginAt(ctx, at, at.Time); err != nil {
+		return origin, err
+	}
+	return cdc.Origin[logPoint]{Log: d.at, Offset: cdc.Offset(at.Time), Collections: catalog.scannable(d.req.Collections).names()}, nil
+}
+
+// Resume implements [cdc.Driver].
+func (d *driver) Resume(ctx context.Context, from position) (head cdc.Offset, err error) {
+	if from.Log.Database != d.db.Name() {
+		return 0, historyLost(fmt.Sprintf("the task's state comes from the database %q", from.Log.Database))
+	}
+	now, _, err := d.inspect(ctx)
+	if err != nil {
+		return 0, err
+	}
+	through := clusterTime(from.Through)
+	if from.Scan != nil {
+		through = clusterTime(from.Scan.Through)
+	}
+	if from.Log.Before {
+		// A collection that has joined the task since may have a write at that time.
+		through = from.Log.Time - 1
+	}
+	return cdc.Offset(now), d.beginAt(ctx, from.Log, through)
+}
+
+// inspect returns the time of the latest write and the collections after it. It checks those that transforms read.
+func (d *driver) inspect(ctx context.Context) (clusterTime, catalog, error) {
+	now, err := d.db.now(ctx)
+	if err != nil {
+		return 0, nil, err
+	}
+	d.scope.advance(now)
+	catalog, err := readCatalog(ctx, d.db)
+	if err != nil {
+		return 0, nil, err
+	}
+	for _, name := range d.req.Collections {
+		if !followable(name) {
+			return 0, nil, etl.Permanent(fmt.Errorf("%q is not the name of a collection that can be followed", name))
+		}
+		c, found := catalog.find(name)
+		if !found {
+			// MongoDB makes a collection at its first write, so this is no error.
+			d.req.Logger.Warn("the MongoDB collection does not exist yet", "database", d.db.Name(), "collection", name)
+		} else if err := c.check(); err != nil {
+			return 0, nil, etl.Permanent(err)
+		}
+	}
+	return now, catalog, nil
+}
+
+// beginAt opens the stream at once, so that a missing right or lost history shows before a long snapshot.
+func (d *driver) beginAt(ctx context.Context, at logPoint, through clusterTime) error {
+	d.at, d.through = at, through
+	if d.req.Rescan {
+		return nil
+	}
+	return d.open(ctx)
+}
+
+// Ack has nothing to do: the oplog keeps its history whoever reads it.
+func (*driver) Ack(context.Context, logPoint) error { return nil }
+
+// Close implements [cdc.Driver].
+func (d *driver) Close() error {
+	d.logReader.close()
+	d.db.close()
+	return nil
 }

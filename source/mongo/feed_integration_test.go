@@ -24,24 +24,31 @@ import (
 func TestOnOneServer(t *testing.T) {
 	server := testenv.StartMongo(t)
 	for name, test := range map[string]func(*testing.T, *testenv.Mongo){
-		"Conformance":              conformance,
-		"MixedIDs":                 mixedIDs,
-		"KindsOfCollection":        kindsOfCollection,
-		"FarDates":                 farDates,
-		"LargeDocuments":           largeDocuments,
-		"SnapshotIsOneInstant":     snapshotIsOneInstant,
-		"PostImages":               postImages,
-		"Transactions":             transactions,
-		"DropsAndRenames":          dropsAndRenames,
-		"ResumeInsideRename":       resumeInsideRename,
-		"CollectionsComeAndGo":     collectionsComeAndGo,
-		"Lookups":                  lookups,
-		"LookupsOfOddText":         lookupsOfOddText,
-		"LookupsAreReadAhead":      lookupsAreReadAhead,
-		"Northwind":                northwind,
-		"Shards":                   shards,
-		"Lag":                      lag,
-		"StateFromAnotherDatabase": stateFromAnotherDatabase,
+		"Conformance":               conformance,
+		"MixedIDs":                  mixedIDs,
+		"KindsOfCollection":         kindsOfCollection,
+		"FarDates":                  farDates,
+		"LargeDocuments":            largeDocuments,
+		"EventsOverTheLimit":        eventsOverTheLimit,
+		"ResumeAfterOddIDs":         resumeAfterOddIDs,
+		"LookupOfMissingCollection": lookupOfMissingCollection,
+		"LookupOfView":              lookupOfView,
+		"LookupRevisionIsStable":    lookupRevisionIsStable,
+		"DeleteWhileCaching":        deleteWhileCaching,
+		"FirstFormatResumes":        firstFormatResumes,
+		"SnapshotIsOneInstant":      snapshotIsOneInstant,
+		"PostImages":                postImages,
+		"Transactions":              transactions,
+		"DropsAndRenames":           dropsAndRenames,
+		"ResumeInsideRename":        resumeInsideRename,
+		"CollectionsComeAndGo":      collectionsComeAndGo,
+		"Lookups":                   lookups,
+		"LookupsOfOddText":          lookupsOfOddText,
+		"LookupsAreReadAhead":       lookupsAreReadAhead,
+		"Northwind":                 northwind,
+		"Shards":                    shards,
+		"Lag":                       lag,
+		"StateFromAnotherDatabase":  stateFromAnotherDatabase,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, server) })
 	}
@@ -55,8 +62,9 @@ func conformance(t *testing.T, server *testenv.Mongo) {
 		id := func(key int) any {
 			return []any{key, fmt.Sprint(key), bson.ObjectID{byte(key), byte(key >> 8)}, bson.M{"k": key}}[key%4]
 		}
+		f.command(`{"create":"view","viewOn":"items","pipeline":[]}`)
 		return etltest.SourceHarness{
-			Source: mongo.New(f.mongo), Collection: "items",
+			Source: mongo.New(f.mongo), Collection: "items", BadID: "view/1",
 			Put: func(key int, value string) string {
 				items, filter := f.db.Collection("items"), bson.M{"_id": id(key)}
 				_, err := items.UpdateOne(t.Context(), filter, bson.M{"$set": bson.M{"value": value}}, options.UpdateOne().SetUpsert(true))
@@ -186,6 +194,45 @@ func largeDocuments(t *testing.T, server *testenv.Mongo) {
 	}
 }
 
+// An event holds the _id several times beside the document, and the server cannot send one of over 16 MiB.
+func eventsOverTheLimit(t *testing.T, server *testenv.Mongo) {
+	f := newFixture(t, server, "items")
+	f.task.MaxDocumentBytes = 32 << 20
+	f.expect(table{})
+	insert := func(id string, pad int) {
+		_, err := f.db.Collection("items").InsertOne(t.Context(), bson.M{"_id": id, "v": 1, "pad": strings.Repeat("p", pad)})
+		check(t, err)
+	}
+	long := strings.Repeat("k", 12<<10)
+	insert(long, 16<<20-13<<10)
+	insert(strings.Repeat("k", 6<<20), 0)
+	insert("next", 0)
+	f.expect(table{"items/" + long: "1", "items/next": "1"})
+}
+
+func resumeAfterOddIDs(t *testing.T, server *testenv.Mongo) {
+	f := newFixture(t, server)
+	f.mongo.BatchSize = 1
+	var deep any = 1
+	for range 150 {
+		deep = bson.M{"a": deep}
+	}
+	ids := []any{1, strings.Repeat("k", 9<<20), "z", deep, true}
+	for _, id := range ids {
+		_, err := f.db.Collection("items").InsertOne(t.Context(), bson.M{"_id": id})
+		check(t, err)
+	}
+	count := 0
+	for b := (etl.Batch{}); !b.CaughtUp; count += len(b.Changes) {
+		var err error
+		b, err = f.open(etl.Request{From: b.Position}).Next(t.Context())
+		check(t, err)
+	}
+	if count != len(ids) {
+		t.Errorf("restarting after each document gave %d of %d", count, len(ids))
+	}
+}
+
 // history returns each put's field v, in order.
 func history(changes []etl.Change) (values []string) {
 	for _, c := range changes {
@@ -300,16 +347,14 @@ func resumeInsideRename(t *testing.T, server *testenv.Mongo) {
 	_, req.From = f.drain(f.open(req))
 	f.rename("staging", "items")
 	f.put("items", 9, 9)
-	var got []string
+	var changes []etl.Change
 	for b := (etl.Batch{}); !b.CaughtUp; req.From = b.Position {
 		var err error
 		b, err = f.open(req).Next(t.Context())
 		check(t, err)
-		for _, c := range b.Changes {
-			got = append(got, map[etl.Op]string{etl.OpPut: c.ID, etl.OpMark: "mark", etl.OpSweep: "sweep"}[c.Op])
-		}
+		changes = append(changes, b.Changes...)
 	}
-	if got := strings.Join(got, " "); got != "mark items/0 items/1 items/2 items/3 items/4 sweep items/9" {
+	if got := summary(changes); got != "mark items/0 items/1 items/2 items/3 items/4 sweep items/9" {
 		t.Errorf("restarting after each batch gave %s", got)
 	}
 }

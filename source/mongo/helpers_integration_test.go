@@ -176,3 +176,13 @@ func (f *fixture) drain(feed etl.Feed) (changes []etl.Change, last etl.Position)
 		}
 	}
 }
+
+func (f *fixture) transaction(write func(ctx context.Context)) {
+	f.Helper()
+	check(f, f.db.Client().UseSession(f.Context(), func(ctx context.Context) error {
+		session := driver.SessionFromContext(ctx)
+		check(f, session.StartTransaction())
+		write(ctx)
+		return session.CommitTransaction(ctx)
+	}))
+}

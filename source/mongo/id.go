@@ -59,18 +59,20 @@ func keyOf(v bson.RawValue) key { return append(key{byte(v.Type)}, v.Value...) }
 
 func (k key) value() bson.RawValue { return bson.RawValue{Type: bson.Type(k[0]), Value: k[1:]} }
 
-// valid reports whether k is one whole, well-formed value.
-func (k key) valid() bool {
-	if len(k) == 0 || size(bson.Type(k[0]), k[1:]) != len(k)-1 {
-		return false
-	}
-	_, err := appendJSON(nil, bson.Type(k[0]), k[1:], maxNesting-100)
-	return err == nil
-}
+// text returns the part of a document's id that follows the collection.
+func (k key) text() string { return string(appendKey(nil, k.value())) }
+
+// whole reports whether k is exactly one value.
+func (k key) whole() bool { return len(k) > 0 && size(bson.Type(k[0]), k[1:]) == len(k)-1 }
 
 // queryable reports whether k can be an _id, and means only itself in a query.
 func (k key) queryable() bool {
-	if len(k) > maxKeyBytes || !k.valid() {
+	if len(k) > maxKeyBytes || !k.whole() {
+		return false
+	}
+	// The server refuses a whole query for one value that is malformed or too deep.
+	const maxKeyDepth = 100
+	if _, err := appendJSON(nil, bson.Type(k[0]), k[1:], maxNesting-maxKeyDepth); err != nil {
 		return false
 	}
 	switch v := k.value(); v.Type {
@@ -164,10 +166,16 @@ func uuidBytes(s string) ([]byte, bool) {
 	return b, err == nil && len(b) == 16 && string(appendBinary(nil, bson.TypeBinaryUUID, b)) == `"`+s+`"`
 }
 
+// keyOfID returns the _id that a document's id stands for, or nil.
+func keyOfID(id string) key {
+	_, rest, _ := strings.Cut(id, "/")
+	return parseKey(rest)
+}
+
 // parseKey is the inverse of appendKey. It returns nil for text that is not a key.
 func parseKey(s string) key {
 	var k key
-	switch inner := strings.TrimSuffix(strings.TrimPrefix(s, `"`), `"`); {
+	switch {
 	case isHex(s, 24):
 		k, _ = hex.AppendDecode(key{byte(bson.TypeObjectID)}, []byte(s))
 	case isInteger(s):
@@ -184,12 +192,13 @@ func parseKey(s string) key {
 	case !strings.HasPrefix(s, `"`):
 		k = stringKey(s)
 	default:
+		inner := strings.TrimSuffix(s[1:], `"`)
 		k = stringKey(inner)
 		if b, ok := uuidBytes(inner); ok {
 			k = append(key{byte(bson.TypeBinary), 16, 0, 0, 0, bson.TypeBinaryUUID}, b...)
 		}
 	}
-	if !k.queryable() || string(appendKey(nil, k.value())) != s {
+	if !k.queryable() || k.text() != s {
 		return nil
 	}
 	return k

@@ -80,7 +80,9 @@ func appendNested(dst []byte, array bool, doc []byte, depth int) (_ []byte, err 
 	}
 	e := walk(doc)
 	for e.next() {
-		if dst, first = append(dst, first), ','; !array {
+		dst = append(dst, first)
+		first = ','
+		if !array {
 			dst = append(appendString(dst, e.name()), ':')
 		}
 		v := e.value()
@@ -108,7 +110,8 @@ func appendString(dst, s []byte) []byte {
 }
 
 func appendDouble(dst []byte, f float64) []byte {
-	switch hundredths := int64(f*100 + 0.5); {
+	hundredths := int64(f*100 + 0.5)
+	switch {
 	case math.Abs(f) < 1<<53 && f == float64(int64(f)):
 		return strconv.AppendInt(dst, int64(f), 10)
 	case f > 0 && f < 1e12 && f == float64(hundredths)/100:
@@ -142,7 +145,8 @@ func appendDecimal(dst []byte, high, low uint64) []byte {
 	var buf [2*maxPlaces + 1]byte
 	digits := strconv.AppendUint(append(buf[:0], "000000000000000000000"[:places+1]...), low, 10)
 	digits = digits[min(places+1, len(digits)-places-1):]
-	if dst = append(dst, digits[:len(digits)-places]...); places > 0 {
+	dst = append(dst, digits[:len(digits)-places]...)
+	if places > 0 {
 		dst = append(append(dst, '.'), digits[len(digits)-places:]...)
 	}
 	return dst
@@ -152,7 +156,8 @@ func appendDecimal(dst []byte, high, low uint64) []byte {
 func appendDate(dst []byte, millis int64) []byte {
 	const year0, year10000 = -62167219200000, 253402300800000
 	t := time.UnixMilli(millis).UTC()
-	if dst = append(dst, '"'); millis < year0 || millis >= year10000 {
+	dst = append(dst, '"')
+	if millis < year0 || millis >= year10000 {
 		return t.AppendFormat(fmt.Appendf(dst, "%+07d", t.Year()), `-01-02T15:04:05.000Z"`)
 	}
 	// This layout is several times faster than one with a fraction.
@@ -164,7 +169,8 @@ func appendDate(dst []byte, millis int64) []byte {
 func isUUID(subtype byte, data []byte) bool { return subtype == bson.TypeBinaryUUID && len(data) == 16 }
 
 func appendBinary(dst []byte, subtype byte, data []byte) []byte {
-	if dst = append(dst, '"'); isUUID(subtype, data) {
+	dst = append(dst, '"')
+	if isUUID(subtype, data) {
 		for _, n := range [...]int{4, 2, 2, 2} {
 			dst, data = append(hex.AppendEncode(dst, data[:n]), '-'), data[n:]
 		}

@@ -96,11 +96,10 @@ func TestRandomValuesStayExact(t *testing.T) {
 func TestDocumentsCostNoAllocation(t *testing.T) {
 	price, _ := bson.ParseDecimal128("19.90")
 	doc := marshal(t, bson.M{"at": time.Now(), "lines": bson.A{bson.M{"price": price, "share": 0.25, "n": 3, "of": bson.ObjectID{}, "text": "é"}}})
-	e, id := encoder{blockSize: 1 << 20}, stringKey("1-A").value()
+	block, id := make([]byte, 0, 1<<10), stringKey("1-A").value()
 	if n := testing.AllocsPerRun(1000, func() {
 		var c etl.Change
-		e.identify(&c, "orders", id)
-		e.fill(&c, doc, "token", time.Time{})
+		setBody(setID(block, &c, "orders/", id), &c, doc, "token")
 	}); n != 0 {
 		t.Errorf("%v allocations for each document", n)
 	}
@@ -179,11 +178,10 @@ func BenchmarkEncode(b *testing.B) {
 	if err != nil {
 		b.Fatal(err)
 	}
-	e := encoder{blockSize: 128 << 10}
+	block := make([]byte, 0, 1<<10)
 	b.SetBytes(int64(len(doc)))
 	for b.Loop() {
 		var c etl.Change
-		e.identify(&c, "orders", field(doc, "_id"))
-		e.fill(&c, doc, "", time.Time{})
+		setBody(setID(block, &c, "orders/", field(doc, "_id")), &c, doc, "")
 	}
 }

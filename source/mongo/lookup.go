@@ -1,117 +1,141 @@
 package mongo
 
 import (
-	"bytes"
 	"context"
 	"fmt"
+	"log/slog"
 	"slices"
 	"strings"
+	"sync"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
-	"go.mongodb.org/mongo-driver/v2/mongo"
-	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/etl/etl"
+	"github.com/etl/etl/internal/cdc"
 )
 
-// find visits copies of the documents that have these keys, each with its key as text.
-func (f *feed) find(ctx context.Context, collection string, keys []key, visit func(name string, doc []byte) bool) error {
-	values := make([]bson.RawValue, len(keys))
-	for i, k := range keys {
-		values[i] = k.value()
-	}
-	cursor, err := f.db.Collection(collection).Find(ctx, bson.M{"_id": bson.M{"$in": values}}, options.Find().SetBatchSize(int32(len(keys)+1)))
-	if err != nil {
-		return err
-	}
-	defer cursor.Close(ctx)
-	for cursor.Next(ctx) {
-		if !visit(string(appendKey(nil, field(cursor.Current, "_id"))), bytes.Clone(cursor.Current)) {
-			break
-		}
-	}
-	return cursor.Err()
+// finder is the [cdc.Finder], which serves lookups.
+type finder struct {
+	db       *database
+	scope    *scope
+	pageSize pageSize
+	logger   *slog.Logger
+
+	mu     sync.Mutex
+	warned []string // the missing collections that have been logged
 }
 
-// findLatest is find, no older than anything the feed has seen, even after a failover.
-func (f *feed) findLatest(ctx context.Context, collection string, keys []key, visit func(name string, doc []byte) bool) error {
-	return f.db.Client().UseSession(ctx, func(ctx context.Context) error {
-		if err := mongo.SessionFromContext(ctx).AdvanceOperationTime(clusterTime(f.newest.Load()).timestamp()); err != nil {
-			return err
-		}
-		return f.find(ctx, collection, keys, visit)
-	})
+// maxWarnings bounds the warnings about missing collections, since their names may come from documents.
+const maxWarnings = 20
+
+// SplitID implements [cdc.Finder]. A key stands for itself or, failing that, for its quoted form.
+func (*finder) SplitID(id string) (name string, keys []string) {
+	name, k, ok := splitID(id)
+	if !ok {
+		return "", nil
+	}
+	return name, []string{k, `"` + k + `"`}
 }
 
-// Lookup implements [etl.Lookuper].
-func (f *feed) Lookup(ctx context.Context, ids []string) ([]*etl.Document, error) {
-	asked := map[string][]int{} // by collection, as the ids spell it
-	for i, id := range ids {
-		if name, _, ok := splitID(id); ok {
-			asked[name] = append(asked[name], i)
-		}
-	}
-	docs := make([]*etl.Document, len(ids))
-	for name, indexes := range asked {
-		for part := range slices.Chunk(indexes, keysPerQuery/2) {
-			if err := f.lookUp(ctx, name, ids, part, docs); err != nil {
-				return nil, explain(fmt.Errorf("look up in %s: %w", name, err))
-			}
-		}
-	}
-	return docs, nil
-}
-
-// lookUp sets docs[i] for each i in part. Those ids are all in one collection.
-func (f *feed) lookUp(ctx context.Context, name string, ids []string, part []int, docs []*etl.Document) error {
+// Watch implements [cdc.Finder].
+func (f *finder) Watch(ctx context.Context, name string) (cdc.Collection, error) {
+	// A missing collection is watched too, since MongoDB makes one at its first write.
 	if err := f.scope.add(ctx, name); err != nil {
-		return err
+		return cdc.Collection{}, err
 	}
-	shelf, err := f.lookups.shelf(ctx, f, name)
-	if shelf == nil {
-		return err
+	catalog, err := readCatalog(ctx, f.db)
+	if err != nil {
+		return cdc.Collection{}, err
 	}
-	// A key stands for itself or, failing that, for its quoted form.
-	spellings := func(i int) [2]string {
-		_, rest, _ := strings.Cut(ids[i], "/")
-		return [2]string{rest, `"` + rest + `"`}
+	c, found := catalog.find(name)
+	if !found {
+		f.warnOfMissing(name)
+		return cdc.Collection{}, nil
 	}
-	found := map[string][]byte{}
+	if err := c.check(); err != nil {
+		return cdc.Collection{}, fmt.Errorf("%w: %w", etl.ErrBadLookup, err)
+	}
+	return cdc.Collection{Name: c.name, IDPrefix: idPrefix(c.name)}, nil
+}
+
+func (f *finder) warnOfMissing(name string) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if len(f.warned) < maxWarnings && !containsFold(f.warned, name) {
+		f.warned = append(f.warned, strings.Clone(name))
+		f.logger.Warn("load() names a MongoDB collection that does not exist, so it gives null", "database", f.db.Name(), "collection", name)
+	}
+}
+
+// Fetch implements [cdc.Finder].
+func (f *finder) Fetch(ctx context.Context, collection string, ids []string, visit func(*etl.Change)) error {
 	var keys []key
-	for _, i := range part {
-		names := spellings(i)
-		if doc, name, known := f.lookups.get(shelf, names); known {
-			found[name] = doc
-			continue
-		}
-		for _, name := range names {
-			if k := parseKey(name); k != nil {
-				keys = append(keys, k)
-			}
+	for _, id := range ids {
+		if k := keyOfID(id); k != nil {
+			keys = append(keys, k)
 		}
 	}
-	if len(keys) > 0 {
-		err := f.findLatest(ctx, shelf.name, keys, func(name string, doc []byte) bool {
-			found[name] = doc
+	now := f.scope.newest()
+	for part := range slices.Chunk(keys, keysPerQuery) {
+		err := findKeys(ctx, f.db, collection, part, now, func(_ key, doc []byte) bool {
+			visit(fetched(collection, doc, now))
 			return true
 		})
-		if err == nil {
-			err = f.lookups.readAhead(ctx, f, shelf)
-		}
 		if err != nil {
-			return err
-		}
-	}
-	var e encoder
-	for _, i := range part {
-		for _, name := range spellings(i) {
-			if doc := found[name]; doc != nil && docs[i] == nil {
-				var c etl.Change
-				e.identify(&c, shelf.name, field(doc, "_id"))
-				e.fill(&c, doc, "", clusterTime(f.newest.Load()).wall())
-				docs[i] = &c.Document
-			}
+			return fmt.Errorf("look up in %s: %w", collection, err)
 		}
 	}
 	return nil
+}
+
+// FetchAll implements [cdc.Finder].
+func (f *finder) FetchAll(ctx context.Context, collection string, maxBytes int64, visit func(*etl.Change) bool) (all bool, err error) {
+	size, err := f.sizeInCache(ctx, collection)
+	if err != nil || size > maxBytes {
+		return false, err
+	}
+	p := pager{db: f.db, collection: collection, time: f.scope.newest(), size: f.pageSize}
+	for {
+		docs, err := p.next(ctx)
+		if err != nil {
+			return false, fmt.Errorf("look up in %s: %w", collection, err)
+		}
+		if len(docs) == 0 {
+			return true, nil
+		}
+		for _, doc := range docs {
+			if !visit(fetched(collection, doc, p.time)) {
+				return false, nil
+			}
+		}
+	}
+}
+
+// sizeInCache estimates the memory for a copy of a collection. It returns 0 if the server will not say.
+func (f *finder) sizeInCache(ctx context.Context, collection string) (size int64, err error) {
+	const bytesPerEntry = 160
+	err = f.db.each(ctx, aggregate(collection, bson.M{"$collStats": bson.M{"storageStats": bson.M{}}}), func(shard []byte) bool {
+		stats := field(shard, "storageStats").Value
+		bytes, _ := field(stats, "size").AsInt64OK()
+		count, _ := field(stats, "count").AsInt64OK()
+		size += bytes + count*bytesPerEntry
+		return true
+	})
+	if refused(err) {
+		return 0, nil
+	}
+	return size, err
+}
+
+// FetchedRevision implements [cdc.Finder].
+func (*finder) FetchedRevision(put *etl.Change) string { return contentHashOf(put.Revision) }
+
+// fetched returns a document as a put with memory of its own.
+func fetched(collection string, doc []byte, m moment) *etl.Change {
+	c := &etl.Change{Document: etl.Document{Collection: collection, Modified: m.at.wall()}}
+	id := field(doc, "_id")
+	block := make([]byte, 0, encodedSize(id, doc))
+	block = setID(block, c, idPrefix(collection), id)
+	setBody(block, c, doc, "")
+	return c
 }

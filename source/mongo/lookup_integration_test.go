@@ -3,8 +3,12 @@
 package mongo_test
 
 import (
+	"bytes"
 	"context"
+	"errors"
 	"fmt"
+	"log/slog"
+	"maps"
 	"math"
 	"strings"
 	"sync/atomic"
@@ -108,6 +112,92 @@ func lookupsAreReadAhead(t *testing.T, server *testenv.Mongo) {
 	f.remove("products", 1)
 	want[fmt.Sprint("orders/", count-1)], want[fmt.Sprint("orders/", count-2)] = "changed", "null"
 	f.await(want)
+}
+
+func lookupOfMissingCollection(t *testing.T, server *testenv.Mongo) {
+	f := newFixture(t, server, "orders")
+	var log bytes.Buffer
+	f.task.Logger = slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelWarn}))
+	f.put("products", 1, "tea")
+	want := table{"orders/found": "tea"}
+	f.refer("found", "products/1")
+	for i := range 5 {
+		f.refer(i, fmt.Sprint("prodcuts/", i))
+		want[fmt.Sprint("orders/", i)] = "null"
+	}
+	f.expect(want)
+	if got := log.String(); strings.Count(got, "\n") != 1 || !strings.Contains(got, "collection=prodcuts") {
+		t.Errorf("the log is %q, want one warning that names the collection", got)
+	}
+}
+
+func lookupOfView(t *testing.T, server *testenv.Mongo) {
+	f := newFixture(t, server, "orders")
+	f.put("products", 1, "tea")
+	f.command(`{"create":"view","viewOn":"products","pipeline":[]}`)
+	f.refer(1, "view/1")
+	f.refer(2, "products/1")
+	err := f.runOnce()
+	if !errors.Is(err, etl.ErrDeadLetters) || !strings.Contains(f.sink.Results().Err().Error(), "has no change stream") {
+		t.Fatalf("got %v, want a dead letter that names the cause", err)
+	}
+	f.refer(3, "products/1")
+	_ = f.runOnce() // the dead letter may be reported again
+	if got, want := f.table(), (table{"orders/2": "tea", "orders/3": "tea"}); !maps.Equal(got, want) {
+		t.Errorf("the table is %v, want %v", got, want)
+	}
+}
+
+func lookupRevisionIsStable(t *testing.T, server *testenv.Mongo) {
+	f := newFixture(t, server)
+	revision := func(feed etl.Feed) string {
+		docs, err := feed.(etl.Lookuper).Lookup(t.Context(), []string{"products/1"})
+		check(t, err)
+		return docs[0].Revision
+	}
+	f.put("products", 1, "tea")
+	feed := f.open(etl.Request{})
+	f.drain(feed)
+	first := revision(feed)
+	f.put("products", 1, "coffee")
+	for changes := []etl.Change(nil); len(changes) == 0; {
+		changes, _ = f.drain(feed)
+	}
+	// The first is from the cache, which the stream has updated. A rescan has no cache.
+	cached, fetched := revision(feed), revision(f.open(etl.Request{Rescan: true}))
+	if cached != fetched || cached == first {
+		t.Errorf("the revision was %s, and is now %s in the cache and %s on the server", first, cached, fetched)
+	}
+}
+
+// The delete reaches the feed after the server has answered with the document, and before the cache has that answer.
+func deleteWhileCaching(t *testing.T, server *testenv.Mongo) {
+	f := newFixture(t, server)
+	f.put("products", 1, "tea")
+	f.put("products", 2, "coffee")
+	var feed etl.Feed
+	var armed atomic.Bool
+	f.mongo = mongo.Config{Database: f.db.Name(), Client: connect(t, f.mongo.URL, options.Client().SetMonitor(&event.CommandMonitor{
+		Succeeded: func(_ context.Context, e *event.CommandSucceededEvent) {
+			if e.CommandName != "find" || !armed.Swap(false) {
+				return
+			}
+			f.remove("products", 1)
+			for changes := []etl.Change(nil); len(changes) == 0; {
+				changes, _ = f.drain(feed)
+			}
+		},
+	}))}
+	feed = f.open(etl.Request{})
+	f.drain(feed)
+	armed.Store(true)
+	for range 2 {
+		docs, err := feed.(etl.Lookuper).Lookup(t.Context(), []string{"products/1", "products/2"})
+		check(t, err)
+		if docs[0] != nil || docs[1] == nil {
+			t.Fatalf("got %v, want only the second document", docs)
+		}
+	}
 }
 
 func northwind(t *testing.T, server *testenv.Mongo) {

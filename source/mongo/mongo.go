@@ -1,6 +1,6 @@
 // Package mongo follows a MongoDB database: a resumable snapshot of its
 // collections, then a change stream. It needs MongoDB 6.0 or later, as a replica
-// set; one node is enough.
+// set, for which one node is enough, or as a sharded cluster.
 //
 // A document's id is "<collection>/<key>", as [ID] gives it. Its body is JSON in
 // which numbers stay exact, dates are ISO 8601 strings and ObjectIds are hex strings.
@@ -15,7 +15,6 @@ import (
 	"sync"
 	"time"
 
-	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 	"go.mongodb.org/mongo-driver/v2/mongo/readconcern"
@@ -23,6 +22,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/connstring"
 
 	"github.com/etl/etl"
+	"github.com/etl/etl/internal/cdc"
 )
 
 // Config names a database. One of URL and Client is required.
@@ -41,7 +41,8 @@ type Config struct {
 // Source is a MongoDB database as an [etl.Source]. Its feeds serve lookups,
 // deletes and lag. It holds connections only while it is in use, and may serve several tasks.
 type Source struct {
-	cfg Config
+	cfg     Config
+	timeout time.Duration // of one request
 
 	mu     sync.Mutex
 	client *mongo.Client // made from the URL, and shared by its users
@@ -53,7 +54,7 @@ func New(cfg Config) *Source {
 	if cfg.Database == "" {
 		cfg.Database = databaseOf(cfg.URL)
 	}
-	return &Source{cfg: cfg}
+	return &Source{cfg: cfg, timeout: requestTimeout}
 }
 
 const srvScheme = "mongodb+srv://"
@@ -93,7 +94,8 @@ func (s *Source) Validate() error {
 }
 
 func clientOptions(uri string) (*options.ClientOptions, error) {
-	const form = "it should read like mongodb://user:password@host:27017/database, with any of %:/?#[]@ in the password percent-encoded"
+	// The example has no password in it, which a program that prints the error would hide.
+	const form = "it should read like mongodb://HOST/DATABASE, with USER:PASSWORD@ before the host if needed, and any of %:/?#[]@ in those percent-encoded"
 	// The driver would take a part of such a password for a host, and name that in errors.
 	if strings.Count(uri, "@") > 1 {
 		return nil, etl.Permanent(errors.New("Config.URL has more than one @: " + form))
@@ -113,67 +115,69 @@ func clientOptions(uri string) (*options.ClientOptions, error) {
 	}
 }
 
-// connect returns the database, read on the primary as far as a majority has it. release must be called once.
-func (s *Source) connect() (db *mongo.Database, release func(), err error) {
+// connect returns the database, which must be closed. It sends nothing to the server yet.
+func (s *Source) connect() (*database, error) {
 	if err := s.Validate(); err != nil {
-		return nil, nil, etl.Permanent(err)
+		return nil, etl.Permanent(err)
+	}
+	client, release := s.cfg.Client, func() {}
+	if client == nil {
+		var err error
+		if client, err = s.acquire(); err != nil {
+			return nil, explain(err)
+		}
+		release = s.release
 	}
 	opts := options.Database().SetReadPreference(readpref.Primary()).SetReadConcern(readconcern.Majority())
-	if s.cfg.Client != nil {
-		return s.cfg.Client.Database(s.cfg.Database, opts), func() {}, nil
-	}
+	return &database{Database: client.Database(s.cfg.Database, opts), timeout: s.timeout, heartbeat: func() {}, close: release}, nil
+}
+
+// acquire returns the shared client, and makes it for the first user.
+func (s *Source) acquire() (*mongo.Client, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.users == 0 {
-		clientOpts, err := clientOptions(s.cfg.URL)
-		if err == nil {
-			s.client, err = mongo.Connect(clientOpts)
-		}
+		opts, err := clientOptions(s.cfg.URL)
 		if err != nil {
-			return nil, nil, explain(err)
+			return nil, err
+		}
+		if s.client, err = mongo.Connect(opts); err != nil {
+			return nil, err
 		}
 	}
 	s.users++
-	return s.client.Database(s.cfg.Database, opts), s.release, nil
+	return s.client, nil
 }
 
 func (s *Source) release() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.users--; s.users == 0 {
-		farewell(s.client.Disconnect)
+	s.users--
+	if s.users == 0 {
+		closeQuickly(s.client.Disconnect)
 		s.client = nil
 	}
 }
 
-// farewell frees something on the server, which would otherwise let it expire.
-func farewell(end func(context.Context) error) {
-	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
-	defer cancel()
-	_ = end(ctx)
-}
-
 // Ping checks that the database exists and that its changes can be followed.
 func (s *Source) Ping(ctx context.Context) error {
-	db, release, err := s.connect()
+	db, err := s.connect()
 	if err != nil {
 		return err
 	}
-	defer release()
+	defer db.close()
 	return explain(ping(ctx, db))
 }
 
-func ping(ctx context.Context, db *mongo.Database) error {
-	if _, err := serverTime(ctx, db); err != nil {
+func ping(ctx context.Context, db *database) error {
+	if _, err := db.now(ctx); err != nil {
 		return err
 	}
-	stream, err := db.Watch(ctx, mongo.Pipeline{}, options.ChangeStream().SetFullDocument(options.WhenAvailable).SetBatchSize(1))
-	if err != nil {
+	if err := db.tryChangeStream(ctx); err != nil {
 		return err
 	}
-	farewell(stream.Close)
-	all, err := readCatalog(ctx, db)
-	if err == nil && len(all) == 0 {
+	catalog, err := readCatalog(ctx, db)
+	if err == nil && len(catalog) == 0 {
 		return fmt.Errorf("%w: the database %q has no collections", etl.ErrNotFound, db.Name())
 	}
 	return err
@@ -182,28 +186,14 @@ func ping(ctx context.Context, db *mongo.Database) error {
 // Head returns a position that a feed's positions reach, in bytewise order, once
 // it has given every write made before the call. A feed cannot resume from it.
 func (s *Source) Head(ctx context.Context) (etl.Position, error) {
-	db, release, err := s.connect()
+	db, err := s.connect()
 	if err != nil {
 		return nil, err
 	}
-	defer release()
-	now, err := serverTime(ctx, db)
+	defer db.close()
+	now, err := db.now(ctx)
 	if err != nil {
 		return nil, explain(err)
 	}
-	return now.head(), nil
-}
-
-// serverTime returns the time of the latest write.
-func serverTime(ctx context.Context, db *mongo.Database) (clusterTime, error) {
-	reply, err := db.RunCommand(ctx, bson.D{{Key: "ping", Value: 1}}).Raw()
-	if err != nil {
-		return 0, err
-	}
-	now := timeOf(reply.Lookup("operationTime"))
-	if now == 0 {
-		return 0, etl.Permanent(errors.New("change streams need a replica set, and this server is not in one: " +
-			"start mongod with --replSet NAME and run rs.initiate(); one node is enough"))
-	}
-	return now, nil
+	return cdc.Head(cdc.Offset(now)), nil
 }

@@ -90,6 +90,14 @@ func TestValidate(t *testing.T) {
 	check(t, mongo.New(mongo.Config{URL: "mongodb://user:p%40ss@127.0.0.1:1,127.0.0.1:2/shop?replicaSet=a"}).Validate())
 }
 
+// A program that hides the credentials in URLs would take an example that has some for a real one.
+func TestURLHintHasNoCredentials(t *testing.T) {
+	err := mongo.New(mongo.Config{URL: "mongodb://user:%hunter2@127.0.0.1/shop"}).Validate()
+	if err == nil || !strings.Contains(err.Error(), "mongodb://HOST/DATABASE, ") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestPingOfNoServer(t *testing.T) {
 	url := fmt.Sprintf("mongodb://user:hunter2@127.0.0.1:%d/shop?serverSelectionTimeoutMS=50", testenv.FreePort(t))
 	err := mongo.New(mongo.Config{URL: url}).Ping(t.Context())

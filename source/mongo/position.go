@@ -1,14 +1,18 @@
 package mongo
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/etl/etl"
+	"github.com/etl/etl/internal/cdc"
 )
 
 // clusterTime is a place in the oplog: seconds in the upper half, a counter in the lower.
@@ -36,57 +40,79 @@ func (t clusterTime) timestamp() *bson.Timestamp {
 
 func (t clusterTime) wall() time.Time { return time.Unix(int64(t>>32), 0).UTC() }
 
-// head sorts just before the positions whose Through is t.
-func (t clusterTime) head() etl.Position { return fmt.Appendf(nil, "%016x", uint64(t)) }
-
-// position is stored as Through and Serial, in 16 hex digits each so that
-// positions sort, followed by the other fields as JSON.
-type position struct {
-	// Through is the time up to which every write has been given: 0 during the snapshot.
-	Through clusterTime `json:"-"`
-	// Serial counts positions.
-	Serial uint64 `json:"-"`
-
-	Database   string
-	ReplicaSet string `json:",omitempty"` // its id, if the user may read that
+// logPoint is a point in the change stream, as positions store it.
+type logPoint struct {
 	// The stream resumes after Token, whose time is Time. Without a token, it resumes after Time.
 	Time  clusterTime
 	Token string `json:",omitempty"`
 	// Before means that Token is of no event, and resumes before the writes at Time.
 	Before bool `json:",omitempty"`
-	// Listing is to be finished, as of Time, before the stream goes on.
-	Listing *listing `json:",omitempty"`
+
+	lineage
 }
 
-// listing is a walk through collections in order of name, and through each in order of _id.
-type listing struct {
-	// Replaced names the collections that were dropped or renamed. It is empty for a snapshot.
-	Replaced   []string `json:",omitempty"`
-	Collection string   `json:",omitempty"`
-	After      key      `json:",omitempty"` // the last _id given
+// advance moves the point past an event, or to the end of an answer.
+func (p *logPoint) advance(e *event) {
+	if e.token != p.Token {
+		p.Token, p.Time, p.Before = e.token, e.time, e.operation == ""
+	}
+	p.noteEvent(e)
 }
 
-func (p *position) encode() etl.Position {
-	rest, _ := json.Marshal(p) // it has only strings and numbers
-	return fmt.Appendf(p.Through.head(), "%016x%s", p.Serial, rest)
+// cursor is a point in a scan, as positions store it.
+type cursor struct {
+	// Collection is an exact name. It is empty before the first page of one of the scan's names.
+	Collection string `json:",omitempty"`
+	// After is the last _id that was given.
+	After key `json:",omitempty"`
 }
 
-func parsePosition(pos etl.Position) (p position, err error) {
-	if len(pos) > 32 && json.Unmarshal(pos[32:], &p) == nil && p.Time != 0 && (p.Listing == nil || p.Listing.After == nil || p.Listing.After.valid()) {
-		if _, err := fmt.Sscanf(string(pos[:32]), "%16x%16x", &p.Through, &p.Serial); err == nil {
-			return p, nil
+type position = cdc.Position[logPoint, cursor]
+
+// firstFormat is the JSON of a position in the first release, which had the same 32 hex digits before it.
+type firstFormat struct {
+	logPoint
+	// Listing is a scan through the collections in order of their exact names.
+	Listing *struct {
+		// Replaced names dropped or renamed collections, which have all had their OpMark. It is empty for a snapshot.
+		Replaced []string
+		cursor
+	}
+}
+
+// upgrade reads a position of the first release.
+func (d *driver) upgrade(ctx context.Context, encoded etl.Position) (p position, err error) {
+	var old firstFormat
+	if len(encoded) <= 32 || json.Unmarshal(encoded[32:], &old) != nil || old.Time == 0 {
+		return p, cdc.ErrForeignPosition
+	}
+	if _, err := fmt.Sscanf(string(encoded[:32]), "%16x%16x", &p.Through, &p.Serial); err != nil {
+		return p, cdc.ErrForeignPosition
+	}
+	p.Log = old.logPoint
+	listing := old.Listing
+	if listing == nil {
+		return p, nil
+	}
+
+	p.Scan = &cdc.Scan[cursor]{Cursor: &listing.cursor, Through: p.Through}
+	rest := listing.Replaced
+	if rest == nil {
+		catalog, err := readCatalog(ctx, d.db)
+		if err != nil {
+			return p, err
 		}
+		finished := func(c collection) bool { return c.name < listing.Collection }
+		rest = slices.DeleteFunc(catalog.scannable(d.scope.read), finished).names()
+		p.Scan.Through = cdc.Offset(old.Time)
+	} else {
+		p.Scan.Replace, p.Scan.Marked = true, true
 	}
-	return p, fmt.Errorf("%w: the task's state comes from another kind of source", etl.ErrHistoryLost)
-}
-
-// checkOrigin refuses a position from elsewhere, which the server would take for a time in its own history.
-func (p *position) checkOrigin(here position) error {
-	switch {
-	case p.Database != here.Database:
-		return fmt.Errorf("%w: the task's state comes from the database %q", etl.ErrHistoryLost, p.Database)
-	case p.ReplicaSet != here.ReplicaSet && p.ReplicaSet != "" && here.ReplicaSet != "":
-		return fmt.Errorf("%w: the task's state comes from another replica set", etl.ErrHistoryLost)
+	// The cursor's collection goes on where it was, and the others are read whole.
+	if listing.Collection != "" {
+		rest = slices.DeleteFunc(rest, func(name string) bool { return strings.EqualFold(name, listing.Collection) })
+		rest = slices.Insert(rest, 0, listing.Collection)
 	}
-	return nil
+	p.Scan.Collections = rest
+	return p, nil
 }
