@@ -23,7 +23,7 @@ func TestConformance(t *testing.T) {
 		db := newDatabase()
 		id := func(key int) string { return fmt.Sprint("items/", key) }
 		return etltest.SourceHarness{
-			Source: db, Collection: "items",
+			Source: db, Collection: "items", BadID: "view/1",
 			Put: func(key int, value string) string {
 				db.set(id(key), value)
 				return id(key)

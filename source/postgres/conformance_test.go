@@ -18,7 +18,7 @@ func TestConformance(t *testing.T) {
 		// Seven rows to a block, so that the snapshot has several positions.
 		f.exec("CREATE TABLE items (id int PRIMARY KEY, value text, padding text DEFAULT repeat('.', 1000))")
 		return etltest.SourceHarness{
-			Source: f.source, Collection: "Items", Documents: 100,
+			Source: f.source, Collection: "Items", Documents: 100, BadID: "absent/1",
 			Put: func(key int, value string) string {
 				_, err := f.pool.Exec(f.ctx, "INSERT INTO items VALUES ($1, $2) ON CONFLICT (id) DO UPDATE SET value = $2", key, value)
 				f.must(err)
