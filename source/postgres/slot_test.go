@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/etl/etl"
+	"github.com/etl/etl/internal/hook"
 	"github.com/etl/etl/internal/testenv"
 	"github.com/etl/etl/source/postgres"
 )
@@ -47,6 +48,19 @@ func (f *fixture) logged(key string) string {
 	value, err := strconv.Unquote(quoted)
 	f.must(err)
 	return value
+}
+
+// leasedStore refuses writes once the lease is lost.
+type leasedStore struct {
+	etl.Store
+	lost bool
+}
+
+func (s *leasedStore) Apply(ctx context.Context, writes map[string][]byte) error {
+	if s.lost {
+		return etl.ErrStandby
+	}
+	return s.Store.Apply(ctx, writes)
 }
 
 func TestSlots(t *testing.T) {
@@ -148,6 +162,24 @@ func TestSlots(t *testing.T) {
 			f.equal(f.published(), "t")
 			f.lost()
 			g.run()
+		},
+		"AbandonedFeedKeepsAGivenSlot": func(f *fixture) {
+			f.exec(plainTable, "SELECT pg_create_logical_replication_slot('users_own', 'pgoutput')")
+			f.connect(f.url, postgres.Config{Slot: "users_own"})
+			f.ctx = hook.With(f.ctx, hook.Run{IsAbandoned: func() bool { return true }})
+			f.open().close()
+			f.equal(f.text("SELECT count(*) FROM pg_replication_slots WHERE slot_name = 'users_own'")+f.published(), "1")
+		},
+		"AbandonedFeedThatLostTheLeaseDropsNothing": func(f *fixture) {
+			f.exec(plainTable)
+			state := &leasedStore{Store: f.req.State}
+			f.req.State = state
+			f.ctx = hook.With(f.ctx, hook.Run{IsAbandoned: func() bool { return true }})
+			opened, err := f.source.Open(f.ctx, f.req)
+			f.must(err)
+			state.lost = true
+			f.equal(errors.Is(opened.Close(), etl.ErrStandby), true)
+			f.equal([]bool{f.slot() != "", f.published() == "t"}, []bool{true, true})
 		},
 		"MessageWhoseLSNIsFarAhead": func(f *fixture) {
 			// Aurora's function returns such an LSN. The other makes sure that it is called.
