@@ -40,7 +40,8 @@ func call[In, Out any](ctx context.Context, b *bucket, op func(context.Context, 
 }
 
 func explain(err error) error {
-	switch code := amazon.Code(err); {
+	code := amazon.Code(err)
+	switch {
 	case code == "NoSuchKey":
 		return fs.ErrNotExist
 	case amazon.Status(err) == http.StatusPreconditionFailed:
