@@ -79,7 +79,7 @@ func TestTheLastFileWins(t *testing.T) {
 		t.Errorf("load gave %s", doc.JSON)
 	}
 	must(t, os.Remove(f.path("2/x.jsonl")))
-	f.expect("a=3")
+	f.expect("a=3", "x/a->3")
 }
 
 // With an id index at hand, a small change is compared only with the blocks that share its ids.
@@ -89,14 +89,14 @@ func TestSmallChangesAmongManyDocuments(t *testing.T) {
 	f.run()
 	f.lookup("d1")
 	f.add("b/x.jsonl", lines("unindexed=1"))
-	f.expect("unindexed=1")
+	f.expect("unindexed=1", "x/unindexed->1")
 	f.write("a/x.jsonl", lines("d5000=early", "unindexed=early", "new=1"))
 	f.write("c/x.jsonl", lines("d9000=late", "-d9001"))
-	f.expect("new=1", "d9000=late", "-d9001")
+	f.expect("x/d9001->", "new=1", "x/new->1", "d9000=late", "x/d9000->late", "-d9001")
 	f.lookup("d1")
 	must(t, os.Remove(f.path("a/x.jsonl")))
 	must(t, os.Remove(f.path("c/x.jsonl")))
-	f.expect("-new", "d9000=9000", "d9001=9001")
+	f.expect("-new", "x/new->", "d9000=9000", "x/d9000->9000", "d9001=9001", "x/d9001->9001")
 }
 
 func TestUnreadCollectionsOverrideNothing(t *testing.T) {
@@ -109,10 +109,10 @@ func TestUnreadCollectionsOverrideNothing(t *testing.T) {
 	}
 	f.add("Orders.jsonl", lines("2=changed"))
 	f.add("Users.jsonl", lines("-1", "2=changed too", "3=loaded"))
-	f.expect(`-"Users"/1`, "2=changed", `"Users"/2=changed too`, `"Users"/3=loaded`)
+	f.expect("Users/1->", "2=changed", "Orders/2->changed", "1->?", "Users/2->changed too", "Users/3->loaded", "3->loaded")
 	f.write("deletes.jsonl", lines("-2"))
 	must(t, os.Rename(f.path("deletes.jsonl"), f.path("removed.jsonl")))
-	f.expect("-2")
+	f.expect("Orders/2->", "-2", "2->?")
 }
 
 func TestMissingIDInAFileThatIsNotTransformed(t *testing.T) {
@@ -120,27 +120,6 @@ func TestMissingIDInAFileThatIsNotTransformed(t *testing.T) {
 	f.write("export.jsonl", `{"v":1}`+"\n"+`{"v":2,"@metadata":{"@id":"a","@collection":"Orders"}}`+"\n"+lines("-a"))
 	f.write("settings.json", `{"colour": "green"}`)
 	f.expect("!@export.jsonl:1", "a=2", "-a")
-}
-
-func TestOneIDInTwoCollections(t *testing.T) {
-	f := newFolder(t, "orders", "users")
-	f.write("Orders.jsonl", lines("1=order"))
-	f.write("Users.jsonl", lines("2=user"))
-	f.expect("1=order", "2=user")
-	f.add("Users.jsonl", lines("1=user"))
-	_, err := file.New(f.dir).Open(t.Context(), f.req)
-	if !etl.IsPermanent(err) || !strings.Contains(err.Error(), `Orders.jsonl and Users.jsonl both have the id "1"`) {
-		t.Errorf("got %v", err)
-	}
-	f.req.Collections = nil
-	if _, err := file.New(f.dir).Open(t.Context(), f.req); !etl.IsPermanent(err) {
-		t.Errorf("with all collections, got %v", err)
-	}
-	f.write("Users.jsonl", lines("2=user", "orders/1=later"))
-	f.add("Orders.jsonl", lines("orders/1=earlier"))
-	if f.expect("orders/1=earlier", "orders/1=later"); !strings.Contains(f.log.String(), "both have the id") {
-		t.Errorf("no warning: %s", &f.log)
-	}
 }
 
 func TestMendedLineClearsItsDeadLetter(t *testing.T) {
@@ -190,7 +169,7 @@ func TestLoadedDocumentGoesBeforeTheFeedReachesIt(t *testing.T) {
 	}
 	f.req.From = batch.Position
 	must(t, os.Remove(f.path("z.jsonl")))
-	f.expect(append([]string{"-z"}, numbered(5000)[len(batch.Changes):]...)...)
+	f.expect(append([]string{"-z", "z/z->"}, numbered(5000)[len(batch.Changes):]...)...)
 }
 
 func TestRewriteDuringAReadIsNoticed(t *testing.T) {

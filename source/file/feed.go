@@ -3,125 +3,150 @@ package file
 import (
 	"cmp"
 	"context"
-	"errors"
-	"log/slog"
-	"runtime"
-	"strings"
-	"sync"
-	"sync/atomic"
+	"slices"
 	"time"
 
 	"github.com/etl/etl"
-	"github.com/etl/etl/internal/kv"
+	"github.com/etl/etl/source/file/internal/catalog"
+	"github.com/etl/etl/source/file/internal/decode"
+	"github.com/etl/etl/source/file/internal/folder"
+	"github.com/etl/etl/source/file/internal/identity"
 )
 
 const (
-	pollEvery = 250 * time.Millisecond
+	pollEvery     = 250 * time.Millisecond
+	thoroughEvery = time.Minute
 	// A position needs a synced checkpoint, so only some batches have one.
 	saveEvery = 250 * time.Millisecond
 	saveBytes = 64 << 20
-	// A followed file that has lost text may be in the middle of being saved.
-	quietTime, quietTries = 200 * time.Millisecond, 10
+	// A followed file that has lost text may be in the middle of being saved, so it is scanned again this often.
+	quietTries = 10
 )
 
+// feed is the main feed. It works in passes. Each scans the folder (scan.go),
+// compares that with the view that the catalog has of what was delivered
+// (plan.go), reads the blocks that have changes (reader.go, changes.go), and
+// saves a checkpoint, which the next position names.
 type feed struct {
-	etl.Request
-	source         *Source
-	ctx            context.Context // of Open, for the cutter, which outlasts a call
-	store          *kv.Buffer
-	maxBytes       int
-	window         int
-	free           chan *chunk
-	buffers        chan *buffer
-	reuseDocuments bool
-	lag            atomic.Int64
+	*session
+	source *Source
 
-	// mu guards the rest of this group. Next does not hold it while it waits for changes.
-	mu         sync.Mutex
-	err        error // ends the feed
-	serial     uint64
-	view       *view
-	at         position
-	pass       *pass   // nil between passes
-	latest     []*file // of the latest pass, which lookups see
-	lookups    bool    // some were answered, now or in an earlier run
-	pristine   bool    // the state has nothing older to remove
+	view *catalog.View
+	at   position
+	pass *pass // the latest in which something had changed, or the first; lookups see it
+
+	// These are about the pass under way.
+	listedAt uint64
+	stream   *stream // nil unless the reader is streaming
+	// indivisible means that the feed cannot resume inside the pass.
+	indivisible bool
+	idle        bool // it has nothing to deliver or to save
+
 	savedAt    time.Time
 	unsaved    int
-	unflushed  int // bytes of the catalog
 	thoroughAt time.Time
 	idleSince  time.Time
-	warned     map[string]stamp
-	rescan     *rescan
-
-	index index
-
-	ackMu sync.Mutex
-	bases []uint64 // checkpoints without a parent that are not acknowledged yet
 }
 
-func newFeed(s *Source, req etl.Request) *feed {
-	req.Workers, req.Memory = cmp.Or(req.Workers, runtime.GOMAXPROCS(0)), cmp.Or(req.Memory, 32<<20)
-	req.Logger = cmp.Or(req.Logger, slog.New(slog.DiscardHandler))
-	f := &feed{
-		Request: req, source: s, store: kv.NewBuffer(req.State), maxBytes: cmp.Or(req.MaxDocumentBytes, 16<<20), window: 1,
-		view: &view{}, at: position{kind: mainFeed}, warned: map[string]stamp{},
-	}
-	if req.Workers > 1 {
-		f.window = req.Workers + 1
-	}
-	f.free, f.buffers = make(chan *chunk, 4*f.window+8), make(chan *buffer, 4*f.window+8)
-	return f
+// stream is the state of a pass whose lines are delivered as they are cut.
+type stream struct {
+	summary   *identity.Summary
+	delivered *piece // the latest
 }
 
-func (f *feed) open(ctx context.Context) error {
-	f.ctx, f.savedAt, f.thoroughAt = ctx, f.Clock.Now(), f.Clock.Now()
-	if _, err := kv.GetJSON(ctx, f.store, serialKey, &f.serial); err != nil {
-		return err
-	}
-	if f.Rescan {
-		return f.openRescan(ctx)
-	}
-	indexed, err := f.store.Get(ctx, indexedKey)
-	if err != nil {
-		return err
-	}
-	f.lookups, f.pristine = indexed != nil, f.serial == 0
-	var ghosts []piece
-	if f.From != nil {
-		if f.at, err = decodePosition(f.From, mainFeed); err != nil {
-			return err
+func openFeed(ctx context.Context, s *session, source *Source) (f *feed, err error) {
+	f = &feed{session: s, source: source, view: new(catalog.View), at: position{kind: mainFeed}, thoroughAt: s.Clock.Now()}
+	var seen []*catalog.View
+	if s.From != nil {
+		if f.at, err = decodePosition(s.From, mainFeed); err != nil {
+			return nil, err
 		}
-		if f.view, err = loadView(ctx, f.store, f.at.check); err != nil {
-			return err
+		if f.view, err = s.catalog.Load(ctx, f.at.check); err != nil {
+			return nil, err
 		}
-		if f.lookups {
-			if ghosts, err = f.findGhosts(ctx); err != nil {
-				return err
+		if s.index.InUse() {
+			if seen, err = s.catalog.Seen(ctx, f.view); err != nil {
+				return nil, err
 			}
 		}
 	}
-	p, err := f.survey(ctx, true)
+	p, err := f.scanFolder(ctx, true)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if len(p.files) == 0 {
-		f.Logger.Warn("the folder has no .jsonl, .ndjson, .json or .ravendbdump files", "folder", f.source.path)
+		s.Logger.Warn("the folder has no .jsonl, .ndjson, .json or .ravendbdump files", "folder", s.root)
 	}
-	p.changed = p.changed || f.From == nil || len(ghosts) > 0
-	f.pass, f.latest = p, p.files
-	switch {
-	case f.FromNow && f.From == nil:
-		f.start(p)
-		err = f.runAhead(ctx, p)
-		p.todo = nil
-	case p.changed:
-		err = f.plan(ctx, p, ghosts)
+	unsettled := s.From == nil || f.view.Settled != f.view.Serial || f.view.Outdated() || len(seen) > 0
+	p.changed = p.changed || unsettled || !sameCollections(f.view.Rules, p.rules)
+	f.pass = p
+	if err := f.begin(ctx, p, seen); err != nil {
+		return nil, err
+	}
+	return f, nil
+}
+
+func sameCollections(a, b identity.Rules) bool {
+	return slices.Equal(a.Collections, b.Collections) && (a.Collections == nil) == (b.Collections == nil)
+}
+
+func (f *feed) scanFolder(ctx context.Context, thorough bool) (*pass, error) {
+	f.listedAt = f.source.tick(f.at.order)
+	return f.scan(ctx, f.view, thorough)
+}
+
+// begin starts a pass. seen are the views that lookups of earlier attempts were answered from.
+func (f *feed) begin(ctx context.Context, p *pass, seen []*catalog.View) error {
+	f.startReading(p)
+	f.idle, f.indivisible, f.stream, f.savedAt = !p.changed, false, nil, f.Clock.Now()
+	if f.idle {
+		return nil
+	}
+	f.pass = p
+	f.index.Expire()
+	skip := f.FromNow && f.view.Serial == 0
+	if summary := p.summary(); !skip && f.mayStream(p, summary) {
+		for _, file := range p.files {
+			file.Reach = identity.ReachAll
+		}
+		f.stream = &stream{summary: summary}
+		return nil
+	}
+	err := f.plan(ctx, seen)
+	if skip {
+		f.reader.todo = nil
 	}
 	return err
 }
 
-// Next implements etl.Feed.
+// mayStream reports whether the new lines, as far as is known before they are read, are all that changes.
+func (f *feed) mayStream(p *pass, summary *identity.Summary) bool {
+	sameRules := f.view.Serial == 0 || sameCollections(f.view.Rules, p.rules) && !f.view.Outdated()
+	hasTombstones := func(file *passFile) bool { return file.unread && file.Format() == decode.Export }
+	return sameRules && !p.dropped && !f.index.InUse() && !p.insertsText() && !summary.DeletesMayStray() &&
+		len(p.readCollections(nil)) < 2 && !slices.ContainsFunc(p.files, hasTombstones)
+}
+
+// plan catalogues the rest of the pass, and gives the reader the pieces to deliver.
+// In a pass that was streaming, pending is a job that was taken from the reader and not delivered.
+func (f *feed) plan(ctx context.Context, seen []*catalog.View, pending ...*job) error {
+	if f.stream != nil && f.stream.delivered != nil {
+		if err := f.catalog.Save(ctx, f.view, f.pass.snapshotUpTo(*f.stream.delivered)); err != nil {
+			return err
+		}
+	}
+	f.stream = nil
+	f.reader.queue = append(pending, f.reader.queue...)
+	if err := f.reader.catalogue(ctx); err != nil {
+		return err
+	}
+	p := planner{session: f.session, pass: f.pass, view: f.view}
+	var err error
+	f.reader.todo, f.indivisible, err = p.plan(ctx, seen)
+	return err
+}
+
+// Next implements [etl.Feed].
 func (f *feed) Next(ctx context.Context) (etl.Batch, error) {
 	for {
 		_, wake := f.source.asked()
@@ -145,48 +170,28 @@ func (f *feed) step(ctx context.Context) (batch etl.Batch, wait time.Duration, e
 	if err := cmp.Or(f.err, ctx.Err()); err != nil {
 		return batch, 0, err
 	}
-	defer func() {
-		if f.pass != nil {
-			f.err = err // a pass cannot go on from a failure
-		}
-	}()
-	if f.Rescan {
-		return f.stepRescan(ctx)
-	}
-	if f.pass == nil {
-		if wait, err = f.poll(ctx); wait > 0 || err != nil {
+	if f.reader == nil {
+		wait, err = f.poll(ctx)
+		if f.reader == nil {
 			return batch, wait, err
 		}
 	}
-	p := f.pass
-	k, err := f.take(ctx, p)
-	if err != nil {
-		return batch, 0, err
+	if err == nil {
+		batch, err = f.deliver(ctx)
 	}
-	if k != nil {
-		batch = k.batch()
-		f.lag.Add(-k.block.weight)
-		if len(p.queue) > 0 || len(p.todo) > 0 || p.unread != nil {
-			if f.unsaved += len(k.data); !p.whole && (f.unsaved >= saveBytes || f.Clock.Now().Sub(f.savedAt) >= saveEvery) {
-				batch.Position, err = f.save(ctx, p, &k.piece)
-			}
-			return batch, 0, err
-		}
-	}
-	batch.CaughtUp = true
-	batch.Position, f.err = f.finish(ctx, p)
-	return batch, 0, f.err
+	f.err = err // a pass cannot go on from a failure
+	return batch, 0, err
 }
 
-// poll starts a pass if there is cause, or says how long to wait.
+// poll begins a pass if there is cause, or says how long to wait.
 func (f *feed) poll(ctx context.Context) (wait time.Duration, err error) {
-	f.index.handles.close()
+	f.index.CloseFiles()
 	began := time.Now()
 	thorough := f.Clock.Now().Sub(f.thoroughAt) >= thoroughEvery
-	p, err := f.survey(ctx, thorough)
-	for try := 0; err == nil && p.dropped && try < quietTries && (try == 0 || p.age < quietTime); try++ {
-		if err = sleep(ctx, quietTime); err == nil {
-			p, err = f.survey(ctx, thorough)
+	p, err := f.scanFolder(ctx, thorough)
+	for try := 0; err == nil && p.dropped && try < quietTries && (try == 0 || p.age < folder.QuietTime); try++ {
+		if err = folder.Sleep(ctx, folder.QuietTime); err == nil {
+			p, err = f.scanFolder(ctx, thorough)
 		}
 	}
 	if err != nil {
@@ -195,97 +200,118 @@ func (f *feed) poll(ctx context.Context) (wait time.Duration, err error) {
 	if thorough {
 		f.thoroughAt = f.Clock.Now()
 	}
-	if head, _ := f.source.asked(); !p.changed && head <= f.at.order {
-		f.warnOfWaiting(time.Minute)
-		// Listing a large folder must not keep a core busy.
-		return max(pollEvery, 10*time.Since(began).Truncate(pollEvery/2)), nil
+	if head, _ := f.source.asked(); p.changed || head > f.at.order {
+		return 0, f.begin(ctx, p, nil)
 	}
-	if f.pass = p; !p.changed {
-		return 0, nil
+	if f.Clock.Now().Sub(f.idleSince) >= time.Minute {
+		f.warnOfUnfinished(f.pass)
 	}
-	f.index.expire()
-	f.latest, f.savedAt = p.files, f.Clock.Now()
-	return 0, f.plan(ctx, p, nil)
+	// Listing a large folder must not keep a core busy.
+	return max(pollEvery, 10*time.Since(began).Truncate(pollEvery/2)), nil
+}
+
+// deliver returns the next batch of the pass under way.
+func (f *feed) deliver(ctx context.Context) (batch etl.Batch, err error) {
+	j, err := f.reader.next(ctx)
+	if j != nil && f.stream != nil {
+		f.stream.summary.Add(j.Block.File, j.Block.Contents)
+		if f.stream.summary.DeletesMayStray() {
+			if err := f.plan(ctx, nil, j); err != nil {
+				return batch, err
+			}
+			return f.deliver(ctx)
+		}
+		err = f.accept(ctx, j)
+	}
+	if err != nil {
+		return batch, err
+	}
+	if j != nil {
+		batch = f.batch(j)
+		f.lag.Add(-j.Block.Weight)
+	}
+	if j == nil || f.reader.exhausted() {
+		batch.CaughtUp = true
+		batch.Position, err = f.finish(ctx)
+		return batch, err
+	}
+	f.unsaved += j.chunk.Size()
+	resumable := !f.indivisible && j.file != nil && j.Block.IsNew()
+	if resumable && (f.unsaved >= saveBytes || f.Clock.Now().Sub(f.savedAt) >= saveEvery) {
+		batch.Position, err = f.save(ctx, f.pass.snapshotUpTo(j.piece))
+	}
+	return batch, err
+}
+
+// accept enters a streamed job in the catalog, as delivered.
+func (f *feed) accept(ctx context.Context, j *job) error {
+	err := f.reader.register(ctx, j)
+	f.stream.delivered = &piece{file: j.file, index: j.index}
+	// Whether records without ids are dead letters depends on how their file starts, which was not known when they were parsed.
+	if file := j.file.Identity(&f.pass.rules); !file.Read && file.Anonymous != j.Block.File.Anonymous {
+		j.Block.File = file
+		f.makeChanges(j)
+	}
+	return err
 }
 
 // finish ends a pass, and returns the position after it if that has moved.
-func (f *feed) finish(ctx context.Context, p *pass) (pos etl.Position, err error) {
-	p.close()
-	f.pass = nil
-	f.lag.Store(0)
-	if head, _ := f.source.asked(); p.changed {
-		f.at.order = p.listedAt
-		pos, err = f.save(ctx, p, nil)
+func (f *feed) finish(ctx context.Context) (pos etl.Position, err error) {
+	f.stopReading()
+	f.stream = nil
+	head, _ := f.source.asked()
+	if !f.idle {
+		f.at.order = f.listedAt
+		pos, err = f.save(ctx, f.pass.snapshot())
+		f.warnOfFileNames(f.pass)
 	} else if head > f.at.order {
-		f.at.order = p.listedAt
+		f.at.order = f.listedAt
 		pos = f.at.encode()
 	}
-	f.warnOfParts(p)
 	if f.idleSince.IsZero() {
-		f.warnOfWaiting(0)
+		f.warnOfUnfinished(f.pass)
 	}
 	f.idleSince = f.Clock.Now()
 	return pos, err
 }
 
-// warnOfParts reports new files that look like parts of a collection that the task reads, such as orders-2026.
-func (f *feed) warnOfParts(p *pass) {
-	for _, file := range p.files {
-		if !file.changed || file.kept > 0 || len(file.blocks) == 0 || !file.blocks[0].Plain || f.wants(file.collection) {
-			continue
-		}
-		for _, name := range f.Collections {
-			rest, ok := strings.CutPrefix(strings.ToLower(file.collection), strings.ToLower(name))
-			if ok && strings.IndexAny(rest, "-_. (0123456789") == 0 {
-				f.Logger.Warn("the file is a collection of its own, and is not read; to make it a part, give it the collection's name in another folder",
-					"file", file.name, "collection", name)
-			}
-		}
+func (f *feed) save(ctx context.Context, s catalog.Snapshot) (etl.Position, error) {
+	if err := f.catalog.Save(ctx, f.view, s); err != nil {
+		return nil, err
 	}
+	f.at.check, f.savedAt, f.unsaved = f.view.Serial, f.Clock.Now(), 0
+	return f.at.encode(), nil
 }
 
-// warnOfWaiting reports the files that end in mid-document, once the feed has been idle for a time.
-func (f *feed) warnOfWaiting(idle time.Duration) {
-	if idle > 0 && f.Clock.Now().Sub(f.idleSince) < idle {
-		return
-	}
-	for _, file := range f.latest {
-		if file.Waiting > 0 && f.warned[file.name] != file.Stamp {
-			f.warned[file.name] = file.Stamp
-			f.Logger.Warn("the file ends too soon; its last document waits for the rest", "file", file.name, "line", file.Waiting)
-			if f.Count != nil {
-				f.Count("unfinished files", 1)
-			}
-		}
-	}
-}
-
-// Ack implements etl.Feed.
+// Ack implements [etl.Feed].
 func (f *feed) Ack(ctx context.Context, pos etl.Position) error {
 	at, err := decodePosition(pos, mainFeed)
 	if err != nil {
 		return err
 	}
-	var base uint64
-	f.ackMu.Lock()
-	for len(f.bases) > 0 && f.bases[0] <= at.check {
-		base, f.bases = f.bases[0], f.bases[1:]
-	}
-	f.ackMu.Unlock()
-	if base == 0 || f.State == nil {
-		return nil
-	}
-	return collect(ctx, f.State, base)
+	return f.catalog.Acknowledge(ctx, at.check)
 }
 
-// Lag implements etl.Lagger.
-func (f *feed) Lag() etl.Lag { return etl.Lag{Bytes: max(f.lag.Load(), 0)} }
+// Lookup implements [etl.Lookuper].
+func (f *feed) Lookup(ctx context.Context, ids []string) ([]*etl.Document, error) {
+	return f.index.Lookup(ctx, ids, f.updateIndex)
+}
 
-// Close implements etl.Feed.
-func (f *feed) Close() error {
-	if f.pass != nil {
-		f.pass.close()
+// updateIndex makes lookups see the end of the latest pass.
+func (f *feed) updateIndex(ctx context.Context) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.err != nil || f.index.Current() {
+		return f.err
 	}
-	f.index.handles.close()
-	return errors.Join(f.store.Wait(), f.index.spool.close())
+	if f.stream != nil {
+		f.err = f.plan(ctx, nil)
+	}
+	if f.err == nil {
+		f.err = f.catalog.MarkSeen(ctx, f.view, f.pass.snapshot())
+	}
+	if f.err == nil {
+		f.err = f.index.Update(ctx, f.pass.snapshot())
+	}
+	return f.err
 }

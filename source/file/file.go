@@ -10,13 +10,14 @@ package file
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
-	"os"
+	"fmt"
 	"sync"
 	"time"
 
 	"github.com/etl/etl"
-	"github.com/etl/etl/internal/hook"
+	"github.com/etl/etl/source/file/internal/folder"
 )
 
 // Source reads a file or a folder. Several tasks may share one.
@@ -41,16 +42,7 @@ func (s *Source) Validate() error {
 }
 
 // Ping checks that the path exists and can be read.
-func (s *Source) Ping(context.Context) error {
-	if _, err := statRoot(s.path); err != nil {
-		return err
-	}
-	f, err := os.Open(s.path)
-	if err != nil {
-		return classify(err)
-	}
-	return f.Close()
-}
+func (s *Source) Ping(context.Context) error { return folder.Ping(s.path) }
 
 // Head returns a position that this Source's feeds reach once they have
 // delivered what the files hold now. It is for comparing, not for resuming.
@@ -81,15 +73,52 @@ func (s *Source) tick(after uint64) uint64 {
 
 // Open implements [etl.Source]. The feed is an [etl.Lookuper] and an [etl.Lagger].
 func (s *Source) Open(ctx context.Context, req etl.Request) (etl.Feed, error) {
-	f := newFeed(s, req)
-	f.reuseDocuments = hook.From(ctx).ReuseDocuments
-	if err := f.open(ctx); err != nil {
-		_ = f.Close() // it has only read
-		if req.From == nil && errors.Is(err, etl.ErrNotFound) {
-			// A path that has worked before may be a share that is about to come back.
-			err = etl.Permanent(err)
-		}
+	if err := s.Validate(); err != nil {
+		return nil, etl.Permanent(err)
+	}
+	shared, err := newSession(ctx, s.path, req)
+	if err != nil {
 		return nil, err
 	}
-	return f, nil
+	var feed etl.Feed
+	if req.Rescan {
+		feed, err = openRescan(ctx, shared)
+	} else {
+		feed, err = openFeed(ctx, shared, s)
+	}
+	if err == nil {
+		return feed, nil
+	}
+	_ = shared.Close() // the first error says more
+	if req.From == nil && errors.Is(err, etl.ErrNotFound) {
+		// A path that has worked before may be a share that is about to come back.
+		err = etl.Permanent(err)
+	}
+	return nil, err
+}
+
+// position is a kind and two numbers, in 17 bytes that sort like them.
+//
+// On the main feed, order is the time at which the last complete pass listed the
+// folder, and check is a checkpoint's serial number. On a rescan, order counts the
+// blocks that were listed, and check is a hash of them.
+type position struct {
+	kind         byte
+	order, check uint64
+}
+
+const (
+	mainFeed   = 1
+	rescanFeed = 2
+)
+
+func (p position) encode() etl.Position {
+	return binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64([]byte{p.kind}, p.order), p.check)
+}
+
+func decodePosition(b etl.Position, kind byte) (position, error) {
+	if len(b) != 17 || b[0] != kind {
+		return position{}, fmt.Errorf("the position is not one of the file source: %w", etl.ErrHistoryLost)
+	}
+	return position{kind, binary.BigEndian.Uint64(b[1:]), binary.BigEndian.Uint64(b[9:])}, nil
 }

@@ -11,11 +11,9 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
-	"unicode/utf8"
 
 	"github.com/etl/etl"
 	"github.com/etl/etl/internal/kv"
-	"github.com/etl/etl/internal/tape"
 )
 
 func fuzzSeeds() []string {
@@ -104,53 +102,13 @@ func FuzzLines(f *testing.F)  { fuzzReader(f, "a.jsonl") }
 func FuzzValues(f *testing.F) { fuzzReader(f, "a.json") }
 func FuzzExport(f *testing.F) { fuzzReader(f, "a.ravendbdump") }
 
-// checkShortcuts compares the ways that avoid a parse with the parse, on valid JSON.
-func checkShortcuts(t *testing.T, text []byte) {
-	var (
-		parser      tape.Parser
-		quick, full record
-	)
-	glanced := quick.glance(text, &parser)
-	root, err := parser.Parse(text)
-	if err != nil || root.Kind() != tape.Object || !utf8.Valid(text) {
-		return
-	}
-	if full.identify(root); glanced && quick != full {
-		t.Fatalf("%s: at a glance %+v, parsed %+v", text, quick, full)
-	}
-	var s scanner
-	for text, i := trimSpace(text), 0; i < len(text); i += 23 {
-		part := text[i:min(i+23, len(text))]
-		if n, done := s.scan(part); n != len(part) || done != (i+n == len(text)) {
-			t.Fatalf("%s: the scanner stopped at %d", text, i+n)
-		}
-	}
-}
-
-func FuzzShortcuts(f *testing.F) {
-	for _, seed := range fuzzSeeds() {
-		for line := range bytes.Lines([]byte(seed)) {
-			f.Add(trimSpace(line))
-		}
-	}
-	f.Fuzz(checkShortcuts)
-}
-
-func checkStored(t *testing.T, data []byte) {
-	if records, err := decodeRecords(nil, data); err == nil {
-		if again, err := decodeRecords(nil, encodeRecords(nil, records)); err != nil || !slices.Equal(records, again) {
-			t.Fatalf("%+v came back as %+v, %v", records, again, err)
-		}
-	}
-	if p, err := decodePosition(data, mainFeed); err == nil && !bytes.Equal(p.encode(), data) {
-		t.Fatalf("position %x came back as %x", data, p.encode())
-	}
-}
-
-func FuzzPositionsAndRecords(f *testing.F) {
+func FuzzPositions(f *testing.F) {
 	f.Add([]byte(position{mainFeed, 1, 2}.encode()))
-	f.Add(encodeRecords(nil, []record{{end: 5, line: 1, id: "a", label: "C"}, {start: 6, end: 9, line: 3, label: "C", flags: isDelete}}))
-	f.Fuzz(checkStored)
+	f.Fuzz(func(t *testing.T, data []byte) {
+		if p, err := decodePosition(data, mainFeed); err == nil && !bytes.Equal(p.encode(), data) {
+			t.Fatalf("position %x came back as %x", data, p.encode())
+		}
+	})
 }
 
 func TestMutatedSeeds(t *testing.T) {
@@ -163,7 +121,5 @@ func TestMutatedSeeds(t *testing.T) {
 			data = slices.Replace(data, at, min(at+rng.IntN(3), len(data)), []byte(other[from:min(from+1+rng.IntN(12), len(other))])...)
 		}
 		checkReader(t, []string{"a.jsonl", "a.json", "a.ravendbdump"}[rng.IntN(3)], data, uint16(rng.Uint32()))
-		checkShortcuts(t, data)
-		checkStored(t, data)
 	}
 }

@@ -2,6 +2,7 @@ package file_test
 
 import (
 	"bytes"
+	"encoding/json"
 	"fmt"
 	"io"
 	"log/slog"
@@ -117,10 +118,17 @@ func (f *folder) lookup(ids ...string) []*etl.Document {
 	return docs
 }
 
-// brief writes a put as id=v, with its field v, a delete as -id, and a dead letter as !id@place:line.
+// brief writes a put as id=v, with its field v, a delete as -id, a dead letter as !id@place:line,
+// and an alias as id->v, where v is empty for no document and ? for one that must be looked up again.
 func brief(changes []etl.Change) (out []string) {
 	for _, c := range changes {
 		switch {
+		case c.Op == etl.OpAlias:
+			var doc struct{ V string }
+			if c.JSON != nil && json.Unmarshal(c.JSON, &doc) != nil {
+				doc.V = "?"
+			}
+			out = append(out, c.ID+"->"+doc.V)
 		case c.Err != nil:
 			out = append(out, fmt.Sprintf("!%s@%s:%d", c.ID, c.Place, c.Line))
 		case c.Op == etl.OpDelete && c.ID == "":
@@ -137,7 +145,7 @@ func brief(changes []etl.Change) (out []string) {
 func same(t testing.TB, got, want []string) {
 	t.Helper()
 	if !slices.Equal(got, want) {
-		t.Fatalf("got  %.600q\nwant %.600q", got, want)
+		t.Fatalf("got  %.600s\nwant %.600s", fmt.Sprintf("%q", got), fmt.Sprintf("%q", want))
 	}
 }
 

@@ -111,6 +111,9 @@ func (m *model) attempt(lookups bool) bool {
 		must(m.t, err)
 		for _, c := range batch.Changes {
 			must(m.t, c.Err)
+			if c.Op == etl.OpAlias {
+				continue // this model loads documents only by their own ids
+			}
 			value := strings.Clone(c.Get("v").Text())
 			if _, refreshes := loaded[c.ID]; c.Op == etl.OpPut && sink[c.ID] == value && !lookups && !refreshes {
 				m.t.Fatalf("%s=%s was delivered again", c.ID, value)

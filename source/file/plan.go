@@ -1,140 +1,244 @@
 package file
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"strings"
 
-	"github.com/zeebo/xxh3"
-
-	"github.com/etl/etl/internal/kv"
+	"github.com/etl/etl"
+	"github.com/etl/etl/source/file/internal/catalog"
+	"github.com/etl/etl/source/file/internal/diff"
+	"github.com/etl/etl/source/file/internal/identity"
+	"github.com/etl/etl/source/file/internal/record"
 )
 
-// plan starts a pass of the main feed, and works out which records it carries.
-func (f *feed) plan(ctx context.Context, p *pass, ghosts []piece) error {
-	f.start(p)
-	// first is the first file that can override what is new, or be overridden by it.
-	first, behind, ahead := -1, false, p.dropped || f.lookups
-	for i, file := range p.files {
-		if old := f.view.files[file.name]; old != nil && len(old.blocks) > 0 && file.Stamp.Size == 0 {
-			f.Logger.Warn("the file is now empty, so its documents are deleted", "file", file.name)
-		}
-		behind = behind || first >= 0 && file.kept > 0
-		if file.unread && first < 0 {
-			first = i
-		}
-		ahead = ahead || file.unread && file.format == formatDump
+// planner works out what a pass must deliver, once all its blocks are in the catalog.
+type planner struct {
+	*session
+	pass *pass
+	view *catalog.View // what was delivered
+}
+
+// plan returns the pieces to deliver, and whether they must be committed together.
+// seen are the views that lookups of earlier attempts were answered from.
+func (p *planner) plan(ctx context.Context, seen []*catalog.View) (todo []piece, indivisible bool, err error) {
+	if err := p.guardAgainstLoss(ctx); err != nil {
+		return nil, false, err
 	}
-	if !ahead && !behind && !f.readsSeveral(p.files, func(*file) bool { return true }) {
+	summary, err := p.settleRules(ctx)
+	if err != nil {
+		return nil, false, err
+	}
+	pieces := p.pass.pieces(p.view)
+	in := p.input(ctx, catalog.Listing(p.view.Files(), p.view.Rules), blocksOf(pieces))
+	if err := diff.CheckQualified(in); err != nil {
+		return nil, false, err
+	}
+	var added record.Contents
+	for _, b := range in.After {
+		if b.IsNew() {
+			added |= b.Contents
+		}
+	}
+	// With these, a checkpoint inside the pass would not describe what was delivered up to it.
+	indivisible = p.pass.dropped || added.Has(record.Tombstones) || diff.Reinterprets(in) || summary.DeletesMayStray() && p.pass.insertsText()
+	strayDeletes := summary.DeletesMayStray() && added.Has(record.BareDeletes|record.LocalDeletes)
+
+	var plan diff.Plan
+	asWritten := false
+	switch {
+	case indivisible || strayDeletes:
+		err = diff.Documents(&plan, in)
+	case p.pass.insertsText():
+		// New lines can only lose to later ones, so what stands before the first does not matter.
+		first := max(slices.IndexFunc(in.After, diff.Block.IsNew), 0)
+		err = diff.Documents(&plan, p.input(ctx, in.Before[first:], in.After[first:]))
+	default:
+		asWritten = true
+	}
+	if err != nil {
+		return nil, false, err
+	}
+	if plan.Overridden > 0 {
+		p.Logger.Warn("new lines are ignored, because a file with a later name has the same ids",
+			"lines", plan.Overridden, "file", plan.Example[0], "later", plan.Example[1])
+	}
+	if err := p.planLookups(ctx, &plan, seen); err != nil {
+		return nil, false, err
+	}
+	return marked(&plan, pieces, asWritten, p.pass.era), indivisible || plan.Rewrites, nil
+}
+
+// planLookups adds what the task must hear because of what it may have loaded.
+func (p *planner) planLookups(ctx context.Context, plan *diff.Plan, seen []*catalog.View) error {
+	if !p.index.InUse() {
 		return nil
 	}
-	if err := f.runAhead(ctx, p); err != nil {
-		return err
-	}
-	if err := f.checkNotAllGone(ctx, p); err != nil {
-		return err
-	}
-	for _, file := range p.files {
-		if err := f.hold(ctx, file); err != nil {
+	after := catalog.Listing(p.pass.snapshot().Files, p.pass.rules)
+	since := func(v *catalog.View) diff.Input { return p.input(ctx, catalog.Listing(v.Files(), v.Rules), after) }
+	for _, v := range seen {
+		// A refresh fetches the documents that it transforms, so the sink too may be ahead of the feed.
+		if err := diff.Documents(plan, since(v)); err != nil {
+			return err
+		}
+		if err := diff.Aliases(plan, since(v)); err != nil {
 			return err
 		}
 	}
-	sums, anywhere := map[uint64]bool{}, p.dropped
-	for i := range p.todo {
-		next := &p.todo[i]
-		sums[next.block.sum] = true
-		anywhere = anywhere || next.block.Tombstones || f.lookups && (next.block.loose || next.block.Local && !f.wants(next.file.collection))
-		p.whole = p.whole || next.block.Tombstones
-	}
-	ghosts = slices.DeleteFunc(ghosts, func(g piece) bool { return sums[g.block.sum] })
-	mayClash := f.readsSeveral(p.files, func(file *file) bool {
-		return slices.ContainsFunc(file.blocks, func(b block) bool { return b.Local })
-	})
-	if anywhere = anywhere || len(ghosts) > 0; anywhere || mayClash {
-		first = 0
-	} else if !behind {
+	// Aliases tell only where a pass ends, so they start from where the last complete one did.
+	settled := p.view
+	if settled.Settled == 0 {
 		return nil
 	}
+	if settled.Settled != settled.Serial {
+		var err error
+		if settled, err = p.catalog.Load(ctx, settled.Settled); err != nil {
+			return err
+		}
+	}
+	return diff.Aliases(plan, since(settled))
+}
 
-	d := differ{feed: f, newOnly: !anywhere}
-	d.before, d.after = f.listings(p.files[first:], anywhere, ghosts)
-	if err := d.run(ctx); err != nil {
-		return err
+// marked returns the pieces that have something to deliver, in order.
+func marked(plan *diff.Plan, pieces []piece, asWritten bool, era uint64) (todo []piece) {
+	for _, marks := range plan.Gone {
+		todo = append(todo, piece{Marks: *marks})
 	}
-	if d.overridden > 0 {
-		f.Logger.Warn("new lines are ignored, because a file with a later name has the same ids",
-			"lines", d.overridden, "file", d.example[0], "later", d.example[1])
+	for _, next := range pieces {
+		if marks := plan.Present[next.Block.Serial]; marks != nil {
+			next.Actions, next.Others = marks.Actions, marks.Others
+		}
+		next.sendNew = asWritten && next.Block.IsNew() && !next.Block.LookupOnly()
+		if next.sendNew || next.Actions != nil {
+			todo = append(todo, next)
+		}
 	}
-	p.todo, p.whole = nil, p.whole || p.dropped || d.haunted
-	for _, l := range []*listing{d.before, d.after} {
-		for _, next := range l.pieces {
-			if slices.Contains(next.picked, true) {
-				next.gone, next.block.Era = l == d.before, p.era
-				p.todo, p.whole = append(p.todo, next), p.whole || next.gone || next.index < next.file.saved
+	// A version that comes back gets a new revision.
+	for i := range todo {
+		dated := *todo[i].Block.Block
+		dated.Era, todo[i].Block.Block = era, &dated
+	}
+	return todo
+}
+
+func blocksOf(pieces []piece) []diff.Block {
+	blocks := make([]diff.Block, len(pieces))
+	for i := range pieces {
+		blocks[i] = pieces[i].Block
+	}
+	return blocks
+}
+
+func (s *session) input(ctx context.Context, before, after []diff.Block) diff.Input {
+	in := diff.Input{Before: before, After: after, Memory: s.Memory}
+	in.Records = func(dst []record.Record, b *record.Block) ([]record.Record, error) {
+		return s.catalog.Records(ctx, dst, b)
+	}
+	if s.index.InUse() {
+		in.Unrelated = func(keys []uint64) (map[uint64]bool, error) { return s.index.Unrelated(ctx, keys) }
+	}
+	return in
+}
+
+// insertsText reports whether a file that may have new text stands before one with delivered text.
+func (p *pass) insertsText() bool {
+	first := slices.IndexFunc(p.files, func(file *passFile) bool { return file.unread })
+	return first >= 0 && slices.ContainsFunc(p.files[first+1:], func(file *passFile) bool { return file.kept > 0 })
+}
+
+// readCollections returns the collections that the task reads and that files are named after, as
+// the first of them spells each. With a summary it leaves out those that have no local documents.
+func (p *pass) readCollections(summary *identity.Summary) []string {
+	var names []string
+	known := map[string]bool{}
+	for _, file := range p.files {
+		name := strings.ToLower(file.Collection)
+		if !known[name] && p.rules.Reads(name) && (summary == nil || summary.Of(name).Has(record.LocalDocuments)) {
+			names = append(names, file.Collection)
+		}
+		known[name] = true
+	}
+	return names
+}
+
+// assignReaches gives each file the reach of its deletes.
+func (p *pass) assignReaches() *identity.Summary {
+	summary := p.summary()
+	for _, file := range p.files {
+		file.Reach = summary.Reach(file.Collection)
+	}
+	return summary
+}
+
+// settleRules works out the reach of each file's deletes, and which collections are qualified.
+func (p *planner) settleRules(ctx context.Context) (*identity.Summary, error) {
+	summary := p.pass.assignReaches()
+	names, was := p.pass.readCollections(summary), p.view.Rules
+	if len(names) > 1 {
+		overlap, complete, err := p.findOverlap(ctx)
+		if err != nil {
+			return nil, err
+		}
+		// Files that were not asked for by name may be parts of one collection, whose ids say what they name.
+		if overlap.Clash != nil && p.Collections != nil {
+			return nil, etl.Permanent(overlap.Clash)
+		}
+		if overlap.Clash != nil {
+			p.Logger.Warn("a later file replaces documents of another collection", "cause", overlap.Clash)
+		}
+		names = slices.DeleteFunc(names, func(name string) bool {
+			return !overlap.Gained[strings.ToLower(name)] && (complete || was.Qualifier(name) == "")
+		})
+	} else {
+		names = nil
+	}
+	p.pass.rules.Qualified = names
+	if !slices.Equal(names, was.Qualified) && p.view.Serial != 0 {
+		p.Logger.Warn("the collections that share ids have changed, so their documents are delivered again under other ids",
+			"qualified", names, "before", was.Qualified)
+	}
+	return summary, nil
+}
+
+// findOverlap returns the ids that are newly shared or, if complete is set, all that are.
+func (p *planner) findOverlap(ctx context.Context) (overlap diff.Overlap, complete bool, err error) {
+	unqualified := identity.Rules{Collections: p.pass.rules.Collections}
+	after := catalog.Listing(p.pass.snapshot().Files, unqualified)
+	// Only a complete view, read in the same way, shows which collections shared ids before.
+	if v := p.view; v.Serial != 0 && v.Settled == v.Serial && !v.Outdated() && sameCollections(v.Rules, unqualified) {
+		overlap, err = diff.Overlaps(p.input(ctx, catalog.Listing(v.Files(), unqualified), after))
+		if err != nil || !overlap.Lost {
+			return overlap, false, err
+		}
+	}
+	overlap, err = diff.Overlaps(p.input(ctx, nil, after))
+	return overlap, true, err
+}
+
+// warnOfFileNames reports new files whose names may not do what was meant.
+func (s *session) warnOfFileNames(p *pass) {
+	var summary *identity.Summary
+	for _, file := range p.files {
+		if !file.unread || file.kept > 0 {
+			continue
+		}
+		if summary == nil {
+			summary = p.summary()
+		}
+		contents := summary.Of(file.Collection)
+		if file.Reach != identity.ReachAll && contents.Has(record.BareDeletes) && !contents.Has(record.LocalDocuments) {
+			s.Logger.Warn("the file has only deletes, and its collection has no documents; to delete from another, name the file after that one",
+				"file", file.Name, "collection", file.Collection)
+		}
+		if p.rules.Reads(file.Collection) || contents&(record.LocalDocuments|record.Labels) != record.LocalDocuments {
+			continue
+		}
+		for _, name := range s.Collections {
+			rest, ok := strings.CutPrefix(strings.ToLower(file.Collection), strings.ToLower(name))
+			if ok && strings.IndexAny(rest, "-_. (0123456789") == 0 {
+				s.Logger.Warn("the file is a collection of its own, and is not read; to make it a part, give it the collection's name in another folder",
+					"file", file.Name, "collection", name)
 			}
 		}
 	}
-	return nil
-}
-
-// readsSeveral reports whether the task reads two collections that matching files are named after.
-func (f *feed) readsSeveral(files []*file, match func(*file) bool) bool {
-	first := ""
-	for _, file := range files {
-		if f.wants(file.collection) && match(file) {
-			if first != "" && !strings.EqualFold(first, file.collection) {
-				return true
-			}
-			first = file.collection
-		}
-	}
-	return false
-}
-
-// listings returns the delivered view and the pass's. The first is needed only if a change can show anywhere.
-func (f *feed) listings(files []*file, anywhere bool, ghosts []piece) (before, after *listing) {
-	var old, now []piece
-	kept := map[string]int{}
-	for _, file := range files {
-		now, kept[file.name] = file.pieces(now, 0), file.kept
-	}
-	if anywhere {
-		for _, file := range f.view.sorted() {
-			old = file.pieces(old, 0)
-		}
-		for i := range old {
-			old[i].gone = old[i].index >= kept[old[i].file.name]
-		}
-		old = append(old, ghosts...)
-	}
-	// A delete is dated by when it was noticed.
-	for i := range old {
-		if i == 0 || old[i].file.name == "" || old[i].file.name != old[i-1].file.name {
-			dated := *old[i].file
-			dated.Stamp.Modified = f.Clock.Now().UnixNano()
-			old[i].file = &dated
-		} else {
-			old[i].file = old[i-1].file
-		}
-	}
-	return newListing(old), newListing(now)
-}
-
-// findGhosts returns the blocks that an earlier attempt catalogued and did not
-// commit. Lookups were answered from them, so those that have gone are changes.
-// Each is in a file without a name.
-func (f *feed) findGhosts(ctx context.Context) (ghosts []piece, err error) {
-	var records []record
-	var damage error
-	err = f.store.Scan(ctx, kv.Key(recordsPrefix, f.view.last+1), kv.End(recordsPrefix), func(key string, blob []byte) bool {
-		d := decoder{rest: blob}
-		records, damage = d.records(records[:0])
-		b := block{Serial: kv.Number(key), Count: len(records), sum: xxh3.Hash(blob)}
-		b.describe(records)
-		b.Tombstones = false // they bury nothing
-		ghosts = append(ghosts, piece{file: &file{collection: string(d.rest), blocks: []block{b}}, block: b, gone: true})
-		return damage == nil
-	})
-	return ghosts, cmp.Or(err, damage)
 }

@@ -1,106 +1,171 @@
 package file
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
-	"time"
 
 	"github.com/zeebo/xxh3"
 
 	"github.com/etl/etl"
+	"github.com/etl/etl/source/file/internal/catalog"
+	"github.com/etl/etl/source/file/internal/diff"
+	"github.com/etl/etl/source/file/internal/identity"
 )
 
-// rescan lists each existing document once. It writes no state.
+// rescan is a feed that lists each existing document once, under the id that the main feed gives it. It writes no state.
 type rescan struct {
-	planned bool
-	pieces  []piece
+	*session
+	view    *catalog.View // of the main feed, or empty
+	pass    *pass
+	settled bool    // the pass is catalogued, and has its rules
+	pieces  []piece // nil until the first Next
 	at      position
 }
 
 // openRescan takes the view at Until if the files still hold it, and else the folder as it is now.
-func (f *feed) openRescan(ctx context.Context) error {
-	f.rescan = &rescan{at: position{kind: rescanFeed}}
-	if at, err := decodePosition(f.Until, mainFeed); err == nil {
-		if view, err := loadView(ctx, f.store, at.check); err == nil {
-			f.view = view
+func openRescan(ctx context.Context, s *session) (*rescan, error) {
+	r := &rescan{session: s, view: new(catalog.View), at: position{kind: rescanFeed}}
+	if at, err := decodePosition(s.Until, mainFeed); err == nil {
+		view, err := s.catalog.Load(ctx, at.check)
+		if err == nil {
+			r.view = view
 		} else if !errors.Is(err, etl.ErrHistoryLost) {
-			return err
+			return nil, err
 		}
 	}
-	p, err := f.survey(ctx, true)
+	p, err := s.scan(ctx, r.view, true)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if f.view.serial != 0 && !p.dropped {
+	if r.view.Serial != 0 && !p.dropped {
 		for _, file := range p.files {
-			if file.unread = false; file.regrown != nil {
-				file.blocks = append(file.blocks, *file.regrown)
+			file.unread = false
+			if file.recut != nil {
+				file.Blocks = append(file.Blocks, *file.recut)
 			}
 		}
 	}
-	f.pass, f.latest = p, p.files
-	f.start(p)
+	r.pass = p
+	s.startReading(p)
+	return r, nil
+}
+
+// settle catalogues the folder and works out the rules, once.
+func (r *rescan) settle(ctx context.Context) error {
+	if r.settled {
+		return nil
+	}
+	r.settled = true
+	if err := r.reader.catalogue(ctx); err != nil {
+		return err
+	}
+	if r.view.Serial == 0 {
+		_, err := (&planner{session: r.session, pass: r.pass, view: r.view}).settleRules(ctx)
+		return err
+	}
+	// The request names only the collections to list, and ids depend on all that the task reads.
+	r.pass.rules.Collections = nil
+	if r.view.Rules.Collections != nil && r.Collections != nil {
+		r.pass.rules.Collections = slices.Concat(r.view.Rules.Collections, r.Collections)
+	}
+	r.pass.assignReaches()
 	return nil
 }
 
-func (f *feed) planRescan(ctx context.Context, p *pass) error {
-	if err := f.runAhead(ctx, p); err != nil {
+func (r *rescan) plan(ctx context.Context) error {
+	if err := r.settle(ctx); err != nil {
 		return err
 	}
-	d := differ{feed: f, everything: true, winnersOnly: true}
-	d.before, d.after = f.listings(p.files, false, nil)
-	if err := d.run(ctx); err != nil {
+	var plan diff.Plan
+	if err := diff.Documents(&plan, r.input(ctx, nil, catalog.Listing(r.pass.snapshot().Files, r.pass.rules))); err != nil {
 		return err
 	}
-	r := f.rescan
-	r.planned, r.pieces, p.todo = true, d.after.pieces, d.after.pieces
-	if f.From == nil {
-		return nil
+	r.pieces = append([]piece{}, r.pass.pieces(r.view)...)
+	for i := range r.pieces {
+		if marks := plan.Present[r.pieces[i].Block.Serial]; marks != nil {
+			r.pieces[i].Actions = marks.Actions
+		}
 	}
-	from, err := decodePosition(f.From, rescanFeed)
-	if err != nil {
-		return err
+	if r.From != nil {
+		from, err := decodePosition(r.From, rescanFeed)
+		if err != nil {
+			return err
+		}
+		for r.at.order < min(from.order, uint64(len(r.pieces))) {
+			r.advance()
+		}
+		// If what was listed has changed since, the listing starts over.
+		if r.at != from {
+			r.at = position{kind: rescanFeed}
+		}
 	}
-	for r.at.order < min(from.order, uint64(len(r.pieces))) {
-		r.advance()
-	}
-	// If what was listed has changed since, the listing starts over.
-	if r.at != from {
-		r.at = position{kind: rescanFeed}
-	}
-	p.todo = p.todo[r.at.order:]
+	r.reader.todo = r.pieces[r.at.order:]
 	return nil
 }
 
 func (r *rescan) advance() {
 	next := &r.pieces[r.at.order]
-	r.at.order, r.at.check = r.at.order+1, xxh3.HashStringSeed(next.file.name, r.at.check^next.block.Hash)
+	r.at.order++
+	r.at.check = xxh3.HashStringSeed(next.file.Name, r.at.check^next.Block.Hash)
 }
 
-func (f *feed) stepRescan(ctx context.Context) (batch etl.Batch, wait time.Duration, err error) {
-	if f.pass == nil {
-		return batch, time.Hour, nil // it has ended
+// Next implements [etl.Feed].
+func (r *rescan) Next(ctx context.Context) (etl.Batch, error) {
+	r.mu.Lock()
+	if r.reader == nil { // it has ended
+		r.mu.Unlock()
+		<-ctx.Done()
+		return etl.Batch{}, ctx.Err()
 	}
-	if !f.rescan.planned {
-		if err := f.planRescan(ctx, f.pass); err != nil {
-			return batch, 0, err
+	defer r.mu.Unlock()
+	if err := cmp.Or(r.err, ctx.Err()); err != nil {
+		return etl.Batch{}, err
+	}
+	var batch etl.Batch
+	batch, r.err = r.deliver(ctx)
+	return batch, r.err
+}
+
+func (r *rescan) deliver(ctx context.Context) (batch etl.Batch, err error) {
+	if r.pieces == nil {
+		if err := r.plan(ctx); err != nil {
+			return batch, err
 		}
 	}
-	k, err := f.take(ctx, f.pass)
+	j, err := r.reader.next(ctx)
 	if err != nil {
-		return batch, 0, err
+		return batch, err
 	}
-	if k == nil {
-		f.pass.close()
-		f.pass, batch.CaughtUp = nil, true
-		f.lag.Store(0)
-		f.warnOfWaiting(0)
+	if j == nil {
+		r.stopReading()
+		r.warnOfUnfinished(r.pass)
+		batch.CaughtUp = true
 	} else {
-		f.rescan.advance()
-		k.changes = slices.DeleteFunc(k.changes, func(c etl.Change) bool { return c.Collection != "" && !f.wants(c.Collection) })
-		batch = k.batch()
+		r.advance()
+		asked := identity.Rules{Collections: r.Collections}
+		batch = r.batch(j)
+		batch.Changes = slices.DeleteFunc(batch.Changes, func(c etl.Change) bool { return c.Collection != "" && !asked.Reads(c.Collection) })
 	}
-	batch.Position = f.rescan.at.encode()
-	return batch, 0, nil
+	batch.Position = r.at.encode()
+	return batch, nil
+}
+
+// Ack implements [etl.Feed]. A rescan has nothing to forget.
+func (*rescan) Ack(context.Context, etl.Position) error { return nil }
+
+// Lookup implements [etl.Lookuper].
+func (r *rescan) Lookup(ctx context.Context, ids []string) ([]*etl.Document, error) {
+	return r.index.Lookup(ctx, ids, func(ctx context.Context) error {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		if r.err == nil {
+			r.err = r.settle(ctx)
+		}
+		if r.err == nil && !r.index.Current() {
+			r.err = r.index.Update(ctx, r.pass.snapshot())
+		}
+		return r.err
+	})
 }

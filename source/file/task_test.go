@@ -216,9 +216,7 @@ func TestJoinsConverge(t *testing.T) {
 			case 0:
 				briefs = briefs[:rng.IntN(len(briefs)+1)]
 			case 1:
-				if len(briefs) > 0 {
-					briefs = append(briefs, "-"+id)
-				}
+				briefs = append(briefs, "-"+id)
 			case 2, 3, 4:
 				briefs = append(briefs, fmt.Sprint(id, "=", rng.IntN(5)))
 			}

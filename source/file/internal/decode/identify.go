@@ -1,4 +1,4 @@
-package file
+package decode
 
 import (
 	"bytes"
@@ -8,6 +8,7 @@ import (
 
 	"github.com/etl/etl/internal/isotime"
 	"github.com/etl/etl/internal/tape"
+	"github.com/etl/etl/source/file/internal/record"
 )
 
 var (
@@ -15,9 +16,19 @@ var (
 	errNoID      = errors.New("the document has no id: it needs @metadata.@id, id, Id or _id, as text or a number")
 )
 
+// LastModified returns the @last-modified of a document's text, or the zero time.
+func LastModified(text []byte, p *tape.Parser) time.Time {
+	if !bytes.Contains(text, []byte("-modified")) {
+		return time.Time{}
+	}
+	p.Reset()
+	root, _ := p.Parse(text) // a broken document has none
+	return readMetadata(new(record.Record), root.Get("@metadata"))
+}
+
 // identify fills in what a parsed document says about itself, and returns its
 // @last-modified or the zero time.
-func (r *record) identify(root tape.Node) time.Time {
+func identify(r *record.Record, root tape.Node) time.Time {
 	// The metadata mostly comes last, and then no other name needs a look.
 	var metadata tape.Node
 	c := root.Children() // a loop's own variable would be copied on each turn
@@ -25,7 +36,7 @@ func (r *record) identify(root tape.Node) time.Time {
 		metadata = c.Node
 	}
 	if metadata.Kind() == tape.Object && metadata.Key() == "@metadata" {
-		if modified := r.readMetadata(metadata); r.id != "" {
+		if modified := readMetadata(r, metadata); r.ID != "" {
 			return modified
 		}
 	}
@@ -49,34 +60,34 @@ func (r *record) identify(root tape.Node) time.Time {
 			ids[slot] = c.Node
 		}
 	}
-	modified := r.readMetadata(metadata)
-	for i := 0; r.id == "" && i < len(ids); i++ {
-		r.id = idText(ids[i])
+	modified := readMetadata(r, metadata)
+	for i := 0; r.ID == "" && i < len(ids); i++ {
+		r.ID = idText(ids[i])
 	}
 	return modified
 }
 
-func (r *record) readMetadata(metadata tape.Node) (modified time.Time) {
-	r.id, r.label, r.flags = "", "", r.flags&sharesLine
+func readMetadata(r *record.Record, metadata tape.Node) (modified time.Time) {
+	r.ID, r.Label, r.Flags = "", "", r.Flags&record.SharesLine
 	if metadata.Kind() == tape.Object {
 		c := metadata.Children()
 		for c.Next() {
 			switch c.Key() {
 			case "@id":
-				r.id = idText(c.Node)
+				r.ID = idText(c.Node)
 			case "@collection":
-				r.label = c.Text()
+				r.Label = c.Text()
 			case "@last-modified":
 				modified, _ = isotime.Parse(c.Text())
 			case "@deleted":
 				if c.Kind() == tape.True {
-					r.flags |= isDelete
+					r.Flags |= record.Deleted
 				}
 			}
 		}
 	}
-	if r.label == "" {
-		r.flags |= isLocal
+	if r.Label == "" {
+		r.Flags |= record.Local
 	}
 	return modified
 }
@@ -99,7 +110,7 @@ func idText(n tape.Node) string {
 
 // glance identifies a document from its ends alone, if they settle the matter.
 // For valid JSON it then agrees with identify. It also names many broken lines.
-func (r *record) glance(text []byte, p *tape.Parser) bool {
+func glance(r *record.Record, text []byte, p *tape.Parser) bool {
 	const key = `"@metadata":`
 	if len(text) < 2 || text[0] != '{' || text[len(text)-1] != '}' {
 		return false
@@ -112,8 +123,8 @@ func (r *record) glance(text []byte, p *tape.Parser) bool {
 			return false
 		}
 		id, _, _ := p.ParsePrefix(text[len(head):]) // a failure leaves no id
-		found.readMetadata(tape.Node{})
-		found.id = idText(id)
+		readMetadata(&found, tape.Node{})
+		found.ID = idText(id)
 	} else {
 		before := trimSpace(text[:at])
 		if len(before) == 0 || !bytes.HasPrefix(text[at:], []byte(key)) {
@@ -126,12 +137,12 @@ func (r *record) glance(text []byte, p *tape.Parser) bool {
 		if !last && (len(before) > 1 || mayOverride(rest)) {
 			return false
 		}
-		found.readMetadata(metadata)
+		readMetadata(&found, metadata)
 	}
-	if found.id != "" {
+	if found.ID != "" {
 		*r = found
 	}
-	return found.id != ""
+	return found.ID != ""
 }
 
 // mayOverride reports whether text could hold an @metadata, however it is spelled, or a second document.
@@ -146,12 +157,13 @@ func mayOverride(text []byte) bool {
 
 // identifyTombstone reads an item of an export's Tombstones, or of the older DocsDeletions.
 // One that is not about a document is left without an id.
-func (r *record) identifyTombstone(root tape.Node) {
-	if r.id = root.Text(); r.id != "" {
+func identifyTombstone(r *record.Record, root tape.Node) {
+	r.ID = root.Text()
+	if r.ID != "" {
 		return
 	}
 	if kind := root.Get("Type"); kind.Kind() == tape.Missing || kind.Text() == "Document" {
-		r.id, r.label = root.Get("Key").Text(), root.Get("Collection").Text()
+		r.ID, r.Label = root.Get("Key").Text(), root.Get("Collection").Text()
 	}
 }
 

@@ -1,13 +1,12 @@
-package file
+package decode
 
 import (
 	"bytes"
 	"encoding/binary"
-	"io"
 	"math/bits"
 	"strings"
 
-	"github.com/etl/etl/internal/tape"
+	"github.com/etl/etl/source/file/internal/record"
 )
 
 // scanner finds the end of a JSON value by its brackets and quotes, in text that
@@ -31,9 +30,12 @@ func (s *scanner) scan(text []byte) (n int, done bool) {
 			continue
 		case s.inString:
 			// No string spans lines, so a lost quote spoils only its own.
-			if i = stringStop(text, i); i < len(text) {
-				s.escaped, s.torn = text[i] == '\\', s.torn || text[i] == '\n'
-				if s.inString = s.escaped; !s.inString && s.depth == 0 {
+			i = stringStop(text, i)
+			if i < len(text) {
+				s.escaped = text[i] == '\\'
+				s.inString = s.escaped
+				s.torn = s.torn || text[i] == '\n'
+				if !s.inString && s.depth == 0 {
 					return i + 1, true
 				}
 			}
@@ -58,7 +60,8 @@ func (s *scanner) scan(text []byte) (n int, done bool) {
 		case s.depth == 0:
 			s.bare = true
 		case c == '}' || c == ']':
-			if s.depth, s.objects = s.depth-1, s.objects>>1; s.depth == 0 {
+			s.depth, s.objects = s.depth-1, s.objects>>1
+			if s.depth == 0 {
 				return i + 1, true
 			}
 		}
@@ -84,7 +87,7 @@ func stringStop(text []byte, i int) int {
 }
 
 // peek moves past white space and the given separators, and returns the next byte.
-func (c *cutter) peek(separators string) (next byte, ok bool) {
+func peek(c *Cutter, separators string) (next byte, ok bool) {
 	for !c.halted {
 		if len(c.buf)-c.pos < len(byteOrderMark) && c.fill() {
 			continue
@@ -106,138 +109,54 @@ func (c *cutter) peek(separators string) (next byte, ok bool) {
 }
 
 // measure buffers the value at pos and returns its size. It is not whole if the text ends first, or it is too large.
-func (c *cutter) measure() (size int, whole bool) {
+func measure(c *Cutter) (size int, whole bool) {
 	var s scanner
 	for {
 		n, done := s.scan(c.buf[c.pos+size:])
-		if size += n; done || size > c.feed.maxBytes || !c.fill() {
-			c.file.torn = c.file.torn || s.torn
+		size += n
+		if done || size > c.pool.MaxBytes || !c.fill() {
+			c.ending.Torn = c.ending.Torn || s.torn
 			return size, done
 		}
 	}
 }
 
 // take makes a record of the value that was measured, and reports whether to go on.
-func (c *cutter) take(size int, whole bool, flags flags) bool {
+func take(c *Cutter, size int, whole bool, flags record.Flags) bool {
 	switch {
-	case !whole && size > c.feed.maxBytes:
+	case !whole && size > c.pool.MaxBytes:
 		c.refuse(new(scanner).scan)
 	case !whole && (c.halted || c.halfWritten()):
 		return false
 	default:
 		if !whole && size > 0 && strings.IndexByte("{[", c.buf[c.pos]) >= 0 {
-			c.file.Waiting = c.line // it has swallowed the rest
+			c.ending.Waiting = c.line // it has swallowed the rest
 		}
-		c.add(record{start: c.pos, end: c.pos + size, flags: flags})
-		if c.advance(size); c.full() {
+		c.add(record.Record{Start: c.pos, End: c.pos + size, Flags: flags})
+		c.advance(size)
+		if c.full() {
 			c.flush()
 		}
 	}
 	return true
 }
 
-// values cuts a .json file: any number of objects, and arrays of them.
-func (c *cutter) values() {
+// cutValues cuts a .json file: any number of objects, and arrays of them.
+func cutValues(c *Cutter) {
 	for inArray := false; ; {
-		next, ok := c.peek(",")
+		next, ok := peek(c, ",")
 		switch {
 		case !ok:
 			if inArray {
-				c.file.Waiting = c.line
+				c.ending.Waiting = c.line
 			}
 			return
 		case next == '[' && !inArray, next == ']' && inArray:
 			c.pos, inArray = c.pos+1, !inArray
 		default:
-			if size, whole := c.measure(); !c.take(size, whole, 0) {
+			if size, whole := measure(c); !take(c, size, whole, 0) {
 				return
 			}
 		}
 	}
-}
-
-// dump cuts a RavenDB export: one object, whose arrays are sections.
-func (c *cutter) dump() {
-	if next, ok := c.peek(""); ok && next != '{' {
-		c.giveUp("it is not a RavenDB export")
-		return
-	} else if ok {
-		c.pos++
-	}
-	for c.member() {
-	}
-}
-
-// member reads one member of an export, and reports whether another may follow.
-func (c *cutter) member() bool {
-	next, ok := c.peek(",")
-	if next == '}' {
-		// The checksum comes after the last byte.
-		c.pass(func(text []byte) (int, bool) { return len(text), false }, io.Discard)
-		return false
-	}
-	if ok && next != '"' {
-		c.giveUp("a section's name is missing")
-		return false
-	}
-	size, ok := c.measure()
-	name := string(c.buf[c.pos : c.pos+min(size, 32)])
-	if ok {
-		c.advance(size)
-		next, ok = c.peek(":")
-	}
-	if ok && next == '[' {
-		c.pos++
-		ok = c.section(name)
-	} else if ok {
-		ok = c.pass(new(scanner).scan, io.Discard)
-	}
-	if !ok {
-		c.file.Waiting = c.line
-	}
-	return ok
-}
-
-// section reads an array's items, and reports whether it reached the end.
-func (c *cutter) section(name string) bool {
-	for {
-		next, ok := c.peek(",")
-		if !ok || next == ']' {
-			c.pos = min(c.pos+1, len(c.buf))
-			return ok
-		}
-		size, whole := c.measure()
-		if skip := attachmentSize(c.buf[c.pos : c.pos+size]); whole && skip >= 0 {
-			c.advance(size)
-			line := c.line
-			ok = c.pass(func(text []byte) (int, bool) {
-				n := min(int64(len(text)), skip)
-				skip -= n
-				return int(n), skip == 0
-			}, io.Discard)
-			c.line = line
-		} else if name == `"Docs"` {
-			ok = c.take(size, whole, 0)
-		} else if name == `"Tombstones"` || name == `"DocsDeletions"` {
-			ok = c.take(size, whole, isTombstone)
-		} else {
-			ok = c.pass(new(scanner).scan, io.Discard)
-		}
-		if !ok {
-			return false
-		}
-	}
-}
-
-// attachmentSize returns the number of raw bytes that follow an item, or -1 if it is no attachment.
-func attachmentSize(item []byte) int64 {
-	if !bytes.Contains(item, []byte("@export-type")) {
-		return -1
-	}
-	var parser tape.Parser
-	root, _ := parser.Parse(item) // a broken item is none
-	if size, ok := root.Get("Size").Int(); ok && root.Get("@metadata").Get("@export-type").Text() == "Attachment" {
-		return size
-	}
-	return -1
 }

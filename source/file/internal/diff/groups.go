@@ -1,0 +1,292 @@
+package diff
+
+import (
+	"math"
+	"math/bits"
+	"slices"
+	"strings"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/etl/etl/internal/ledger"
+	"github.com/etl/etl/internal/multimap"
+	"github.com/etl/etl/source/file/internal/identity"
+	"github.com/etl/etl/source/file/internal/record"
+)
+
+// Finding the groups that differ takes three steps. Blocks that both listings
+// have are kept, and the rest are changed. An edit moves all the text after it but
+// alters few records, so the changed blocks' records are summed into buckets by
+// key, and only buckets whose sums differ go on. Their records are then gathered
+// from all blocks and sorted by key, in as many rounds as the memory requires.
+
+// Key hashes an id. Ids that are equal but for case have the same key.
+func Key(id string) uint64 { return ledger.Key(id) }
+
+// keyOf goes by a record's place if it has no id, as its dead letter does.
+func keyOf(b Block, r *record.Record) uint64 {
+	if r.ID == "" {
+		return xxh3.HashStringSeed(r.Place(b.File.Name, b.Block), uint64(r.Line))
+	}
+	return Key(r.ID)
+}
+
+// versionBytes is the memory of a gathered record without its id, with room for sorting.
+const versionBytes = 104
+
+type comparison struct {
+	*Input
+	inBefore   []int  // for each block of After, its index in Before, or -1 if it is changed
+	keptBefore []bool // for each block of Before
+
+	differs   []bool          // by bucket; nil if every key may
+	unrelated map[uint64]bool // kept blocks that can be passed over
+	records   []record.Record
+}
+
+func compare(in *Input) *comparison {
+	c := &comparison{Input: in, inBefore: make([]int, len(in.After)), keptBefore: make([]bool, len(in.Before))}
+	bySerial := make(map[uint64]int, len(in.Before))
+	for i, b := range in.Before {
+		bySerial[b.Serial] = i
+	}
+	for i, b := range in.After {
+		c.inBefore[i] = -1
+		if j, ok := bySerial[b.Serial]; ok && sameMeaning(in.Before[j], b.File) {
+			c.inBefore[i], c.keptBefore[j] = j, true
+		}
+	}
+	return c
+}
+
+// sameMeaning reports whether the rules make the same of a block if it is in another file.
+func sameMeaning(b Block, other *identity.File) bool {
+	const local = record.LocalDocuments | record.LocalDeletes | record.NoIDs
+	return (b.File.Read == other.Read || !b.Contents.Has(local)) &&
+		(b.File.Reach == other.Reach || !b.Contents.Has(record.LocalDeletes)) &&
+		slices.Equal(b.File.Rules.Qualified, other.Rules.Qualified)
+}
+
+// Reinterprets reports whether the rules of After make something else of a block of Before, in a file that both have.
+func Reinterprets(in Input) bool {
+	files := map[string]*identity.File{}
+	for _, b := range in.After {
+		files[b.File.Name] = b.File
+	}
+	return slices.ContainsFunc(in.Before, func(b Block) bool { return files[b.File.Name] != nil && !sameMeaning(b, files[b.File.Name]) })
+}
+
+func withoutNewLines(blocks []Block) []Block {
+	blocks = slices.Clone(blocks)
+	for i := range blocks {
+		blocks[i].NewFrom = NothingNew
+	}
+	return blocks
+}
+
+// eachRecord visits the records of a block, with their keys.
+func (c *comparison) eachRecord(b Block, visit func(index int, r *record.Record, key uint64)) (err error) {
+	c.records, err = c.Records(c.records[:0], b.Block)
+	for i := range c.records {
+		visit(i, &c.records[i], keyOf(b, &c.records[i]))
+	}
+	return err
+}
+
+// filter sets differs and unrelated. Both may let too much through, but never too little.
+func (c *comparison) filter() error {
+	var changed [2][]Block
+	count, total := 0, 0
+	for i, b := range c.Before {
+		if !c.keptBefore[i] {
+			changed[0], count = append(changed[0], b), count+b.Count
+		}
+	}
+	for i, b := range c.After {
+		total += b.Count
+		if c.inBefore[i] < 0 {
+			changed[1], count = append(changed[1], b), count+b.Count
+		}
+	}
+	size := max(min(4*count+4096, int(c.Memory/32)), 1)
+	askIndex := c.Unrelated != nil && count <= total/16 && int64(count) < c.Memory/versionBytes
+	sums := [2][]uint64{make([]uint64, size), make([]uint64, size)}
+	var keys []uint64
+	for side, blocks := range changed {
+		for _, b := range blocks {
+			err := c.eachRecord(b, func(_ int, r *record.Record, key uint64) {
+				sum := &sums[side][bucketOf(key, size)]
+				*sum = fold(*sum+key, b.File.Version(r))
+				if askIndex {
+					keys = append(keys, key)
+				}
+			})
+			if err != nil {
+				return err
+			}
+		}
+	}
+	c.differs = make([]bool, size)
+	for i := range c.differs {
+		c.differs[i] = sums[0][i] != sums[1][i]
+	}
+	var err error
+	if askIndex {
+		slices.Sort(keys)
+		c.unrelated, err = c.Unrelated(keys)
+	}
+	return err
+}
+
+// fold adds to a sum all that a replay can see of a version.
+func fold(sum uint64, v identity.Version) uint64 {
+	traits := uint64(v.Flags &^ record.SharesLine)
+	if v.IsDelete() {
+		traits |= uint64(v.File.Reach) << 8
+	}
+	if v.LookupOnly() {
+		traits |= 1 << 16
+	}
+	if qualifier := v.Qualifier(); qualifier != "" {
+		traits ^= xxh3.HashString(qualifier)
+	}
+	return xxh3.HashStringSeed(v.File.Name, sum*31+v.Hash+traits)
+}
+
+func bucketOf(key uint64, buckets int) uint64 {
+	bucket, _ := bits.Mul64(key, uint64(buckets))
+	return bucket
+}
+
+// eachGroup replays the groups that may differ, on both sides. The histories last only for the call.
+func (c *comparison) eachGroup(visit func(before, after []identity.History)) error {
+	if len(c.Before) > 0 {
+		if err := c.filter(); err != nil || !slices.Contains(c.differs, true) {
+			return err
+		}
+	}
+	g := gathering{comparison: c, rounds: 1, latest: map[uint64]int{}}
+	err := g.gather(0, c.Memory)
+	if err == nil && g.bytes > c.Memory {
+		// That round has only measured what there is.
+		g.rounds = uint64(g.bytes/c.Memory + 1)
+		err = g.gather(0, math.MaxInt64)
+	}
+	for round := uint64(1); err == nil; round++ {
+		g.replay(visit)
+		if round == g.rounds {
+			break
+		}
+		err = g.gather(round, math.MaxInt64)
+	}
+	return err
+}
+
+// gathering holds the records of one round.
+type gathering struct {
+	*comparison
+	rounds   uint64
+	versions []identity.Version
+	order    []multimap.Pair // of a key, and twice an index in versions, plus 1 for After
+	bytes    int64
+	latest   map[uint64]int  // by key, the index of the present block's latest record
+	ids      strings.Builder // copies, which let the stored records go
+	label    string
+}
+
+// gather collects the records of a round. Beyond limit it only counts their bytes.
+func (g *gathering) gather(round uint64, limit int64) error {
+	g.versions, g.order, g.bytes = g.versions[:0], g.order[:0], 0
+	// before and after are the block's indexes in the listings, or -1.
+	add := func(b Block, before, after int) error {
+		clear(g.latest)
+		return g.eachRecord(b, func(index int, r *record.Record, key uint64) {
+			if key%g.rounds != round || g.differs != nil && !g.differs[bucketOf(key, len(g.differs))] {
+				return
+			}
+			isNew := after >= 0 && r.Start >= b.NewFrom
+			if !isNew && g.supersede(key, index, r, before >= 0 && after >= 0) {
+				return
+			}
+			hasRoom := g.bytes <= limit
+			for side, block := range [...]int{before, after} {
+				if block < 0 {
+					continue
+				}
+				g.bytes += versionBytes + int64(len(r.ID))
+				if hasRoom {
+					g.add(key, side, block, index, r, isNew && side == 1)
+				}
+			}
+		})
+	}
+	for i, b := range g.Before {
+		if !g.keptBefore[i] {
+			if err := add(b, i, -1); err != nil {
+				return err
+			}
+		}
+	}
+	for i, b := range g.After {
+		if g.inBefore[i] < 0 || !g.unrelated[b.Serial] {
+			if err := add(b, g.inBefore[i], i); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (g *gathering) add(key uint64, side, block, index int, r *record.Record, isNew bool) {
+	if g.ids.Len()+len(r.ID) > g.ids.Cap() {
+		g.ids = strings.Builder{}
+		g.ids.Grow(32 << 10)
+	}
+	g.ids.WriteString(r.ID)
+	if r.Label != g.label {
+		g.label = strings.Clone(r.Label)
+	}
+	v := [...][]Block{g.Before, g.After}[side][block].File.Version(r)
+	v.ID, v.Label = g.ids.String()[g.ids.Len()-len(r.ID):], g.label
+	v.Block, v.Index, v.New = int32(block), int32(index), isNew
+	g.latest[key] = len(g.versions)
+	g.order = append(g.order, multimap.Pair{Key: key, Value: uint64(2*len(g.versions) + side)})
+	g.versions = append(g.versions, v)
+}
+
+// supersede puts an old record in the place of the block's previous version of
+// its document, if there is one. A log with many updates of one id then takes little memory.
+func (g *gathering) supersede(key uint64, index int, r *record.Record, onBothSides bool) bool {
+	last, ok := g.latest[key]
+	if !ok {
+		return false
+	}
+	if v := &g.versions[last]; v.ID != r.ID || v.Label != r.Label || v.Flags != r.Flags {
+		return false
+	}
+	first := last
+	if onBothSides {
+		first--
+	}
+	for i := first; i <= last; i++ {
+		g.versions[i].Hash, g.versions[i].Index = r.Hash, int32(index)
+	}
+	return true
+}
+
+func (g *gathering) replay(visit func(before, after []identity.History)) {
+	multimap.Sort(g.order)
+	var (
+		sides     [2][]identity.Version
+		replayers [2]identity.Replayer
+	)
+	for i, p := range g.order {
+		sides[p.Value%2] = append(sides[p.Value%2], g.versions[p.Value/2])
+		if i+1 < len(g.order) && g.order[i+1].Key == p.Key {
+			continue
+		}
+		slices.SortFunc(sides[0], identity.Compare) // its changed blocks were gathered first
+		visit(replayers[0].Replay(sides[0]), replayers[1].Replay(sides[1]))
+		sides[0], sides[1] = sides[0][:0], sides[1][:0]
+	}
+}
