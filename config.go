@@ -2,15 +2,22 @@ package etl
 
 import (
 	"cmp"
+	"crypto/sha256"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"runtime"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
-	"github.com/etl/etl/internal/hook"
+	"github.com/robfig/cron/v3"
+
+	"github.com/etl/etl/internal/budget"
+	"github.com/etl/etl/internal/state"
 	"github.com/etl/etl/internal/tape"
 )
 
@@ -51,16 +58,21 @@ type Config struct {
 	BatchTime time.Duration
 	// StopTimeout is how long a cancelled run may take to commit what it has. The default is 10 s.
 	StopTimeout time.Duration
+	// StallTimeout is how long a call to the source, a transform, the sink or the store may show
+	// no progress before the task reports [PhaseStalled]. After twice that, the task cancels the
+	// call, gives up its [Lease] and tries again with twice the patience. The default is 1 minute.
+	StallTimeout time.Duration
 
 	// MaxDocumentBytes and MaxDepth make larger or deeper documents dead letters.
 	// The defaults are 16 MiB and 100.
 	MaxDocumentBytes, MaxDepth int
-	// MaxFailures stops the task, without committing, when that many documents
-	// fail and they outnumber the successes. The default is 100; negative is never.
+	// MaxFailures stops the task, without committing, when that many documents of a
+	// collection newly fail and outnumber its successes. So do fewer that would empty
+	// a current table. The default is 100; negative turns both checks off.
 	MaxFailures int
 	Retry       Retry
 
-	// Logger gets retries and dead letters. The default discards them.
+	// Logger gets retries, stalls and dead letters, as warnings. The default is [slog.Default].
 	Logger *slog.Logger
 	// Clock times batches, retries and schedules. The default is the system's.
 	Clock Clock
@@ -109,15 +121,16 @@ func (c Config) withDefaults() Config {
 	c.Name = cmp.Or(c.Name, "etl")
 	c.Workers = cmp.Or(c.Workers, runtime.GOMAXPROCS(0))
 	c.Memory = cmp.Or(c.Memory, defaultMemory)
-	c.BatchSize = cmp.Or(c.BatchSize, int(c.Memory/1024))
+	c.BatchSize = cmp.Or(c.BatchSize, budget.Divide(c.Memory, max(c.Workers, 1)).Changes)
 	c.BatchTime = cmp.Or(c.BatchTime, time.Second)
 	c.StopTimeout = cmp.Or(c.StopTimeout, 10*time.Second)
+	c.StallTimeout = cmp.Or(c.StallTimeout, time.Minute)
 	c.MaxDocumentBytes = cmp.Or(c.MaxDocumentBytes, 16<<20)
 	c.MaxDepth = cmp.Or(c.MaxDepth, tape.DefaultMaxDepth)
 	c.MaxFailures = cmp.Or(c.MaxFailures, 100)
 	c.Retry.Initial = cmp.Or(c.Retry.Initial, 250*time.Millisecond)
 	c.Retry.Max = cmp.Or(c.Retry.Max, max(time.Minute, c.Retry.Initial))
-	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
+	c.Logger = cmp.Or(c.Logger, slog.Default())
 	if c.Clock == nil {
 		c.Clock = systemClock{}
 	}
@@ -149,15 +162,14 @@ func (c Config) validate() error {
 	check((c.StateDir == "") != (c.State == nil), "StateDir or Config.State is required, but not both")
 	check(c.Memory >= minMemory, "Memory is in bytes, and must be at least 1 MiB")
 	check(c.Shard.Index >= 0 && c.Shard.Count >= 0 && c.Shard.Index < max(c.Shard.Count, 1), "Shard.Index must be at least 0 and below Count")
-	for _, n := range []struct {
-		field string
-		value int64
-	}{
-		{"Workers", int64(c.Workers)}, {"BatchSize", int64(c.BatchSize)}, {"BatchTime", int64(c.BatchTime)},
-		{"StopTimeout", int64(c.StopTimeout)}, {"MaxDocumentBytes", int64(c.MaxDocumentBytes)}, {"MaxDepth", int64(c.MaxDepth)},
-		{"Retry.Initial", int64(c.Retry.Initial)}, {"Retry.Max", int64(c.Retry.Max)}, {"Retry.Attempts", int64(c.Retry.Attempts)},
-	} {
-		check(n.value >= 0, "%s must not be negative", n.field)
+	numbers := map[string]int64{
+		"Workers": int64(c.Workers), "BatchSize": int64(c.BatchSize), "BatchTime": int64(c.BatchTime),
+		"StopTimeout": int64(c.StopTimeout), "StallTimeout": int64(c.StallTimeout),
+		"MaxDocumentBytes": int64(c.MaxDocumentBytes), "MaxDepth": int64(c.MaxDepth),
+		"Retry.Initial": int64(c.Retry.Initial), "Retry.Max": int64(c.Retry.Max), "Retry.Attempts": int64(c.Retry.Attempts),
+	}
+	for _, field := range slices.Sorted(maps.Keys(numbers)) {
+		check(numbers[field] >= 0, "%s must not be negative", field)
 	}
 	part("Source", c.Source)
 	part("Sink", c.Sink)
@@ -176,37 +188,91 @@ func (c Config) validate() error {
 }
 
 // collections returns all that the transforms read, or nil if one reads everything.
-func (c Config) collections() []string {
-	var all []string
+func (c Config) collections() (all state.Names) {
 	for _, t := range c.Transforms {
 		if len(t.Collections) == 0 {
 			return nil
 		}
-		for _, name := range t.Collections {
-			if !containsFold(all, name) {
-				all = append(all, name)
-			}
-		}
+		all = all.With(t.Collections...)
 	}
 	return all
 }
 
-// copies reports whether no transform leaves anything pointing into its documents.
-func (c Config) copies() bool {
-	return !slices.ContainsFunc(c.Transforms, func(t Transform) bool {
-		copier, ok := t.Transformer.(hook.Copier)
-		return !ok || !copier.CopiesDocuments()
-	})
-}
-
-func fingerprint(v any) string {
-	if v, ok := v.(Fingerprinter); ok {
-		return v.Fingerprint()
+// forState returns the part of the Config that the state must agree with.
+func (c Config) forState() state.Config {
+	cfg := state.Config{FromNow: c.FromNow, Shard: state.Shard(c.Shard)}
+	for _, t := range c.Transforms {
+		fingerprint := "\x00" + c.CustomPartitionValue
+		if f, ok := t.Transformer.(Fingerprinter); ok {
+			fingerprint = f.Fingerprint() + fingerprint
+		}
+		cfg.Transforms = append(cfg.Transforms, state.TransformConfig{Name: t.Name, Collections: t.Collections, Fingerprint: fingerprint, Disabled: t.Disabled})
 	}
-	return ""
+	return cfg
 }
 
 type systemClock struct{}
 
 func (systemClock) Now() time.Time                         { return time.Now() }
 func (systemClock) After(d time.Duration) <-chan time.Time { return time.After(d) }
+
+// Schedule says when [Task.Run] works.
+type Schedule interface {
+	// Next returns the first tick after t, or the zero time if there is none.
+	Next(t time.Time) time.Time
+}
+
+// Every returns a schedule that ticks d after the start of each run.
+func Every(d time.Duration) Schedule { return interval(d) }
+
+type interval time.Duration
+
+func (d interval) Next(t time.Time) time.Time { return t.Add(time.Duration(d)) }
+
+func (d interval) Validate() error {
+	if d <= 0 {
+		return errors.New("the interval must be positive")
+	}
+	return nil
+}
+
+// Cron parses a five-field cron expression such as "*/5 * * * *", or a name such
+// as "@daily". Its times are in zone, or in UTC if zone is nil, unless it starts
+// with a zone of its own, as in "CRON_TZ=Europe/Oslo 0 6 * * *".
+func Cron(expr string, zone *time.Location) (Schedule, error) {
+	spec := strings.Join(strings.Fields(expr), " ")
+	ownZone := strings.HasPrefix(spec, "TZ=") || strings.HasPrefix(spec, "CRON_TZ=")
+	if ownZone && !strings.Contains(spec, " ") { // the parser would panic
+		return nil, fmt.Errorf("cron expression %q: it has no fields", expr)
+	}
+	s, err := cron.ParseStandard(spec)
+	if err != nil {
+		return nil, fmt.Errorf("cron expression %q: %w", expr, err)
+	}
+	if s, ok := s.(*cron.SpecSchedule); ok && !ownZone {
+		s.Location = cmp.Or(zone, time.UTC)
+	}
+	// The parser looks five years ahead, and from this date that includes a 29 February.
+	if s.Next(time.Date(2024, 1, 1, 0, 0, 0, 0, time.UTC)).IsZero() {
+		return nil, fmt.Errorf("cron expression %q: that date never comes", expr)
+	}
+	return s, nil
+}
+
+// Shard is one of Count parts of a task, split by document id. The zero value is the whole task.
+type Shard struct {
+	Index, Count int
+}
+
+// Owns reports whether the shard transforms the document. The task applies it
+// to every change; a source may apply it sooner, to documents that nothing loads.
+//
+// The shard of an id is the first four bytes of its SHA-256, big-endian, modulo
+// Count, which a database can compute too.
+func (s Shard) Owns(id string) bool {
+	if s.Count <= 1 {
+		return true
+	}
+	sum := sha256.Sum256([]byte(id))
+	return binary.BigEndian.Uint32(sum[:])%uint32(s.Count) == uint32(s.Index)
+}

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"strings"
 	"sync"
@@ -154,7 +155,7 @@ type rig struct {
 func newRig(t *testing.T) *rig {
 	r := &rig{T: t, src: memory.New(), sink: &stateSink{traits: etl.SinkTraits{Current: true}}}
 	r.cfg = etl.Config{
-		Source: r.src, Sink: r.sink, State: new(kv.Buffer), BatchTime: time.Millisecond,
+		Source: r.src, Sink: r.sink, State: new(kv.Buffer), BatchTime: time.Millisecond, Logger: slog.New(slog.DiscardHandler),
 		Transforms: []etl.Transform{{Name: "a", Collections: []string{"orders"}, Transformer: named}},
 		Retry:      etl.Retry{Initial: time.Microsecond, Max: time.Millisecond},
 	}

@@ -67,6 +67,22 @@ func (m *model) write() {
 	}
 }
 
+// fillCollections gives each collection a document, and returns how many had none.
+func (m *model) fillCollections() (empty int) {
+	for i, collection := range []string{"Orders", "Products"} {
+		found := false
+		for j := range m.docs {
+			doc := m.src.Get(fmt.Sprint("d", j))
+			found = found || doc != nil && doc.Collection == collection
+		}
+		if !found {
+			empty++
+		}
+		m.src.Put(collection, fmt.Sprint("d", i), body("a", ""))
+	}
+	return empty
+}
+
 // persist repeats a control call, which is harmless, until the store lets it through.
 func (m *model) persist(call func() error) {
 	err := call()
@@ -176,7 +192,15 @@ func TestRandomHistoriesEndEqualToTheSource(t *testing.T) {
 				if settle {
 					m.enableAll(task)
 				}
-				if _, err := task.RunOnce(t.Context()); !errors.Is(err, etl.ErrDeadLetters) {
+				_, err := task.RunOnce(t.Context())
+				if errors.Is(err, etl.ErrNotFound) {
+					// The new collections were refused for being empty, so the task must go on once they are not.
+					if m.fillCollections() == 0 {
+						t.Fatal(err)
+					}
+					_, err = task.RunOnce(t.Context())
+				}
+				if !errors.Is(err, etl.ErrDeadLetters) {
 					check(t, err)
 				}
 				if diff := m.difference(task); settle && diff != "" {
@@ -193,7 +217,11 @@ func TestRandomHistoriesWhileFollowing(t *testing.T) {
 			m := newModel(t, seed)
 			for range 3 {
 				m.reconfigure()
+				m.fillCollections()
 				task, stop := m.follow()
+				testenv.Eventually(t, "the new collections to be accepted", func() bool {
+					return !slices.ContainsFunc(m.status(task).Transforms, func(s etl.TransformStatus) bool { return len(s.Dropped) > 0 })
+				})
 				for range 6 {
 					m.write()
 					m.control(task)

@@ -1,5 +1,15 @@
 package etl
 
+import (
+	"context"
+	"encoding/binary"
+	"slices"
+	"strings"
+	"unsafe"
+
+	"github.com/etl/etl/internal/lookup"
+)
+
 // Column describes one column of a table.
 type Column struct {
 	Name string
@@ -60,3 +70,171 @@ type Field struct {
 
 // F returns a Field.
 func F(name string, v Value) Field { return Field{name, v} }
+
+// Output collects the rows of one document, and looks up other documents for it.
+type Output struct {
+	arena   *arena
+	first   int // where this document's rows start in the arena
+	logging bool
+	log     []string
+	failure error
+	lookups lookup.View[Document]
+
+	shapes   map[string]*Shape
+	last     *Shape
+	shapeKey []byte
+}
+
+// arena holds the rows of one chunk, and is reused for later ones.
+type arena struct {
+	rows   []Row
+	values []Value
+}
+
+func (a *arena) take(n int) []Value {
+	if cap(a.values)-len(a.values) < n {
+		// Rows point into the old block, so nothing needs to be copied.
+		a.values = make([]Value, 0, max(2*cap(a.values), n, 256))
+	}
+	from := len(a.values)
+	a.values = a.values[:from+n]
+	return a.values[from : from+n : from+n]
+}
+
+// reset empties the arena. It keeps its memory, unless one large document has made it take more than limit.
+func (a *arena) reset(limit int64) {
+	clear(a.rows)
+	clear(a.values)
+	a.rows, a.values = a.rows[:0], a.values[:0]
+	if int64(cap(a.rows))*rowBytes+int64(cap(a.values))*valueBytes > limit {
+		*a = arena{}
+	}
+}
+
+// truncate drops the rows of a document that has failed. Their cells must not keep its texts alive.
+func (a *arena) truncate(rows int) {
+	for _, row := range a.rows[rows:] {
+		clear(row.Keys)
+		clear(row.Values)
+	}
+	clear(a.rows[rows:])
+	a.rows = a.rows[:rows]
+}
+
+const rowBytes, valueBytes = int64(unsafe.Sizeof(Row{})), int64(unsafe.Sizeof(Value{}))
+
+// size returns the memory that a row keeps alive, if it shares no text with others.
+func (r *Row) size() int64 {
+	size := rowBytes + int64(len(r.Keys)+len(r.Values))*valueBytes
+	for i := range r.Values {
+		size += int64(len(r.Values[i].Text()))
+	}
+	return size
+}
+
+// Append adds a row of nulls and returns it to be filled in. It is the fastest way to write.
+func (o *Output) Append(shape *Shape) Row {
+	keys := len(shape.Keys)
+	values := o.arena.take(keys + len(shape.Columns))
+	row := Row{Shape: shape, Keys: values[:keys:keys], Values: values[keys:]}
+	o.arena.rows = append(o.arena.rows, row)
+	return row
+}
+
+// Write adds a row to a table. partition is nil for a table without partitions.
+func (o *Output) Write(table string, partition []Field, columns ...Field) {
+	o.write(table, false, partition, columns)
+}
+
+// Send adds an event for a queue. attributes may be nil.
+func (o *Output) Send(queue string, attributes []Field, data ...Field) {
+	o.write(queue, true, attributes, data)
+}
+
+func (o *Output) write(table string, event bool, keys, columns []Field) {
+	s := o.last
+	if s == nil || s.Table != table || s.Event != event ||
+		!slices.EqualFunc(s.Keys, keys, func(name string, f Field) bool { return name == f.Name }) ||
+		!slices.EqualFunc(s.Columns, columns, func(c Column, f Field) bool { return c.Name == f.Name }) {
+		s = o.intern(table, event, keys, columns)
+		o.last = s
+	}
+	row := o.Append(s)
+	for i := range keys {
+		row.Keys[i] = keys[i].Value
+	}
+	for i := range columns {
+		row.Values[i] = columns[i].Value
+	}
+}
+
+// maxShapes bounds the cache when column names come from the data.
+const maxShapes = 4096
+
+func (o *Output) intern(table string, event bool, keys, columns []Field) *Shape {
+	key := binary.AppendUvarint(o.shapeKey[:0], uint64(len(keys))<<1|Bool(event).bits)
+	key = appendString(key, table)
+	for _, fields := range [...][]Field{keys, columns} {
+		for i := range fields {
+			key = appendString(key, fields[i].Name)
+		}
+	}
+	o.shapeKey = key
+	if s := o.shapes[string(key)]; s != nil {
+		return s
+	}
+	// The names are cloned because they may point into a large input buffer.
+	s := &Shape{Table: strings.Clone(table), Event: event, Columns: make([]Column, len(columns))}
+	for i := range keys {
+		s.Keys = append(s.Keys, strings.Clone(keys[i].Name))
+	}
+	for i := range columns {
+		s.Columns[i].Name = strings.Clone(columns[i].Name)
+	}
+	if o.shapes == nil || len(o.shapes) >= maxShapes {
+		o.shapes = map[string]*Shape{}
+	}
+	o.shapes[string(key)] = s
+	return s
+}
+
+func appendString(dst []byte, s string) []byte {
+	return append(binary.AppendUvarint(dst, uint64(len(s))), s...)
+}
+
+// Take removes and returns the rows written so far for this document, so that a
+// transformer that wraps another can write them again in a different form.
+func (o *Output) Take() []Row {
+	rows := o.rows()
+	o.first = len(o.arena.rows)
+	return rows
+}
+
+func (o *Output) rows() []Row { return slices.Clip(o.arena.rows[o.first:]) }
+
+// Load returns another document of the source, or nil if there is none. The
+// document must not be changed. With lookup refresh, the transform runs again
+// when that document changes, appears or goes.
+//
+// If the source fails, the task retries the batch, whatever the transform does with the error.
+func (o *Output) Load(ctx context.Context, id string) (*Document, error) {
+	return o.lookups.Load(ctx, id)
+}
+
+// Fail makes the document a dead letter even if the transform goes on to return
+// nil. It serves helpers that write rows and return no error. The first error counts.
+func (o *Output) Fail(err error) {
+	if o.failure == nil {
+		o.failure = err
+	}
+}
+
+// Logging reports whether anybody reads what Log is given, as in a test run.
+func (o *Output) Logging() bool { return o.logging }
+
+// Log records a line for a test run, like a script's output().
+func (o *Output) Log(line string) {
+	if o.logging {
+		o.log = append(o.log, line)
+	}
+}

@@ -1,9 +1,20 @@
 package etl
 
 import (
+	"cmp"
 	"context"
+	"iter"
 	"maps"
+	"math"
+	"strconv"
+	"strings"
+	"sync"
 	"time"
+
+	"github.com/etl/etl/internal/deadletter"
+	"github.com/etl/etl/internal/kv"
+	"github.com/etl/etl/internal/state"
+	"github.com/etl/etl/internal/state/migrate"
 )
 
 // Stats counts a task's work. All but Read, Retries and Counters count only what is committed.
@@ -19,45 +30,44 @@ type Stats struct {
 	// Rows is the number of rows or events that the sink accepted, and Tables splits it by table or queue.
 	Rows   int64
 	Tables map[string]int64
-	// DeadLetters is the number recorded. From RunOnce, it leaves out those that the same run cleared.
+	// DeadLetters is the number recorded. From a RunOnce that caught up, it leaves out those that the same run cleared.
 	DeadLetters int64
 	Commits     int64
 	CommitTime  time.Duration
 	Retries     int64
 	// Counters holds the sink's and source's own figures, such as "bytes" and "files".
 	Counters map[string]int64
-
-	// Rows come in runs of one shape, which saves a map access for each.
-	shape *Shape
-	run   int64
-}
-
-func (s *Stats) countRows(rows []Row) {
-	for i := range rows {
-		if rows[i].Shape != s.shape {
-			s.endRun()
-			s.shape = rows[i].Shape
-		}
-		s.run++
-	}
-}
-
-func (s *Stats) endRun() {
-	if s.shape != nil {
-		s.Rows += s.run
-		s.Tables = addCount(s.Tables, s.shape.Table, s.run)
-	}
-	s.shape, s.run = nil, 0
 }
 
 func addCount(counts map[string]int64, name string, n int64) map[string]int64 {
 	if counts == nil {
 		counts = map[string]int64{}
 	}
-	if counts[name] += n; counts[name] == 0 {
+	counts[name] += n
+	if counts[name] == 0 {
 		delete(counts, name)
 	}
 	return counts
+}
+
+// rowCounter counts rows by table. They come in runs of one table, which saves a map access for each.
+type rowCounter struct {
+	stats *Stats
+	table string
+	run   int64
+}
+
+func (c *rowCounter) add(table string) {
+	if table != c.table {
+		c.flush()
+		c.table = table
+	}
+	c.run++
+}
+
+func (c *rowCounter) flush() {
+	c.stats.Rows += c.run
+	c.stats.Tables, c.run = addCount(c.stats.Tables, c.table, c.run), 0
 }
 
 // add adds sign times other.
@@ -79,23 +89,54 @@ func (s *Stats) add(other Stats, sign int64) {
 	}
 }
 
-func (s Stats) since(before Stats) Stats {
-	s.add(before, -1)
-	return s
-}
-
 // Stats returns the totals since NewTask.
 func (t *Task) Stats() (stats Stats) {
-	t.observe(func(o *observed) {
-		stats = o.stats
+	t.meter.with(func(m *meter) {
+		stats = m.stats
 		stats.Tables, stats.Counters = maps.Clone(stats.Tables), maps.Clone(stats.Counters)
 	})
-	stats.Read = t.read.Load()
+	stats.Retries = t.supervisor.Status().Retries
 	return stats
 }
 
-func (t *Task) count(name string, n int64) {
-	t.observe(func(o *observed) { o.stats.Counters = addCount(o.stats.Counters, name, n) })
+// meter is what a run tells the task's other methods.
+type meter struct {
+	mu     sync.Mutex
+	stats  Stats
+	lagger Lagger // the open feed
+	lag    Lag    // the last that it gave
+	// start is the task's version when the latest run began, if begun is set.
+	start uint64
+	begun bool
+	// These are set at the end of a RunOnce.
+	newLetters  int64
+	firstLetter DeadLetter
+}
+
+func (m *meter) with(use func(*meter)) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	use(m)
+}
+
+func (m *meter) beginRun() { m.with(func(m *meter) { m.begun = false }) }
+
+// runStart returns the version above which dead letters are the latest run's.
+func (m *meter) runStart() (version uint64) {
+	version = math.MaxUint64 - 1
+	m.with(func(m *meter) {
+		if m.begun {
+			version = m.start
+		}
+	})
+	return version
+}
+
+func (m *meter) readLag() Lag {
+	if m.lagger != nil {
+		m.lag = m.lagger.Lag()
+	}
+	return m.lag
 }
 
 // Phase is what a task is doing on this node.
@@ -151,83 +192,105 @@ type TransformStatus struct {
 // Status returns the task's status. If the state cannot be read, it returns
 // what this node knows by itself, and an error.
 func (t *Task) Status(ctx context.Context) (Status, error) {
-	status := Status{Name: t.cfg.Name, Stats: t.Stats()}
-	t.observe(func(o *observed) {
-		status.Phase, status.Err, status.Lag, status.LastRun, status.NextRun = o.phase, o.err, o.lag, o.lastRun, o.nextRun
-		if o.lagger != nil {
-			status.Lag = o.lagger.Lag()
-		}
-	})
-	store, err := t.openStore()
-	if err != nil {
-		return status, err
-	}
-	st, err := loadConfigured(ctx, store, &t.cfg)
+	run := t.supervisor.Status()
+	status := Status{Name: t.cfg.Name, Phase: Phase(run.Phase), Err: run.Err, LastRun: run.LastRun, NextRun: run.NextRun, Stats: t.Stats()}
+	t.meter.with(func(m *meter) { status.Lag = m.readLag() })
+	st, err := t.store.Load(ctx)
 	if err != nil {
 		return status, err
 	}
 	status.Disabled, status.LastCommit, status.DeadLetters = st.Disabled, st.LastCommit, st.DeadLetters
-	for _, transform := range t.Config().Transforms {
-		ts := st.Transforms[transform.Name]
-		status.Transforms = append(status.Transforms, TransformStatus{transform.Name, transform.Collections, ts.dropped, ts.Disabled, ts.Rebuild != nil, ts.OlderRows})
+
+	// The transforms are shown as the next session will find them. Nothing here is saved.
+	cfg := t.cfg.forState()
+	st.Register(cfg)
+	if err := st.ApplyReset(ctx, new(kv.Buffer), cfg); err != nil {
+		return status, err
 	}
-	if lease, ok := store.(Lease); ok {
+	for _, c := range t.Config().Transforms {
+		saved := st.Transforms[c.Name]
+		dropped := saved.Dropped(c.Collections)
+		saved.SetCollections(c.Collections, cfg.FromNow)
+		status.Transforms = append(status.Transforms, TransformStatus{c.Name, c.Collections, dropped, saved.Disabled, saved.Rebuild != nil, saved.OlderRows})
+	}
+	if lease, ok := t.cfg.State.(Lease); ok {
 		status.Node, err = lease.Holder(ctx)
 	}
 	return status, err
 }
 
-// observed is what a run tells the task's other methods.
-type observed struct {
-	phase            Phase
-	err              error
-	lastRun, nextRun time.Time
-	stats            Stats
-	lagger           Lagger
-	lag              Lag
-
-	// Dead letters with a version above firstVersion are the latest run's.
-	begun        bool
-	firstVersion uint64
-	newLetters   int64
+// DeadLetter is a document that wrote no row because it failed. It stands until
+// a later version succeeds, the document is deleted, or it is retried with success or discarded.
+type DeadLetter struct {
+	// ID is empty if the record was too broken to have one.
+	ID         string
+	Collection string
+	// Transform is empty if the record was unreadable and reached none.
+	Transform string
+	// Place and Line say where the source read it, if the source knows.
+	Place string
+	Line  int
+	// ScriptLine is the line of the script that failed, or 0.
+	ScriptLine int
+	Cause      string
+	Time       time.Time
+	// New is set if it was recorded in this Task's latest run.
+	New bool `json:",omitempty"`
 }
 
-func (t *Task) observe(f func(*observed)) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	f(&t.observed)
+func publicLetter(l *deadletter.Letter, transform string, isNew bool) DeadLetter {
+	c := &l.Change
+	return DeadLetter{c.ID, c.Collection, transform, c.Place, c.Line, l.ScriptLine, l.Cause, l.Time, isNew}
 }
 
-func (o *observed) keepLag() {
-	if o.lagger != nil {
-		o.lag, o.lagger = o.lagger.Lag(), nil
+// String gives the id, the place and the cause on one line, with control characters escaped.
+func (l DeadLetter) String() string {
+	name := l.Place
+	if l.Line > 0 {
+		name += ":" + strconv.Itoa(l.Line)
 	}
-}
-
-// opened notes the state that a session starts from, which may hold a commit that the last one did not live to report.
-func (o *observed) opened(version uint64, dead *deadLetters) {
-	if !o.begun {
-		o.begun, o.firstVersion = true, version
+	if l.ID != "" && name != "" {
+		name = l.ID + " (" + name + ")"
 	}
-	o.countLetters(dead)
-}
-
-func (o *observed) committed(stats Stats, dead *deadLetters, whole bool) {
-	stats.endRun()
-	o.stats.add(stats, 1)
-	if whole {
-		o.err = nil
-	}
-	if stats.DeadLetters > 0 || o.newLetters > 0 {
-		o.countLetters(dead)
-	}
-}
-
-func (o *observed) countLetters(dead *deadLetters) {
-	o.newLetters = 0
-	for _, version := range dead.versions {
-		if version > o.firstVersion {
-			o.newLetters++
+	var b strings.Builder
+	for _, r := range cmp.Or(name, l.ID, "a record") + ": " + l.Cause {
+		if strconv.IsGraphic(r) {
+			b.WriteRune(r)
+		} else {
+			b.WriteString(strings.Trim(strconv.QuoteRuneToGraphic(r), "'"))
 		}
+	}
+	return b.String()
+}
+
+// DeadLetters yields the committed dead letters, oldest first. It may be used while the task runs.
+func (t *Task) DeadLetters(ctx context.Context) iter.Seq2[DeadLetter, error] {
+	return t.deadLetters(ctx, 0)
+}
+
+func (t *Task) deadLetters(ctx context.Context, after uint64) iter.Seq2[DeadLetter, error] {
+	return func(yield func(DeadLetter, error) bool) {
+		st, err := t.store.Load(ctx)
+		if err == nil && migrate.Needed(st) {
+			err = t.control(ctx, func(kv.Store, *state.Task) error { return nil })
+		}
+		runStart := t.meter.runStart()
+		for last := after; err == nil; {
+			var letters []deadletter.Listed
+			err = t.store.Use(func(store kv.Store) (err error) {
+				letters, err = deadletter.List(ctx, store, last)
+				return err
+			})
+			if err == nil && len(letters) == 0 {
+				return
+			}
+			for _, l := range letters {
+				if !yield(publicLetter(&l.Letter, l.Transform, l.Version > runStart), nil) {
+					return
+				}
+				last = l.Version
+			}
+		}
+		yield(DeadLetter{}, err)
 	}
 }

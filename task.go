@@ -5,44 +5,47 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"sync"
-	"sync/atomic"
+	"log/slog"
 
+	"github.com/etl/etl/internal/budget"
+	"github.com/etl/etl/internal/deadletter"
+	"github.com/etl/etl/internal/jobs"
 	"github.com/etl/etl/internal/kv"
+	"github.com/etl/etl/internal/state"
+	"github.com/etl/etl/internal/state/migrate"
+	"github.com/etl/etl/internal/supervisor"
+	"github.com/etl/etl/internal/tape"
 )
 
 // Task moves one source's changes through its transforms to one sink. Its
 // methods are safe for concurrent use, but only one run may be in progress.
 type Task struct {
-	cfg Config
-
-	running  atomic.Bool
-	owner    chan struct{} // holds a token while a run or a control call may write the state
-	requests chan request  // control calls for the run to carry out
-	trigger  chan struct{}
-	read     atomic.Int64
-
-	storeMu sync.Mutex
-	store   Store
-	closer  io.Closer
-
-	mu       sync.Mutex
-	observed observed
+	cfg        Config
+	budget     budget.Budget
+	logger     *slog.Logger
+	store      *state.Handle
+	supervisor *supervisor.Supervisor
+	meter      meter
 }
 
-// NewTask checks cfg and returns a task that has not touched anything yet. The
-// source, sink, store, schedule and transformers are checked too if they have a
-// method Validate() error.
+// NewTask checks cfg, and those of its parts that are a [Validator]. It returns a task that has not touched anything yet.
 func NewTask(cfg Config) (*Task, error) {
 	cfg = cfg.withDefaults()
 	if err := cfg.validate(); err != nil {
 		return nil, err
 	}
-	return &Task{
-		cfg: cfg, store: cfg.State,
-		owner: make(chan struct{}, 1), requests: make(chan request), trigger: make(chan struct{}, 1),
-		observed: observed{phase: PhaseStopped},
-	}, nil
+	t := &Task{
+		cfg: cfg, budget: budget.Divide(cfg.Memory, cfg.Workers),
+		logger: cfg.Logger.With("task", cfg.Name), store: state.NewHandle(cfg.State, cfg.StateDir),
+	}
+	lease, _ := cfg.State.(Lease)
+	t.supervisor = supervisor.New(supervisor.Config{
+		Attempt: t.attempt, Lease: lease, Schedule: cfg.Schedule, Clock: cfg.Clock, Logger: t.logger,
+		InitialDelay: cfg.Retry.Initial, MaxDelay: cfg.Retry.Max, Attempts: cfg.Retry.Attempts,
+		StopTimeout: cfg.StopTimeout, StallTimeout: cfg.StallTimeout,
+		IsPermanent: IsPermanent, ErrDisabled: ErrDisabled, ErrStandby: ErrStandby,
+	})
+	return t, nil
 }
 
 // Config returns the task's configuration with its defaults filled in.
@@ -53,56 +56,198 @@ func (t *Task) Config() Config { return t.cfg.withDefaults() }
 // If ctx ends first, it commits what it can and returns ctx's error.
 func (t *Task) RunOnce(ctx context.Context) (Stats, error) {
 	before := t.Stats()
-	err := t.supervise(ctx, true)
-	stats := t.Stats().since(before)
-	t.observe(func(o *observed) { stats.DeadLetters = o.newLetters })
-	if err == nil && stats.DeadLetters > 0 {
-		err = fmt.Errorf("%w: %d new", ErrDeadLetters, stats.DeadLetters)
-		for letter, listErr := range t.DeadLetters(ctx) {
-			if listErr == nil && letter.New {
-				return stats, fmt.Errorf("%w; the first is %s", err, letter)
-			}
+	err := t.supervisor.Run(ctx, true, t.meter.beginRun)
+	stats := t.Stats()
+	stats.add(before, -1)
+	t.meter.with(func(m *meter) {
+		if err != nil {
+			return
 		}
-	}
+		stats.DeadLetters = m.newLetters
+		if m.newLetters > 0 {
+			err = fmt.Errorf("%w: %d new; the first is %s", ErrDeadLetters, m.newLetters, m.firstLetter)
+		}
+	})
 	return stats, err
+}
+
+// countNewLetters finds the dead letters of this run that still stand.
+func (t *Task) countNewLetters(ctx context.Context) error {
+	var first DeadLetter
+	count := int64(0)
+	for letter, err := range t.deadLetters(ctx, t.meter.runStart()) {
+		if err != nil {
+			return err
+		}
+		if count == 0 {
+			first = letter
+		}
+		count++
+	}
+	t.meter.with(func(m *meter) { m.newLetters, m.firstLetter = count, first })
+	return nil
 }
 
 // Run follows the feed, or works on the ticks of [Config.Schedule], until ctx
 // ends; then it commits what it can and returns nil. Dead letters do not end it,
 // and failures are retried, unless they are [Permanent].
 func (t *Task) Run(ctx context.Context) error {
-	err := t.supervise(ctx, false)
+	err := t.supervisor.Run(ctx, false, t.meter.beginRun)
 	if ctx.Err() != nil && errors.Is(err, ctx.Err()) {
 		return nil
 	}
 	return err
 }
 
-// Close releases [Config.StateDir], which the task holds from its first use.
-// Call it after the run has returned. Using the task again takes the folder again.
+// Close releases [Config.StateDir], which the task holds from its first use. Call it
+// after the run has returned. Another run takes the folder again. Status leaves it
+// alone, and the other methods lock it only while they work.
 func (t *Task) Close() error {
-	if t.running.Load() {
+	if t.supervisor.IsRunning() {
 		return errors.New("the task is still running")
 	}
-	t.storeMu.Lock()
-	defer t.storeMu.Unlock()
-	closer := t.closer
-	if closer == nil {
-		return nil
-	}
-	t.store, t.closer = nil, nil
-	return closer.Close()
+	return t.store.Close()
 }
 
-func (t *Task) openStore() (Store, error) {
-	t.storeMu.Lock()
-	defer t.storeMu.Unlock()
-	if t.store == nil {
-		store, err := kv.OpenBolt(t.cfg.StateDir)
-		if err != nil {
-			return nil, err
-		}
-		t.store, t.closer = store, store
+// OpenStateDir opens the embedded store that [Config.StateDir] stands for, for
+// instance to copy it. It creates dir if need be, and locks it until Close.
+func OpenStateDir(dir string) (interface {
+	Store
+	io.Closer
+}, error) {
+	store, err := kv.OpenBolt(dir)
+	if err != nil {
+		return nil, err
 	}
-	return t.store, nil
+	return store, nil
+}
+
+// control edits the state while no session is open. The edit's writes and st are saved together.
+func (t *Task) control(ctx context.Context, edit func(pending kv.Store, st *state.Task) error) error {
+	return t.supervisor.Control(ctx, func(ctx context.Context) error {
+		return t.store.Use(func(store kv.Store) error {
+			st, err := migrate.Load(ctx, store)
+			if err != nil {
+				return err
+			}
+			st.Register(t.cfg.forState())
+			pending := kv.NewBuffer(store)
+			if err := edit(pending, st); err != nil {
+				return err
+			}
+			return st.Save(ctx, pending)
+		})
+	})
+}
+
+// controlTransform is control for one transform, or for the whole task if the name is empty.
+func (t *Task) controlTransform(ctx context.Context, name string, edit func(kv.Store, *state.Task, *state.Transform) error) error {
+	return t.control(ctx, func(pending kv.Store, st *state.Task) error {
+		transform := st.Transforms[name]
+		if name != "" && (transform == nil || transform.Removed) {
+			return fmt.Errorf("transform %q: %w", name, ErrNotFound)
+		}
+		return edit(pending, st, transform)
+	})
+}
+
+// SetEnabled enables or disables a transform, or the whole task if transform is
+// empty. The setting is saved. A disabled task reads nothing. The changes that a
+// disabled transform misses are kept in the state, and it gets them when enabled.
+func (t *Task) SetEnabled(ctx context.Context, transform string, enabled bool) error {
+	return t.controlTransform(ctx, transform, func(_ kv.Store, st *state.Task, one *state.Transform) error {
+		if one == nil {
+			st.Disabled = !enabled
+		} else {
+			one.Disabled = !enabled
+		}
+		return nil
+	})
+}
+
+// Reset has a transform process every existing document again, and then delete
+// the rows of those that no longer exist. The other transforms are sent nothing.
+//
+// With an empty name it does so for all, and starts the feed over, which is the
+// way out of [ErrHistoryLost]. Only a task with [Config.FromNow] whose sink is a
+// log (history tables, queues) starts over from now instead.
+//
+// The work starts at once if the task is running, else in its next run.
+func (t *Task) Reset(ctx context.Context, transform string) error {
+	return t.controlTransform(ctx, transform, func(pending kv.Store, st *state.Task, one *state.Transform) error {
+		if one == nil {
+			st.ResetWanted = true
+			return nil
+		}
+		return st.Reset(ctx, pending, one)
+	})
+}
+
+// RetryDeadLetters has the dead letters with these ids, or all if none are given,
+// transformed again: at once if the task is running, else in its next run. Their
+// documents are kept with them, so this works on any source. A record that the
+// source could not read must be mended there.
+func (t *Task) RetryDeadLetters(ctx context.Context, ids ...string) error {
+	return t.control(ctx, func(pending kv.Store, st *state.Task) error {
+		for _, transform := range t.cfg.Transforms {
+			queue, err := jobs.Open(ctx, pending, st, st.Transforms[transform.Name])
+			if err != nil {
+				return err
+			}
+			if err := queue.Add(ctx, jobs.Job{Kind: jobs.Retry, Below: st.Version + 1, IDs: ids}); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// DiscardDeadLetters forgets the dead letters with these ids, or all if none are given.
+// The id "" stands for all that have no id.
+func (t *Task) DiscardDeadLetters(ctx context.Context, ids ...string) error {
+	return t.control(ctx, func(pending kv.Store, st *state.Task) error { return deadletter.Discard(ctx, pending, st, ids) })
+}
+
+// Trigger makes a Run that is waiting for its schedule, or to retry, work now.
+// If it is at work on a schedule, it runs once more afterwards.
+func (t *Task) Trigger() { t.supervisor.Trigger() }
+
+// Ping tests the connections of the source and the sink, where they are a [Pinger].
+func (t *Task) Ping(ctx context.Context) error {
+	ping := func(name string, part any) error {
+		if p, ok := part.(Pinger); ok {
+			if err := p.Ping(ctx); err != nil {
+				return fmt.Errorf("%s: %w", name, err)
+			}
+		}
+		return nil
+	}
+	return errors.Join(ping("source", t.cfg.Source), ping("sink", t.cfg.Sink))
+}
+
+// Try runs any transformer on one document of the task's source, and delivers
+// nothing. The transformer's own failure is in [Result.Err]. It needs a source with lookups.
+func (t *Task) Try(ctx context.Context, transformer Transformer, id string) (result Result, err error) {
+	st, err := t.store.Load(ctx)
+	if err != nil {
+		return Result{}, err
+	}
+	watch := new(supervisor.Watch)
+	err = t.withFeed(ctx, t.probeRequest(st, watch), watch, func(ctx context.Context, feed Feed) error {
+		run := newRunner(transformer, t.env(st, t.budget.Transformer, nil), t.newCache(feed, watch, false), true)
+		run.out.lookups.Begin(tape.Node{})
+		doc, err := run.out.Load(ctx, id)
+		switch {
+		case run.out.lookups.Failure != nil:
+			return err
+		case err != nil:
+			result = Result{Doc: &Document{ID: id}, Err: err}
+			return nil
+		case doc == nil:
+			return fmt.Errorf("document %q: %w", id, ErrNotFound)
+		}
+		result.Doc = doc
+		return run.transform(ctx, new(arena), &result)
+	})
+	return result, err
 }

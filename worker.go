@@ -8,169 +8,177 @@ import (
 	"strings"
 
 	"github.com/etl/etl/internal/hook"
-	"github.com/etl/etl/internal/ledger"
+	"github.com/etl/etl/internal/lookup"
+	"github.com/etl/etl/internal/pipeline"
+	"github.com/etl/etl/internal/supervisor"
 	"github.com/etl/etl/internal/tape"
+	"github.com/etl/etl/internal/tracker"
 )
-
-// chunkSize is the most changes that a worker takes at once.
-const chunkSize = 512
-
-const (
-	// opUnread stands, among parked changes, for a put that the transform does not
-	// read. It still matters if the id used to name a document that it did read.
-	opUnread = OpAlias + 1 + iota
-	// opWithdraw ends the rows of a document that still exists, but is no longer the transform's.
-	opWithdraw
-	// opForeign marks a change to a document of another shard.
-	opForeign
-)
-
-// chunk is a run of changes on its way from a feed, through a worker, to the sink.
-type chunk struct {
-	changes []Change
-	lane    *lane
-	// Set on the last chunk of a batch.
-	position Position
-	caughtUp bool
-	release  func()
-
-	bytes   int64
-	touched []touch
-
-	done    chan struct{} // receives once the fields below are set
-	err     error         // the source failed, or the run is over
-	results []Result
-	notes   []note // one per result
-	loads   []ledger.Load
-	arena   arena
-}
-
-// note is what the task needs to know about a result, and the sink does not.
-type note struct {
-	route    *route
-	change   int
-	loadsEnd int
-}
-
-func newChunk() *chunk { return &chunk{done: make(chan struct{}, 1)} }
-
-// reset keeps the memory, but no reference to the source's buffers.
-func (c *chunk) reset() {
-	clear(c.changes)
-	clear(c.results)
-	c.arena.reset()
-	*c = chunk{
-		changes: c.changes[:0], touched: c.touched[:0], results: c.results[:0], notes: c.notes[:0], loads: c.loads[:0],
-		done: c.done, arena: c.arena,
-	}
-}
-
-// lane says which transforms a chunk is for.
-type lane struct {
-	// reads reports whether a transform takes the changes of a collection.
-	reads func(r *route, collection string) bool
-	// round overrides the transforms' own if it is not 0.
-	round uint64
-	// only is the one transform concerned, or nil on the main feed.
-	only *route
-	// partial means that collections which the transform wants and does not read here are up to date.
-	partial bool
-}
-
-// covers reports whether the chunk's changes are, for r, the next ones in order.
-func (l *lane) covers(r *route) bool { return l.only == r || l.only == nil && !r.Disabled }
-
-// displaces reports whether a change in a collection ends r's rows for that id, since r does not get it.
-func (l *lane) displaces(r *route, collection string) bool {
-	// A rescan of everything will put or sweep the document itself.
-	if b := r.Rebuild; l.partial || b != nil && len(b.Keep) == 0 {
-		return l.covers(r) && !r.wants(collection)
-	}
-	return l.covers(r) && !l.reads(r, collection)
-}
 
 // worker runs every transform on one goroutine.
 type worker struct {
-	s       *session
-	runners []runner // by route
+	*session
+	runners []*runner // like tracker.Transforms; nil for a removed one
 	parser  tape.Parser
+	chunk   *chunk
 
-	// The transforms for the previous change, which mostly suit the next one too.
-	lane       *lane
+	// matches lists the transforms for the previous change, which mostly suit the next one too.
+	selector   *tracker.Selector
 	collection string
 	matches    []int
 }
 
-func (w *worker) run(ctx context.Context, c *chunk) error {
-	for i := range w.runners {
-		w.runners[i].out.loader.guesser.reset()
-	}
-	for i := range c.changes {
-		change := &c.changes[i]
-		if w.prepare(c, change); change.Op > OpDelete && change.Op != opWithdraw || change.ID == "" {
-			continue
+func (s *session) startWorkers(ctx context.Context) {
+	s.chunkLength.Store(maxChunkLength)
+	env := s.env(s.state, s.budget.Transformer, func() { s.watch.Beat(supervisor.Transform) })
+	var workers []func(context.Context, *chunk) error
+	for range s.cfg.Workers {
+		w := &worker{session: s}
+		for _, t := range s.cfg.Transforms {
+			r := newRunner(t.Transformer, env, s.cache, s.traits.Log)
+			r.out.lookups.Prefetch.Upcoming = w.upcoming
+			w.runners = append(w.runners, r)
 		}
-		for _, index := range w.match(c.lane, change.Collection) {
-			r, run := w.s.routes[index], &w.runners[index]
-			c.results = append(c.results, Result{Transform: r.name, Doc: &change.Document, Deleted: change.Op == OpDelete, Err: change.Err})
+		workers = append(workers, w.run)
+	}
+	// The feed and a job can each have a window of chunks under way.
+	s.pool = pipeline.NewPool(ctx, 2*s.budget.Window, workers)
+}
+
+// run transforms a chunk's changes, from where the last call stopped.
+func (w *worker) run(ctx context.Context, c *chunk) error {
+	defer w.watch.End(w.watch.Begin(supervisor.Transform))
+	c.clearResults(w.budget.ChunkOutput)
+	w.chunk, c.from = c, c.to
+	for _, r := range w.runners {
+		r.out.lookups.Prefetch.NewChunk()
+	}
+	size := int64(0)
+	for ; c.to < len(c.changes) && size < w.budget.ChunkOutput; c.to++ {
+		change := &c.changes[c.to]
+		for _, i := range w.prepare(c, change) {
+			t := w.tracker.Transforms[i]
+			c.results = append(c.results, Result{Transform: t.Name, Doc: &change.Document, Deleted: change.Op == OpDelete, Err: change.Err})
+			loadsFrom := len(c.loads)
 			if change.Op == OpPut && change.Err == nil {
-				run.out.loader.guesser.ahead = c.changes[i:]
-				if err := run.transform(ctx, &c.arena, &c.results[len(c.results)-1]); err != nil {
+				result, lookups := &c.results[len(c.results)-1], &w.runners[i].out.lookups
+				if err := w.runners[i].transform(ctx, &c.arena, result); err != nil {
 					return err
 				}
-				if r.refresh {
-					c.loads = append(c.loads, run.out.loader.loads...)
+				if t.Refresh {
+					c.loads = append(c.loads, lookups.Loads...)
 				}
+				size += lookups.Fetched
+				for i := range result.Rows {
+					size += result.Rows[i].size()
+				}
+				w.watch.Beat(supervisor.Transform)
 			}
-			c.notes = append(c.notes, note{r, i, len(c.loads)})
+			c.notes = append(c.notes, note{t, c.to, c.loads[loadsFrom:]})
 		}
 		change.Root = Node{}
 	}
+	// Later chunks are cut to fit, or all but the first would have to wait half done.
+	if size > 0 {
+		fitting := int64(c.to-c.from) * w.budget.ChunkOutput / size
+		w.chunkLength.Store(min(max(fitting*3/4, 1), maxChunkLength))
+	}
+	w.parser.Reset()
 	return nil
 }
 
-// prepare parses a document that some transform is to get.
-func (w *worker) prepare(c *chunk, change *Change) {
-	switch cfg := w.s.cfg; {
+// prepare returns the transforms that are to get a change, and parses its document for them.
+func (w *worker) prepare(c *chunk, change *Change) []int {
+	switch {
+	case change.Op == opWithdraw:
 	case change.Op > OpDelete:
-	case change.ID != "" && !cfg.Shard.Owns(change.ID):
-		change.Op = opForeign
-	case change.Op == OpDelete || change.Err != nil:
+		return nil
 	case change.ID == "":
-		change.Err = errors.New("the document has no id")
-	case change.Root.Exists() && len(change.JSON) <= cfg.MaxDocumentBytes:
-	case len(w.match(c.lane, change.Collection)) > 0:
-		w.parser.Reset() // one small tape stays in the processor's cache
-		change.Err = change.parse(&w.parser, cfg.MaxDocumentBytes)
+		if change.Op == OpPut && change.Err == nil {
+			change.Err = errors.New("the document has no id")
+		}
+		return nil
+	case !w.cfg.Shard.Owns(change.ID), w.traits.Current && c.isSuperseded(change):
+		change.Op = opSkip
+		return nil
 	}
-}
-
-func (w *worker) match(l *lane, collection string) []int {
-	if l != w.lane || collection != w.collection {
-		w.lane, w.collection, w.matches = l, collection, w.matches[:0]
-		for i, r := range w.s.routes {
-			if l.reads(r, collection) {
+	if c.selector != w.selector || change.Collection != w.collection {
+		w.selector, w.collection, w.matches = c.selector, change.Collection, w.matches[:0]
+		for i, t := range w.tracker.Transforms {
+			if c.selector.Reads(t, change.Collection) {
 				w.matches = append(w.matches, i)
 			}
 		}
 	}
+	parsed := change.Root.Exists() && len(change.JSON) <= w.cfg.MaxDocumentBytes
+	if change.Op == OpPut && change.Err == nil && len(w.matches) > 0 && !parsed {
+		var root tape.Node
+		root, change.Err = w.cfg.parse(&w.parser, change.JSON)
+		change.Root = Node(root)
+	}
 	return w.matches
 }
 
-// parse sets Root.
-func (d *Document) parse(p *tape.Parser, maxBytes int) error {
-	if len(d.JSON) > maxBytes {
-		return fmt.Errorf("the document has %d bytes, and the limit is %d", len(d.JSON), maxBytes)
+func (c *chunk) isSuperseded(change *Change) bool {
+	return c.superseded != nil && change.Op == OpPut && c.superseded[change.version()]
+}
+
+// upcoming is lookup.Prefetcher.Upcoming.
+func (w *worker) upcoming(yield func([]byte, tape.Node) bool) {
+	rest := w.chunk.changes[w.chunk.to:]
+	for i := range rest {
+		if c := &rest[i]; c.Op == OpPut && c.Collection == rest[0].Collection && !yield(c.JSON, tape.Node(c.Root)) {
+			return
+		}
 	}
-	root, err := p.Parse(d.JSON)
-	if err != nil {
-		return err
+}
+
+// parse reads a document's body, in place of whatever the parser held. One small tape stays in the processor's cache.
+func (c *Config) parse(p *tape.Parser, body []byte) (tape.Node, error) {
+	if len(body) > c.MaxDocumentBytes {
+		return tape.Node{}, fmt.Errorf("the document has %d bytes, and the limit is %d", len(body), c.MaxDocumentBytes)
 	}
-	if root.Kind() != tape.Object {
-		return errors.New("the document is not a JSON object")
+	p.Reset()
+	p.MaxDepth = c.MaxDepth
+	root, err := p.Parse(body)
+	if err == nil && root.Kind() != tape.Object {
+		return tape.Node{}, errors.New("the document is not a JSON object")
 	}
-	d.Root = Node(root)
-	return nil
+	return root, err
+}
+
+func (t *Task) newCache(feed Feed, watch *supervisor.Watch, loadedBefore bool) *lookup.Cache {
+	fetch := func(ctx context.Context, ids []string) ([]*lookup.Document, error) {
+		defer watch.End(watch.Begin(supervisor.Lookup))
+		defer watch.Beat(supervisor.Transform)
+		source, ok := feed.(Lookuper)
+		if !ok {
+			return nil, Permanent(ErrNoLookup)
+		}
+		docs, err := source.Lookup(ctx, ids)
+		switch {
+		case errors.Is(err, ErrBadLookup):
+			return nil, err
+		case err != nil:
+			return nil, fmt.Errorf("lookup: %w", err)
+		case len(docs) != len(ids):
+			return nil, Permanent(fmt.Errorf("lookup: the source gave %d answers for %d ids", len(docs), len(ids)))
+		}
+		answers := make([]*lookup.Document, len(docs))
+		for i, d := range docs {
+			if d != nil {
+				answers[i] = &lookup.Document{ID: d.ID, Collection: d.Collection, Revision: d.Revision, Modified: d.Modified, JSON: d.JSON}
+			}
+		}
+		return answers, nil
+	}
+	return lookup.NewCache(lookup.Config{
+		Fetch: fetch, ErrBadID: ErrBadLookup, Parse: t.cfg.parse, Bytes: int(t.budget.LookupCache), Workers: t.cfg.Workers, LoadedBefore: loadedBefore,
+	})
+}
+
+func loadedDocument(d *lookup.Document) Document {
+	return Document{d.ID, d.Collection, d.Revision, d.Modified, d.JSON, Node(d.Root)}
 }
 
 // runner is one worker's instance of one transform.
@@ -178,49 +186,48 @@ type runner struct {
 	transformer Transformer
 	env         Env
 	fn          TransformFunc
+	ctx         context.Context // the worker's, with this runner's hook.LastLoad
 	out         Output
-	parent, ctx context.Context
 }
 
-func newRunner(t Transformer, env Env, cache *lookupCache, logging bool) runner {
-	return runner{transformer: t, env: env, out: Output{logging: logging, loader: loader{cache: cache}}}
+func newRunner(t Transformer, env Env, cache *lookup.Cache, logging bool) *runner {
+	r := &runner{transformer: t, env: env, out: Output{logging: logging}}
+	r.out.lookups.Init(cache, loadedDocument)
+	return r
 }
 
 // transform fills in result. Its error is never the document's fault.
-func (r *runner) transform(ctx context.Context, a *arena, result *Result) error {
+func (r *runner) transform(ctx context.Context, a *arena, result *Result) (err error) {
+	out := &r.out
 	if r.fn == nil {
-		fn, err := r.transformer.Start(r.env)
-		if err != nil {
+		if r.fn, err = r.transformer.Start(r.env); err != nil {
 			return Permanent(fmt.Errorf("start transform %s: %w", result.Transform, err))
 		}
-		r.fn = fn
-		r.out.loader.forget()
+		r.ctx = hook.WithLastLoad(ctx, &out.lookups.Last)
+		out.lookups.Forget()
 	}
-	out := &r.out
 	out.arena, out.first, out.log, out.failure = a, len(a.rows), nil, nil
-	out.loader.begin()
-	out.Fail(r.call(ctx, result.Doc))
-	result.Err = out.failure
-	result.Log, result.loaded = out.log, len(out.loader.loads) > 0
-	if out.loader.failure != nil {
-		return out.loader.failure
+	out.lookups.Begin(tape.Node(result.Doc.Root))
+	out.Fail(r.call(result.Doc))
+	result.Err, result.Log, result.loaded = out.failure, out.log, len(out.lookups.Loads) > 0
+	if out.lookups.Failure != nil {
+		return out.lookups.Failure
 	}
 	if result.Err == nil {
 		result.Rows = out.rows()
+	} else {
+		a.truncate(out.first)
 	}
 	return ctx.Err()
 }
 
-func (r *runner) call(ctx context.Context, doc *Document) (err error) {
+func (r *runner) call(doc *Document) (err error) {
 	defer func() {
 		if p := recover(); p != nil {
 			err = fmt.Errorf("panic%s: %v", panicSite(), p)
-			r.fn = nil // it may have been left half way through something
+			r.fn = nil // It may have been left half way through something.
 		}
 	}()
-	if r.parent != ctx {
-		r.parent, r.ctx = ctx, hook.WithLastLoad(ctx, &r.out.loader.last)
-	}
 	return r.fn(r.ctx, doc, &r.out)
 }
 

@@ -4,9 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/etl/etl"
+	"github.com/etl/etl/internal/rowtext"
 )
 
 // Results are what a sink was given, in order.
@@ -80,18 +80,7 @@ func (r Row) Key(name string) etl.Value {
 
 // Partition returns the partition keys or event attributes as "year=1997/month=2",
 // with none of the escaping that a folder's name gets.
-func (r Row) Partition() string {
-	parts := make([]string, len(r.Keys))
-	for i, v := range r.Keys {
-		parts[i] = r.Shape.Keys[i] + "=" + v.String()
-	}
-	return strings.Join(parts, "/")
-}
+func (r Row) Partition() string { return rowtext.Keys(r.Row) }
 
 // String returns the table, partition and columns, as in `Sales/year=1997 {"Qty":2}`.
-func (r Row) String() string {
-	if len(r.Keys) == 0 {
-		return r.Shape.Table + " " + r.JSON()
-	}
-	return r.Shape.Table + "/" + r.Partition() + " " + r.JSON()
-}
+func (r Row) String() string { return rowtext.Line(r.Row) }

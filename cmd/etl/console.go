@@ -71,7 +71,8 @@ func (c *console) show(text string) {
 	if c.shown > 0 {
 		erase = "\r" + strings.Repeat(" ", c.shown) + "\r"
 	}
-	if c.shown = len(text); strings.HasSuffix(text, "\n") {
+	c.shown = len(text)
+	if strings.HasSuffix(text, "\n") {
 		c.shown = 0
 	}
 	_, _ = io.WriteString(c.stderr, erase+text) // there is nowhere else to say so
@@ -193,9 +194,8 @@ func (h *handler) Handle(_ context.Context, r slog.Record) error {
 		if d, ok := a.Value.Any().(time.Duration); ok {
 			a.Value = slog.DurationValue(d.Round(time.Millisecond))
 		}
-		if values[a.Key] = a.Value.String(); a.Key != "task" {
-			text += " " + a.String()
-		}
+		values[a.Key] = a.Value.String()
+		text += " " + a.String()
 	}
 	if r.Message != "dead letter" {
 		h.console.warn("%s", text)

@@ -22,6 +22,10 @@ func TestMisspeltCollection(t *testing.T) {
 	p.run(exitDone, "--collection", "Retruns").warns("no documents in Retruns\n")
 	p.expect("T N=1 _id=a")
 
+	p.collection = "Ordrs"
+	p.run(exitFailed, "--reset").warns("Ordrs has no documents")
+	p.expect("T N=1 _id=a")
+
 	p.add("data/Returns.jsonl", `{"id":"r","N":2}`)
 	p.collection = "Returns"
 	p.run(exitDone, "--reset", "--collection", "Rest").warns("no documents in Rest\n")

@@ -18,7 +18,7 @@ import (
 	"golang.org/x/text/transform"
 
 	"github.com/etl/etl"
-	"github.com/etl/etl/etltest"
+	"github.com/etl/etl/internal/kv"
 	"github.com/etl/etl/sink/aggregate"
 	"github.com/etl/etl/sink/parquet"
 	"github.com/etl/etl/source/file"
@@ -30,7 +30,6 @@ type job struct {
 	*options
 	console *console
 	tasks   []*etl.Task
-	census  census
 }
 
 func (j *job) main() *etl.Task      { return j.tasks[len(j.tasks)-1] }
@@ -84,7 +83,7 @@ func (j *job) build() error {
 		return err
 	}
 	cfg := etl.Config{
-		Source: j.from, Transforms: []etl.Transform{{Collections: j.collections}},
+		Source: j.from, Transforms: []etl.Transform{{Collections: j.collections, Transformer: script}},
 		Sink: j.sink, StateDir: j.state, FromNow: j.newOnly, Schedule: j.schedule,
 	}
 	if j.test {
@@ -95,7 +94,6 @@ func (j *job) build() error {
 			return err
 		}
 	}
-	cfg.Source, cfg.Transforms[0].Transformer = j.census.watch(cfg.Source, script)
 	return j.add(cfg)
 }
 
@@ -141,7 +139,7 @@ func (j *job) buildAggregates(documents etl.Source, script string) (etl.Source, 
 func (j *job) add(cfg etl.Config) error {
 	cfg.CustomPartitionValue, cfg.Logger = j.partitionValue, j.console.logger(j.lasts())
 	if j.test {
-		cfg.StateDir, cfg.State, cfg.MaxFailures, cfg.Retry.Attempts = "", etltest.NewStore(), -1, 1
+		cfg.StateDir, cfg.State, cfg.MaxFailures, cfg.Retry.Attempts = "", new(kv.Buffer), -1, 1
 	}
 	task, err := etl.NewTask(cfg)
 	if err == nil {
@@ -258,7 +256,7 @@ func (j *job) report(ctx context.Context, before etl.Status, took time.Duration,
 	if err != nil {
 		return err
 	}
-	j.warnOfNames(ctx, stats)
+	j.warnOfTables(ctx, stats)
 	if before.Transforms[0].OlderRows && !j.reset {
 		j.console.warn("earlier rows came from another version of the script or --custom-partition-value; --reset transforms their documents again")
 	}
@@ -293,11 +291,8 @@ func (j *job) reportGroups(ctx context.Context, causes map[string]bool) (failed 
 	return failed, nil
 }
 
-// warnOfNames points out the collections and tables that were named and not found.
-func (j *job) warnOfNames(ctx context.Context, stats etl.Stats) {
-	if empty := j.census.empty(j.collections); len(empty) > 0 {
-		j.console.warn("found no documents in %s", strings.Join(empty, ", "))
-	}
+// warnOfTables points out the tables that were named and not written.
+func (j *job) warnOfTables(ctx context.Context, stats etl.Stats) {
 	known := slices.Collect(maps.Keys(stats.Tables))
 	for _, c := range j.idColumns {
 		if sink, ok := j.sink.(*parquet.Sink); ok && !containsFold(known, c.name) {

@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/etl/etl"
-	"github.com/etl/etl/etltest"
+	"github.com/etl/etl/internal/rowtext"
 )
 
 // listing reads a source's existing documents and leaves no trace there, such as a replication slot.
@@ -66,7 +66,7 @@ func (p printer) Write(_ context.Context, results []etl.Result) error {
 			text.WriteString(printable(r.Doc.ID+" output: "+line) + "\n")
 		}
 		for _, row := range r.Rows {
-			text.WriteString(printable(r.Doc.ID+" "+etltest.Row{Row: row}.String()) + "\n")
+			text.WriteString(printable(r.Doc.ID+" "+rowtext.Line(row)) + "\n")
 		}
 	}
 	return etl.Permanent(p.console.print(text.String()))

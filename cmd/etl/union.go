@@ -147,7 +147,8 @@ func (f *unionFeed) Next(ctx context.Context) (etl.Batch, error) {
 	if b.Position != nil {
 		f.at[m.key] = bytes.Clone(b.Position)
 	}
-	if f.inside = m; b.Position == nil && !b.CaughtUp {
+	if b.Position == nil && !b.CaughtUp {
+		f.inside = m
 		return b, nil
 	}
 	f.inside = nil
@@ -205,6 +206,17 @@ func (f *unionFeed) Ack(ctx context.Context, pos etl.Position) error {
 		}
 	}
 	return err
+}
+
+// Lag is that of the members together.
+func (f *unionFeed) Lag() (total etl.Lag) {
+	for _, m := range f.members {
+		if lagger, ok := m.Feed.(etl.Lagger); ok {
+			lag := lagger.Lag()
+			total = etl.Lag{Bytes: total.Bytes + lag.Bytes, Time: max(total.Time, lag.Time)}
+		}
+	}
+	return total
 }
 
 func (f *unionFeed) Close() (err error) {

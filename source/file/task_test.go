@@ -29,7 +29,7 @@ func newTable(t *testing.T, script string, collections ...string) *table {
 	must(t, err)
 	s := &table{folder: newFolder(t), rows: map[string]string{}}
 	s.task, err = etl.NewTask(etl.Config{
-		Source: file.New(s.dir), Sink: s, State: s.req.State, Logger: s.req.Logger, Retry: etl.Retry{Attempts: 1},
+		Source: file.New(s.dir), Sink: s, State: s.req.State, Logger: s.req.Logger, Retry: etl.Retry{Attempts: 1}, MaxFailures: -1,
 		Transforms: []etl.Transform{{Collections: collections, Transformer: compiled}},
 	})
 	must(t, err)

@@ -170,7 +170,9 @@ func (s *shop) save(name string) {
 
 // truth works out the table from the manual's rules, for a folder that is not mixed.
 func (s *shop) truth() map[string]string {
-	reads := func(collection string) bool { return s.collections == nil || slices.Contains(s.collections, collection) }
+	reads := func(collection string) bool {
+		return s.collections == nil || slices.Contains(s.collections, collection)
+	}
 	docs := map[string]map[string]shopLine{"customers": {}, "orders": {}, "products": {}}
 	qualified := map[string]bool{}
 	holder := map[string]string{} // of each id, among the collections that are read

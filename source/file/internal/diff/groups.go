@@ -8,7 +8,7 @@ import (
 
 	"github.com/zeebo/xxh3"
 
-	"github.com/etl/etl/internal/ledger"
+	"github.com/etl/etl/internal/docindex"
 	"github.com/etl/etl/internal/multimap"
 	"github.com/etl/etl/source/file/internal/identity"
 	"github.com/etl/etl/source/file/internal/record"
@@ -21,7 +21,7 @@ import (
 // from all blocks and sorted by key, in as many rounds as the memory requires.
 
 // Key hashes an id. Ids that are equal but for case have the same key.
-func Key(id string) uint64 { return ledger.Key(id) }
+func Key(id string) uint64 { return docindex.Key(id) }
 
 // keyOf goes by a record's place if it has no id, as its dead letter does.
 func keyOf(b Block, r *record.Record) uint64 {

@@ -1,0 +1,153 @@
+package lookup
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/etl/etl/internal/docindex"
+	"github.com/etl/etl/internal/hook"
+	"github.com/etl/etl/internal/tape"
+)
+
+// View is one TransformFunc's access to the cache. D is the form in which it gives documents.
+//
+// A load's time goes to the processor's cache misses. So a view has a hash table of
+// its own, with all that a hit needs side by side. A map costs twice as many misses.
+type View[D any] struct {
+	// Loads lists what the present document has loaded.
+	Loads []docindex.Load
+	// Failure is set if the source failed during the present document. The transform cannot hide it.
+	Failure error
+	// Fetched adds up the bytes of the documents that it has brought into the view. Its rows may keep those alive.
+	Fetched int64
+	// Last is the document that Load returned last; see hook.Memo.
+	Last     hook.LastLoad
+	Prefetch Prefetcher
+
+	cache            *Cache
+	convert          func(*Document) D
+	evictions, drops uint64 // the cache's, as of the present document
+	document         uint64 // counts documents, to list each load once for each
+	slots            []slot[D]
+	count, size      int
+	scratch          tape.Parser
+}
+
+type slot[D any] struct {
+	hash uint64
+	held *held[D]
+}
+
+// held is a view's own copy of an entry.
+type held[D any] struct {
+	entry *entry
+	doc   D
+	root  tape.Node
+	memo  any
+	found bool
+	// short holds the id if that fits. shortLen is its length, or -1.
+	shortLen     int8
+	short        [30]byte
+	lastDocument uint64
+	drops        uint64 // the view's, when entry was last seen to be fresh
+	load         docindex.Load
+}
+
+func (h *held[D]) is(id string) bool {
+	if h.shortLen < 0 {
+		return h.entry.id == id
+	}
+	return string(h.short[:h.shortLen]) == id
+}
+
+// Init ties a zero View to a cache.
+func (v *View[D]) Init(cache *Cache, convert func(*Document) D) { v.cache, v.convert = cache, convert }
+
+// Begin starts on a document.
+func (v *View[D]) Begin(root tape.Node) {
+	v.document++
+	v.Loads, v.Failure, v.Fetched = v.Loads[:0], nil, 0
+	v.Prefetch.root = root
+	v.drops = v.cache.drops.Load()
+	// A stale copy is replaced only when it is asked for again, so size must bound the others.
+	evictions := v.cache.evictions.Load()
+	if evictions != v.evictions || v.size > 2*v.cache.cfg.Bytes {
+		v.evictions = evictions
+		v.Forget()
+	}
+}
+
+// Forget drops the view's copies, and the memos with them.
+func (v *View[D]) Forget() { v.slots, v.count, v.size = nil, 0, 0 }
+
+// slot returns the id's slot, or the empty one where it belongs.
+func (v *View[D]) slot(hash uint64, id string) *slot[D] {
+	for i := hash; ; i++ {
+		s := &v.slots[i&uint64(len(v.slots)-1)]
+		if s.held == nil || s.hash == hash && s.held.is(id) {
+			return s
+		}
+	}
+}
+
+func (v *View[D]) grow() {
+	old := v.slots
+	v.slots = make([]slot[D], max(2*len(old), 64))
+	for _, s := range old {
+		if s.held != nil {
+			*v.slot(s.hash, s.held.entry.id) = s
+		}
+	}
+}
+
+// Load returns a document, or nil if there is none. Within one document, an id keeps its first answer.
+func (v *View[D]) Load(ctx context.Context, id string) (*D, error) {
+	if 4*v.count >= 3*len(v.slots) {
+		v.grow()
+	}
+	hash := xxh3.HashStringSeed(id, v.cache.seed)
+	s := v.slot(hash, id)
+	h := s.held
+	if h == nil || h.lastDocument != v.document {
+		if h == nil || h.drops != v.drops && h.entry.stale.Load() {
+			if err := v.fill(ctx, s, hash, id); err != nil {
+				return nil, err
+			}
+			h = s.held
+		}
+		h.lastDocument, h.drops = v.document, v.drops
+		v.Loads = append(v.Loads, h.load)
+	}
+	if !h.found {
+		return nil, h.entry.bad
+	}
+	v.Last = hook.LastLoad{Root: h.root, Memo: &h.memo}
+	return &h.doc, nil
+}
+
+func (v *View[D]) fill(ctx context.Context, s *slot[D], hash uint64, id string) error {
+	const heldBytes = 600 // with the entry that it keeps alive
+	earlier := v.Failure
+	v.Failure = errPanicked // unless get returns
+	e := v.cache.get(ctx, id, &v.scratch, func() []string { return v.Prefetch.after(id) })
+	v.Failure = cmp.Or(earlier, e.failure)
+	if e.failure != nil {
+		return e.failure
+	}
+	h := &held[D]{entry: e, load: e.load, found: e.found && e.bad == nil, shortLen: -1}
+	if len(id) <= len(h.short) {
+		h.shortLen = int8(copy(h.short[:], id))
+	}
+	if h.found {
+		h.doc, h.root = v.convert(&e.doc), e.doc.Root
+	}
+	v.size += heldBytes + 2*len(e.doc.JSON)
+	v.Fetched += int64(len(e.doc.JSON))
+	if s.held == nil {
+		v.count++
+	}
+	*s = slot[D]{hash, h}
+	return nil
+}

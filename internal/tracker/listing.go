@@ -1,0 +1,135 @@
+package tracker
+
+import (
+	"context"
+	"strings"
+
+	"github.com/etl/etl/internal/deadletter"
+	"github.com/etl/etl/internal/docindex"
+	"github.com/etl/etl/internal/jobs"
+	"github.com/etl/etl/internal/kv"
+	"github.com/etl/etl/internal/state"
+)
+
+// A listing gives a transform the existing documents again: between a feed's OpMark
+// and OpSweep, or in a rebuild. Each document that it meets gets a new ordinal. So
+// those that are still below the ordinal at its start have gone, and a job sweeps them.
+
+func setMark(marks *map[string]uint64, collection string, at uint64) {
+	if *marks == nil {
+		*marks = map[string]uint64{}
+	}
+	(*marks)[strings.Clone(strings.ToLower(collection))] = at
+}
+
+// Mark records an OpMark.
+func (tr *Tracker) Mark(selector *Selector, collection string) {
+	for _, t := range tr.Transforms {
+		if selector.covers(t) {
+			setMark(&t.Marks, collection, t.index.Next())
+		}
+	}
+	if selector.Only == nil {
+		setMark(&tr.cfg.State.Marks, collection, tr.cfg.State.Version)
+	}
+}
+
+// Sweep records an OpSweep.
+func (tr *Tracker) Sweep(ctx context.Context, selector *Selector, collection string) error {
+	name := strings.ToLower(collection)
+	for _, t := range tr.Transforms {
+		below, marked := t.Marks[name]
+		if !marked || !selector.covers(t) {
+			continue
+		}
+		delete(t.Marks, name)
+		t.jobs.Wake() // A retry may have waited for this.
+		if t.Wants(collection) {
+			if err := t.jobs.Add(ctx, jobs.Job{Kind: jobs.Sweep, Below: below, Collection: collection}); err != nil {
+				return err
+			}
+		}
+		// Nothing lists the loaded documents that vanished, so all that were transformed before the mark run again.
+		if t.Refresh && name != "" && tr.cfg.State.Loaded.Has(name) {
+			if err := t.jobs.Add(ctx, jobs.Job{Kind: jobs.RefreshAll, Below: below}); err != nil {
+				return err
+			}
+		}
+	}
+	if selector.Only != nil {
+		return nil
+	}
+	return tr.sweepUnclaimed(ctx, name)
+}
+
+// sweepUnclaimed ends a listing for the dead letters that belong to no transform.
+func (tr *Tracker) sweepUnclaimed(ctx context.Context, mark string) error {
+	version, marked := tr.cfg.State.Marks[mark]
+	if !marked {
+		return nil
+	}
+	delete(tr.cfg.State.Marks, mark)
+	everything := mark == "" || mark == state.ResetMark
+	return tr.unclaimed.RemoveWhere(ctx, func(l *deadletter.Letter) bool {
+		return l.Version <= version && (everything || strings.EqualFold(l.Change.Collection, mark))
+	})
+}
+
+// BeginRescan starts or resumes a transform's rebuild from a feed of its own.
+func (tr *Tracker) BeginRescan(t *Transform) *Selector {
+	if !t.Rebuild.Started {
+		t.Rebuild.Started, t.Rebuild.Below = true, t.index.Next()
+	}
+	t.listed = true
+	return tr.selector(rescan, t)
+}
+
+// CaughtUp records that a stream has caught up for the first time, which ends the rebuilds that it serves.
+func (tr *Tracker) CaughtUp(ctx context.Context, selector *Selector) error {
+	for _, t := range tr.Transforms {
+		rebuild := t.Rebuild
+		served := rebuild != nil && (selector.kind == mainFeed && rebuild.Main || selector.kind == rescan && selector.Only == t)
+		if !served {
+			continue
+		}
+		t.Rebuild = nil
+		if err := t.jobs.Add(ctx, jobs.Job{Kind: jobs.Sweep, Below: rebuild.Below, Keep: rebuild.Keep}); err != nil {
+			return err
+		}
+	}
+	if selector.kind != mainFeed {
+		return nil
+	}
+	return tr.sweepUnclaimed(ctx, state.ResetMark)
+}
+
+// warnOfEmpty names the collections in which a listing met no document. They are probably misspelt.
+func (tr *Tracker) warnOfEmpty(ctx context.Context, t *Transform) error {
+	empty := t.Collections
+	if len(empty) == 0 || tr.cfg.State.Shard.Count > 1 {
+		return nil
+	}
+	err := t.index.Runs(ctx, 0, func(run docindex.Run) bool {
+		if empty.Has(run.Collection) {
+			empty = empty.Without(state.Names{run.Collection})
+		}
+		return len(empty) > 0
+	})
+	if err == nil && len(empty) > 0 {
+		tr.cfg.Logger.Warn("found no documents in " + strings.Join(empty, ", "))
+	}
+	return err
+}
+
+// HasOthers reports whether a transform has documents outside some collections.
+func HasOthers(ctx context.Context, store kv.Store, t *state.Transform, collections state.Names) (found bool, err error) {
+	index, err := openIndex(ctx, store, t)
+	if err != nil {
+		return false, err
+	}
+	err = index.Runs(ctx, 0, func(run docindex.Run) bool {
+		found = !collections.Has(run.Collection)
+		return !found
+	})
+	return found, err
+}

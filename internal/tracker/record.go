@@ -1,0 +1,77 @@
+package tracker
+
+import (
+	"context"
+
+	"github.com/etl/etl/internal/deadletter"
+	"github.com/etl/etl/internal/docindex"
+	"github.com/etl/etl/internal/lookup"
+)
+
+// Put records a transform's result for a document. If it failed, Fail follows.
+func (t *Transform) Put(id string, version uint64, outcome *docindex.Outcome, loads []docindex.Load) {
+	t.index.Put(id, outcome, loads)
+	t.letters.Clear(id, version-1)
+	if !outcome.Failed && len(t.Guard.Streaks) > 0 {
+		t.guard.Succeeded(outcome.Collection)
+	}
+}
+
+// Delete records a result that ends a document's rows.
+func (t *Transform) Delete(id string, version uint64) {
+	t.index.Delete(id)
+	t.letters.Clear(id, version-1)
+}
+
+// Displace records that an id now names a document that the transform does not read.
+func (t *Transform) Displace(id string) { t.index.Displace(id) }
+
+// Passed records a change that some transforms did not get. It ends their rows
+// for the id, in case the document has moved here from a collection that they read.
+func (tr *Tracker) Passed(selector *Selector, id, collection string) {
+	for _, t := range tr.Transforms {
+		if selector.displaces(t, collection) {
+			t.Displace(id)
+		}
+	}
+}
+
+// Changed records changes to documents that may have been loaded.
+func (tr *Tracker) Changed(changes []lookup.Change) { tr.changed = append(tr.changed, changes...) }
+
+// maxLogged is how many dead letters of one batch are logged one by one.
+const maxLogged = 1000
+
+// Fail records a dead letter. t is nil if the record reached no transform.
+func (tr *Tracker) Fail(ctx context.Context, t *Transform, letter deadletter.Letter) error {
+	c := &letter.Change
+	log, name := tr.unclaimed, ""
+	if t != nil {
+		log, name = t.letters, t.Name
+	}
+	for _, other := range tr.Transforms {
+		// A record without an id counts against each transform that would have had it.
+		if other == t || t == nil && c.ID == "" && !other.Disabled && other.Wants(c.Collection) {
+			other.guard.Failed(c.Collection, c.ID != "")
+		}
+	}
+	tr.failures++
+	if tr.failures <= maxLogged {
+		tr.cfg.Logger.Warn("dead letter", "transform", name, "id", c.ID, "place", c.Place, "line", c.Line, "cause", letter.Cause)
+	}
+	return log.Add(ctx, letter)
+}
+
+// Mended clears the letter of a record that reached no transform. Without an id it
+// is found by its place and line, and without a line all those of the place are.
+func (tr *Tracker) Mended(ctx context.Context, id, place string, line int) error {
+	switch {
+	case id != "":
+		tr.unclaimed.Clear(id, tr.cfg.State.Version)
+	case line > 0:
+		tr.unclaimed.Clear(deadletter.PlaceName(place, line), tr.cfg.State.Version)
+	default:
+		return tr.unclaimed.RemoveWhere(ctx, func(l *deadletter.Letter) bool { return l.Change.ID == "" && l.Change.Place == place })
+	}
+	return nil
+}

@@ -1,0 +1,253 @@
+// Package tracker keeps a session's books: what each transform has been given, what
+// failed, and what work follows.
+//
+// It joins the parts that each transform has one of: a document index, a log of
+// dead letters, a queue of jobs and a guard. The session records every result with
+// it, in feed order. Before a commit the session calls Flush, which turns what has
+// changed into jobs, then RunJobs, and then Judge. All writes go to the buffer that
+// the commit saves, so the books and the feed's position always agree.
+package tracker
+
+import (
+	"context"
+	"log/slog"
+	"maps"
+	"slices"
+
+	"github.com/etl/etl/internal/deadletter"
+	"github.com/etl/etl/internal/docindex"
+	"github.com/etl/etl/internal/guard"
+	"github.com/etl/etl/internal/jobs"
+	"github.com/etl/etl/internal/kv"
+	"github.com/etl/etl/internal/lookup"
+	"github.com/etl/etl/internal/multimap"
+	"github.com/etl/etl/internal/state"
+)
+
+// Config describes a tracker.
+type Config struct {
+	State *state.Task
+	// Saved is the store, and Pending the buffer on top of it.
+	Saved, Pending kv.Store
+	// Names lists the transforms of etl.Config, and Refresh says which of them have lookup refresh.
+	Names       []string
+	Refresh     []bool
+	MaxFailures int
+	Logger      *slog.Logger
+}
+
+// Tracker is the books of one session. It is not safe for concurrent use.
+type Tracker struct {
+	cfg Config
+	// Transforms has those of Config.Names, in order, and then the removed ones.
+	Transforms []*Transform
+
+	unclaimed *deadletter.Log // of the records that reached no transform
+	changed   []lookup.Change // since the last Flush
+	outbox    []state.Change  // since the last commit
+	failures  int             // since the last commit
+	start     uint64          // the task's version at the last commit
+}
+
+// Transform is one transform's books.
+type Transform struct {
+	*state.Transform
+	Name    string
+	Refresh bool
+	// HasDeferred is set until the transform has had the changes that it missed while it was disabled.
+	HasDeferred bool
+
+	index   *docindex.Index
+	letters *deadletter.Log
+	jobs    *jobs.Queue
+	guard   *guard.Guard
+	listed  bool // it has just read the existing documents
+}
+
+// Open reads the books, and queues the work that a changed Config has caused.
+func Open(ctx context.Context, cfg Config) (*Tracker, error) {
+	tr := &Tracker{cfg: cfg, start: cfg.State.Version}
+	for i, name := range cfg.Names {
+		tr.Transforms = append(tr.Transforms, &Transform{Transform: cfg.State.Transforms[name], Name: name, Refresh: cfg.Refresh[i]})
+	}
+	for _, name := range slices.Sorted(maps.Keys(cfg.State.Transforms)) {
+		if t := cfg.State.Transforms[name]; t.Removed {
+			tr.Transforms = append(tr.Transforms, &Transform{Transform: t, Name: name})
+		}
+	}
+	for _, t := range tr.Transforms {
+		if err := tr.open(ctx, t, cfg.Pending); err != nil {
+			return nil, err
+		}
+		if err := tr.resume(ctx, t); err != nil {
+			return nil, err
+		}
+	}
+	var err error
+	if tr.unclaimed, err = deadletter.Open(ctx, cfg.Pending, 0); err != nil {
+		return nil, err
+	}
+	tr.unclaimed.OnRemove = func(letter *deadletter.Letter, replaced bool) {
+		for _, t := range tr.Transforms {
+			t.letterEnded(letter, replaced)
+		}
+	}
+	return tr, nil
+}
+
+func openIndex(ctx context.Context, store kv.Store, t *state.Transform) (*docindex.Index, error) {
+	return docindex.Open(ctx, kv.Prefix(store, kv.Key(state.IndexPrefix, t.Number)))
+}
+
+func (tr *Tracker) open(ctx context.Context, t *Transform, store kv.Store) (err error) {
+	if t.index, err = openIndex(ctx, store, t.Transform); err != nil {
+		return err
+	}
+	if t.letters, err = deadletter.Open(ctx, store, t.Number); err != nil {
+		return err
+	}
+	if t.jobs, err = jobs.Open(ctx, store, tr.cfg.State, t.Transform); err != nil {
+		return err
+	}
+	t.letters.OnRemove = t.letterEnded
+	t.guard = guard.New(guard.Config{
+		Limit: tr.cfg.MaxFailures, Current: tr.cfg.State.Sink.Current, State: &t.Guard, Index: t.index,
+		OpenSaved: func(ctx context.Context) (*docindex.Index, error) { return openIndex(ctx, tr.cfg.Saved, t.Transform) },
+	}, tr.cfg.State.Version)
+	t.HasDeferred, err = state.HasKeys(ctx, store, kv.Key(state.DeferredPrefix, t.Number))
+	return err
+}
+
+func (t *Transform) letterEnded(letter *deadletter.Letter, replaced bool) {
+	t.guard.LetterEnded(letter.Change.Collection, letter.Version, replaced)
+}
+
+// resume decides how a transform's removal or rebuild goes on in this session.
+func (tr *Tracker) resume(ctx context.Context, t *Transform) error {
+	st := tr.cfg.State
+	t.listed = st.Position == nil && !st.FromNow && !t.Disabled
+	switch {
+	case t.Removed:
+		t.Rebuild, t.HasDeferred = nil, false
+		return t.jobs.Add(ctx, jobs.Job{Kind: jobs.Sweep, Below: t.index.Next()})
+	case t.Rebuild == nil || !t.Rebuild.Main:
+	case t.Disabled:
+		t.Rebuild = &state.Rebuild{} // The main feed's listing will pass it by.
+	case st.Position == nil:
+		// Jobs may have run since the last attempt, on documents that this one's listing no longer has.
+		t.Rebuild.Started, t.Rebuild.Below = true, t.index.Next()
+	}
+	return nil
+}
+
+// HasLoads reports whether a change to a document could call for a refresh of earlier results.
+func (tr *Tracker) HasLoads() bool {
+	return slices.ContainsFunc(tr.Transforms, func(t *Transform) bool { return t.Refresh && t.index.HasLoads() })
+}
+
+// HasJobs reports whether RunJobs may have something to do.
+func (tr *Tracker) HasJobs() bool {
+	return slices.ContainsFunc(tr.Transforms, func(t *Transform) bool { return t.jobs.Ready() })
+}
+
+// Rebuilding reports whether an enabled transform has yet to read the existing documents.
+func (tr *Tracker) Rebuilding() bool {
+	return slices.ContainsFunc(tr.Transforms, func(t *Transform) bool { return t.Rebuild != nil && !t.Disabled })
+}
+
+// Flush writes what has been recorded, and queues jobs for what follows from it.
+func (tr *Tracker) Flush(ctx context.Context) error {
+	var changed []multimap.Pair
+	for _, t := range tr.Transforms {
+		if err := t.flush(ctx); err != nil {
+			return err
+		}
+		if !t.Refresh || !t.index.HasLoads() || len(tr.changed) == 0 {
+			continue
+		}
+		if changed == nil {
+			changed = lookup.Latest(tr.changed)
+		}
+		stale, err := t.index.Stale(ctx, changed)
+		if err != nil {
+			return err
+		}
+		if err := t.jobs.AddRefresh(ctx, stale, t.index.Next()); err != nil {
+			return err
+		}
+	}
+	tr.changed = tr.changed[:0]
+	return tr.unclaimed.Flush(ctx)
+}
+
+func (t *Transform) flush(ctx context.Context) error {
+	displaced, err := t.index.Flush(ctx)
+	if err != nil {
+		return err
+	}
+	for _, doc := range displaced {
+		if err := t.jobs.Add(ctx, jobs.Job{Kind: jobs.Withdraw, From: doc.Ordinal, Below: doc.Ordinal + 1}); err != nil {
+			return err
+		}
+	}
+	return t.letters.Flush(ctx)
+}
+
+// RunJobs works through the jobs for as long as runner has room, which needs only
+// the fields that concern the session. deliver takes the place of its Deliver.
+func (tr *Tracker) RunJobs(ctx context.Context, runner jobs.Runner, deliver func(context.Context, *Selector, []jobs.Step) error) error {
+	for _, t := range tr.Transforms {
+		selector := &Selector{kind: job, Only: t}
+		runner.Index, runner.Letters, runner.Flush = t.index, t.letters, t.flush
+		runner.Deliver = func(ctx context.Context, kind jobs.Kind, steps []jobs.Step) error {
+			if kind == jobs.Sweep && len(steps) > 0 {
+				t.guard.Swept()
+			}
+			return deliver(ctx, selector, steps)
+		}
+		if err := t.jobs.Run(ctx, &runner); err != nil {
+			return err
+		}
+		if t.Removed && !t.jobs.Ready() && tr.cfg.State.Transforms[t.Name] != nil {
+			if err := tr.forget(ctx, t); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// forget drops the state of a removed transform whose documents are all swept.
+func (tr *Tracker) forget(ctx context.Context, t *Transform) error {
+	delete(tr.cfg.State.Transforms, t.Name)
+	for _, prefix := range []string{state.IndexPrefix, state.DeferredPrefix, state.LetterPrefix, state.JobPrefix} {
+		if err := kv.Clear(ctx, tr.cfg.Pending, kv.Key(prefix, t.Number)); err != nil {
+			return err
+		}
+	}
+	t.Guard = guard.State{}
+	return tr.open(ctx, t, new(kv.Buffer))
+}
+
+// EndBatch ends the batch, just before it is saved. It must have been flushed. loaded
+// means that the main feed has caught up.
+func (tr *Tracker) EndBatch(ctx context.Context, loaded bool) error {
+	st := tr.cfg.State
+	st.DeadLetters = tr.unclaimed.Count()
+	for _, t := range tr.Transforms {
+		st.DeadLetters += t.letters.Count()
+		complete := loaded && t.Rebuild == nil && !t.Disabled
+		t.guard.Committed(st.Version, complete)
+		if complete && t.listed {
+			t.listed = false
+			if err := tr.warnOfEmpty(ctx, t); err != nil {
+				return err
+			}
+		}
+	}
+	if tr.failures > maxLogged {
+		tr.cfg.Logger.Warn("more dead letters than were logged", "count", tr.failures-maxLogged)
+	}
+	tr.failures, tr.start = 0, st.Version
+	return tr.saveOutbox(ctx)
+}
