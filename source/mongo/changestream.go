@@ -55,17 +55,20 @@ type event struct {
 
 type namespace struct{ database, collection string }
 
-// maxEventKeyBytes is the size of the largest _id whose events are asked for. An
-// event holds the _id several times, and one over 16 MiB would end the stream for
-// good. A document with such an _id has no rows anyway; see maxKeyBytes.
-const maxEventKeyBytes = 1 << 20
+// maxTokenBytes leaves out the events of a document whose _id is over about 1 MiB,
+// which a token holds in hex. Such an event could pass 16 MiB, and so end the stream
+// for good. The document has no rows anyway; see maxKeyBytes.
+const maxTokenBytes = 2 << 20
+
+// tokenBytes is the expression for the size of an event's token.
+func tokenBytes() bson.M { return bson.M{"$strLenBytes": "$_id._data"} }
 
 func openChangeStream(ctx context.Context, db *database, opts *options.ChangeStreamOptionsBuilder, batchSize int, stages ...bson.M) (*changeStream, error) {
 	s := &changeStream{db: db, comment: "etl " + rand.Text(), batchSize: batchSize, opening: true}
 	opts.SetComment(s.comment).SetBatchSize(int32(batchSize))
-	deliverable := bson.M{"$match": bson.M{"$expr": bson.M{"$lt": bson.A{bson.M{"$bsonSize": "$documentKey"}, maxEventKeyBytes}}}}
+	deliverable := bson.M{"$redact": bson.M{"$cond": bson.A{bson.M{"$lt": bson.A{tokenBytes(), maxTokenBytes}}, "$$KEEP", "$$PRUNE"}}}
 	err := db.longCall(ctx, s.comment, func(ctx context.Context) (err error) {
-		s.cursor, err = db.Watch(ctx, append([]bson.M{deliverable}, stages...), opts)
+		s.cursor, err = db.Watch(ctx, append(stages, deliverable), opts)
 		return err
 	})
 	if err != nil {

@@ -160,7 +160,7 @@ func (d *driver) beginAt(ctx context.Context, at logPoint, through clusterTime) 
 	if d.req.Rescan {
 		return nil
 	}
-	return d.open(ctx)
+	return d.openStream(ctx)
 }
 
 // Ack has nothing to do: the oplog keeps its history whoever reads it.
@@ -168,7 +168,7 @@ func (*driver) Ack(context.Context, logPoint) error { return nil }
 
 // Close implements [cdc.Driver].
 func (d *driver) Close() error {
-	d.logReader.close()
+	d.closeStream()
 	d.db.close()
 	return nil
 }

@@ -56,8 +56,8 @@ func firstFormatResumes(t *testing.T, server *testenv.Mongo) {
 			f.put(collection, id, id)
 		}
 	}
-	seconds, counter := server.Command(t, "shop", `{"ping":1}`).Lookup("operationTime").Timestamp()
-	snapshot := oplogPoint{time: uint64(seconds)<<32 | uint64(counter)}
+	latest := f.latestWrite()
+	snapshot := oplogPoint{time: uint64(latest.T)<<32 | uint64(latest.I)}
 	replicaSet := server.Command(t, "admin", `{"replSetGetConfig":1}`).Lookup("config", "settings", "replicaSetId").ObjectID().Hex()
 
 	stream, err := f.db.Watch(t.Context(), []bson.M{{"$match": bson.M{"ns.coll": bson.M{"$ne": "other"}}}})

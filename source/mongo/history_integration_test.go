@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
@@ -29,6 +30,13 @@ func (f *fixture) reset() {
 	f.Helper()
 	task := f.newTask()
 	check(f, errors.Join(task.Reset(f.Context(), ""), task.Close()))
+}
+
+func (f *fixture) latestWrite() (at bson.Timestamp) {
+	reply, err := f.db.RunCommand(f.Context(), bson.M{"ping": 1}).Raw()
+	check(f, err)
+	at.T, at.I = reply.Lookup("operationTime").Timestamp()
+	return at
 }
 
 // A restored disk has the same replica set id and the same collections, and its server takes any resume token.
@@ -99,7 +107,12 @@ func TestAnotherDeployment(t *testing.T) {
 	}
 	moveToOther := func(f *fixture, reason string) {
 		f.Helper()
-		other.put("noise", reason, 1)
+		// Otherwise the position would be ahead of the other server, which is enough to refuse it.
+		latest := first.latestWrite()
+		testenv.Eventually(t, "the other server's clock to pass", func() bool {
+			other.put("noise", 1, time.Now())
+			return other.latestWrite().After(latest)
+		})
 		f.mongo = other.mongo
 		f.expectHistoryLost(reason)
 	}
@@ -125,7 +138,7 @@ func TestAnotherDeployment(t *testing.T) {
 	first.put("items", 3, "first")
 	want["items/3"] = "first"
 	recent.expect(want)
-	moveToOther(recent, "is another one")
+	moveToOther(recent, "lacks a change")
 
 	// No write to the database is left in the oplog, so only its collection can tell.
 	first.rollOplog(func() {})

@@ -42,8 +42,8 @@ type logReader struct {
 	full    bool     // the latest answer was cut short
 }
 
-// open opens the stream at r.at, after checking that the server has the history which led there.
-func (r *logReader) open(ctx context.Context) (err error) {
+// openStream opens the stream at r.at, after checking that the server has the history which led there.
+func (r *logReader) openStream(ctx context.Context) (err error) {
 	if err := checkHistory(ctx, r.db, &r.at); err != nil {
 		return err
 	}
@@ -69,15 +69,15 @@ func (r *logReader) pipeline() (stages []bson.M) {
 	}
 	// An event over 16 MiB would end the stream for good. So the description of an
 	// update is left out, and so is a document that leaves no room for the copies of its _id.
-	const keyCopies, room = 8, 15 << 20
-	size := bson.M{"$add": bson.A{bson.M{"$bsonSize": "$fullDocument"}, bson.M{"$multiply": bson.A{keyCopies, bson.M{"$bsonSize": "$documentKey"}}}}}
+	const room = 15 << 20
+	size := bson.M{"$add": bson.A{bson.M{"$bsonSize": "$fullDocument"}, bson.M{"$multiply": bson.A{3, tokenBytes()}}}}
 	return append(stages, bson.M{"$set": bson.M{
 		"updateDescription": "$$REMOVE",
 		"fullDocument":      bson.M{"$cond": bson.A{bson.M{"$gt": bson.A{size, room}}, "$$REMOVE", "$fullDocument"}},
 	}})
 }
 
-func (r *logReader) close() {
+func (r *logReader) closeStream() {
 	if r.stream != nil {
 		r.stream.close()
 		r.stream = nil
@@ -117,7 +117,7 @@ func (r *logReader) ReadLog(ctx context.Context, goal cdc.Offset, out *cdc.Buffe
 func (r *logReader) nextEvents(ctx context.Context) ([]event, error) {
 	for len(r.pending) == 0 {
 		if err := r.readAnswer(ctx); err != nil {
-			r.close()
+			r.closeStream()
 			return nil, err
 		}
 	}
@@ -137,7 +137,7 @@ func (r *logReader) nextEvents(ctx context.Context) ([]event, error) {
 // readAnswer fills r.pending, or leaves it empty if the stream has to be opened again.
 func (r *logReader) readAnswer(ctx context.Context) error {
 	if r.stream == nil {
-		if err := r.open(ctx); err != nil {
+		if err := r.openStream(ctx); err != nil {
 			return err
 		}
 	}
@@ -149,11 +149,11 @@ func (r *logReader) readAnswer(ctx context.Context) error {
 	// sees the writes that this answer left out, or the wider scope is seen just below.
 	r.scope.advance(a.end.time)
 	if a.reconnected || len(r.scope.names()) != len(r.names) {
-		r.close()
+		r.closeStream()
 		return nil
 	}
 	if a.closed {
-		r.close()
+		r.closeStream()
 	}
 	r.pending, r.full = append(a.events, a.end), a.full
 	return nil

@@ -122,11 +122,11 @@ func lookupOfMissingCollection(t *testing.T, server *testenv.Mongo) {
 	want := table{"orders/found": "tea"}
 	f.refer("found", "products/1")
 	for i := range 5 {
-		f.refer(i, fmt.Sprint("prodcuts/", i))
+		f.refer(i, fmt.Sprint("goods/", i))
 		want[fmt.Sprint("orders/", i)] = "null"
 	}
 	f.expect(want)
-	if got := log.String(); strings.Count(got, "\n") != 1 || !strings.Contains(got, "collection=prodcuts") {
+	if got := log.String(); strings.Count(got, "\n") != 1 || !strings.Contains(got, "collection=goods") {
 		t.Errorf("the log is %q, want one warning that names the collection", got)
 	}
 }

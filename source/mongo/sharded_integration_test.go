@@ -24,6 +24,8 @@ func TestOnTwoShards(t *testing.T) {
 		"ShardKeyMoves":              shardKeyMoves,
 		"DeleteThenInsertIsNoMove":   deleteThenInsertIsNoMove,
 		"TransactionOnBothShards":    transactionOnBothShards,
+		"MoveLongAgo":                moveLongAgo,
+		"Resharding":                 resharding,
 		"ChunksMove":                 chunksMove,
 		"SameIDOnBothShards":         sameIDOnBothShards,
 		"WritesThroughAnotherRouter": func(f *fixture) { writesThroughAnotherRouter(f, routers[1]) },
@@ -118,6 +120,50 @@ func shardKeyMoves(f *fixture) {
 	if deletes != 2 {
 		f.Errorf("the sink got %d deletes for 2 deleted documents", deletes)
 	}
+}
+
+// setOnShards sets a server parameter on both shards, until the test ends.
+func (f *fixture) setOnShards(name string, value int) {
+	var list struct{ Shards []struct{ Host string } }
+	check(f, bson.Unmarshal(f.server.Command(f, "admin", `{"listShards":1}`), &list))
+	for _, shard := range list.Shards {
+		_, address, _ := strings.Cut(shard.Host, "/")
+		server := &testenv.Mongo{Address: address}
+		set := func(value int) bson.Raw {
+			return server.Command(f, "admin", fmt.Sprintf(`{"setParameter":1,%q:%d}`, name, value))
+		}
+		was := set(value).Lookup("was").AsInt64()
+		f.Cleanup(func() { set(int(was)) })
+	}
+}
+
+// After an outage, the shards no longer have the documents as they were at the move.
+func moveLongAgo(f *fixture) {
+	f.setOnShards("minSnapshotHistoryWindowInSeconds", 0)
+	f.insertIn(f.Context(), west, 1, "first")
+	f.insertIn(f.Context(), west, 2, "first")
+	f.expect(table{"items/1": "first", "items/2": "first"})
+	f.transaction(func(ctx context.Context) {
+		f.removeFrom(ctx, west, 2)
+		f.moveFrom(ctx, west, 1, "moved")
+	})
+	seconds, counter := f.server.Command(f, f.db.Name(), `{"find":"items"}`).Lookup("operationTime").Timestamp()
+	testenv.Eventually(f, "the snapshot to expire", func() bool {
+		concern := bson.M{"level": "snapshot", "atClusterTime": bson.Timestamp{T: seconds, I: counter}}
+		return f.db.RunCommand(f.Context(), bson.D{{Key: "find", Value: "items"}, {Key: "readConcern", Value: concern}}).Err() != nil
+	})
+	f.expect(table{"items/1": "moved"})
+}
+
+// A new shard key gives the collection a new UUID, which must not be taken for a restore.
+func resharding(f *fixture) {
+	f.setOnShards("reshardingMinimumOperationDurationMillis", 0)
+	f.insertIn(f.Context(), west, 1, "first")
+	f.insertIn(f.Context(), east, 2, "first")
+	f.expect(table{"items/1": "first", "items/2": "first"})
+	f.admin(`{"reshardCollection":"%s.items","key":{"_id":"hashed"},"numInitialChunks":2}`, f.db.Name())
+	f.set("items", 1, "second")
+	f.expect(table{"items/1": "second", "items/2": "first"})
 }
 
 // A history table or queue must get a delete, even if the document is back by the time that it is read.
