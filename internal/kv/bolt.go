@@ -2,17 +2,15 @@ package kv
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
-	"math"
 	"os"
 	"path/filepath"
 	"runtime"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -25,45 +23,45 @@ import (
 // ErrInUse means that another process or task has the state open.
 var ErrInUse = errors.New("the state is in use by another process or task")
 
-const bucketName = "etl"
-
-// Bolt is the embedded Store: one bbolt file in a folder.
+// Bolt is the embedded Store: the file state.db in a folder.
+//
+// bbolt locks the file, commits atomically and manages space. But it has no checksums,
+// and a batch of scattered keys makes it rewrite a page for each. So Bolt does not hand
+// it the keys themselves. Each batch becomes a sorted run of checksummed blocks (run.go),
+// runs are merged as they pile up (merge.go), and a read asks them newest first.
+// pages.go keeps damaged pages away from bbolt, and tx.go puts the parts together.
 type Bolt struct {
-	db *bbolt.DB
-	// touched estimates the bytes of the file that were mapped in since the last look.
-	touched atomic.Int64
-	// base is what the process had mapped after the last release.
-	base atomic.Int64
+	db      *bbolt.DB
+	pages   *pageChecker
+	mapping mapping
+	// size is the number of bytes that the file is known to need.
+	size atomic.Int64
+	// manifest is the last one that was read. It is not changed in place.
+	manifest atomic.Pointer[manifest]
+	// crashed is set once bbolt has panicked, after which it cannot be used.
+	crashed atomic.Pointer[error]
 }
 
 // OpenBolt opens or creates the store in dir, and locks it.
 func OpenBolt(dir string) (*Bolt, error) {
 	path := filepath.Join(dir, "state.db")
 	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
-		if err := createBolt(dir, path); err != nil {
+		if err := create(dir, path); err != nil {
 			return nil, fmt.Errorf("create the state in %s: %w", dir, err)
 		}
 	}
-	// The wait covers a predecessor that was just killed.
-	options := &bbolt.Options{Timeout: 500 * time.Millisecond}
-	if runtime.GOOS != "windows" { // where the file would grow to match
-		// Remapping copies the transaction and waits for readers, and address space costs nothing.
-		options.InitialMmapSize = min(8<<30, math.MaxInt/8)
-	}
-	db, err := bbolt.Open(path, 0o600, options)
+	b, err := open(path)
 	if errors.Is(err, berrors.ErrTimeout) {
 		err = ErrInUse
 	}
 	if err != nil {
 		return nil, fmt.Errorf("open the state in %s: %w", dir, err)
 	}
-	db.AllocSize = 1 << 20 // the step in which the file grows
-	return &Bolt{db: db}, nil
+	return b, nil
 }
 
-// createBolt makes the file appear whole: bbolt cannot open one that a kill or a
-// full disk cut short while it wrote the first pages.
-func createBolt(dir, path string) error {
+// create makes the file appear whole, so that one that is empty or cut short is always damage.
+func create(dir, path string) error {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
@@ -83,52 +81,101 @@ func createBolt(dir, path string) error {
 	return errors.Join(fsync.Dir(dir), fsync.Dir(filepath.Dir(filepath.Clean(dir))))
 }
 
-// Close releases the file.
-func (b *Bolt) Close() error { return b.db.Close() }
+// lockWait covers a predecessor that was just killed.
+const lockWait = 500 * time.Millisecond
 
-// The system maps the pages around one that is read, and counts them against the
-// process for as long as it has no other use for the memory.
-const seekBytes, mappedBytes = 64 << 10, 24 << 20
-
-// touch keeps the mapped part of the file small. The pages stay in the system's cache.
-func (b *Bolt) touch(tx *bbolt.Tx, n int) {
-	if size := tx.Size(); size > mappedBytes && b.touched.Add(int64(n)) > mappedBytes/4 {
-		b.touched.Store(0)
-		// The estimate also counts pages that were mapped already, as in a run of small commits.
-		if mappedNow()-b.base.Load() > mappedBytes {
-			unmapPages(b.db.Info().Data, size)
-			b.base.Store(mappedNow())
-		}
+func open(path string) (*Bolt, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
 	}
+	b := new(Bolt)
+	if err := b.start(file); err != nil {
+		return nil, errors.Join(err, b.closeDB(), file.Close())
+	}
+	return b, nil
+}
+
+func (b *Bolt) start(file *os.File) error {
+	// Opened only for reading, bbolt takes its lock and reads no more than the meta pages.
+	lock, lockErr := bbolt.Open(file.Name(), 0, &bbolt.Options{Timeout: lockWait, ReadOnly: true})
+	if errors.Is(lockErr, berrors.ErrTimeout) {
+		return lockErr
+	}
+	pages, err := checkPages(file)
+	if lockErr == nil {
+		lockErr = lock.Close()
+	}
+	if err != nil || lockErr != nil {
+		return cmp.Or(err, lockErr) // The check says best what is wrong.
+	}
+
+	options := &bbolt.Options{Timeout: lockWait}
+	if runtime.GOOS != "windows" { // There the file would grow to match.
+		// To map more, bbolt must wait for all readers. Most states never need that.
+		options.InitialMmapSize = 256 << 20
+	}
+	if b.db, err = bbolt.Open(file.Name(), 0o600, options); err != nil {
+		return err
+	}
+	b.db.AllocSize = 1 << 20 // This is the step in which the file grows.
+	b.pages = pages
+	b.size.Store(pages.meta.pages * pages.pageSize)
+	meta, err := pages.newestMeta()
+	if err != nil || meta != pages.meta {
+		return cmp.Or(err, ErrInUse) // Somebody wrote between the two locks.
+	}
+	return b.migrate()
+}
+
+// Close releases the file.
+func (b *Bolt) Close() error {
+	err := b.closeDB()
+	_ = b.pages.file.Close() // It was only read.
+	return err
+}
+
+func (b *Bolt) closeDB() error {
+	switch {
+	case b.db == nil:
+		return nil
+	case b.crashed.Load() != nil: // The panic may have left a mutex locked, which Close would wait for.
+		go func() { _ = b.db.Close() }()
+		return nil
+	}
+	return b.db.Close()
 }
 
 // Get implements Store.
 func (b *Bolt) Get(_ context.Context, key string) (value []byte, err error) {
-	err = b.db.View(func(tx *bbolt.Tx) error {
-		if bucket := tx.Bucket([]byte(bucketName)); bucket != nil {
-			value = bytes.Clone(bucket.Get([]byte(key)))
-			b.touch(tx, len(value)+seekBytes)
+	err = b.view(func(t *tx) error {
+		found, err := t.find(key)
+		if err != nil {
+			return err
 		}
-		return nil
+		stored, err := t.value(found)
+		value = bytes.Clone(stored)
+		return err
 	})
 	return value, err
 }
 
 // Scan implements Store.
 func (b *Bolt) Scan(_ context.Context, from, to string, visit func(string, []byte) bool) error {
-	return b.db.View(func(tx *bbolt.Tx) error {
-		bucket := tx.Bucket([]byte(bucketName))
-		if bucket == nil {
-			return nil
-		}
-		b.touch(tx, seekBytes)
-		c := bucket.Cursor()
-		for key, value := c.Seek([]byte(from)); key != nil && (to == "" || string(key) < to); key, value = c.Next() {
-			if b.touch(tx, len(value)); !visit(string(key), value) {
-				break
+	return b.view(func(t *tx) error {
+		return t.scan(t.Runs, from, to, func(e entry, replaced bool) (bool, error) {
+			if replaced || e.isTombstone() {
+				return true, nil
 			}
-		}
-		return nil
+			value, err := t.value(e)
+			if err != nil {
+				return false, err
+			}
+			t.visiting = true
+			more := visit(string(e.key), value)
+			t.visiting = false
+			return more, nil
+		})
 	})
 }
 
@@ -137,24 +184,24 @@ func (b *Bolt) Apply(_ context.Context, writes map[string][]byte) error {
 	if len(writes) == 0 {
 		return nil
 	}
-	return b.db.Update(func(tx *bbolt.Tx) error {
-		bucket, err := tx.CreateBucketIfNotExists([]byte(bucketName))
+	return b.write(func(*tx) (map[string][]byte, error) { return writes, nil })
+}
+
+// write commits a batch as a new run, and then merges runs for as long as the batch pays for.
+func (b *Bolt) write(batch func(*tx) (map[string][]byte, error)) error {
+	var budget int64
+	err := b.update(func(t *tx) error {
+		writes, err := batch(t)
 		if err != nil {
 			return err
 		}
-		defer b.touch(tx, len(writes)*seekBytes)
-		bucket.FillPercent = 0.9 // most writes are runs of new keys
-		// bbolt splits pages only at the commit, so unsorted inserts take quadratic time.
-		for _, key := range slices.Sorted(maps.Keys(writes)) {
-			if value := writes[key]; len(value) == 0 {
-				err = bucket.Delete([]byte(key))
-			} else {
-				err = bucket.Put([]byte(key), value)
-			}
-			if err != nil {
-				return err
-			}
+		if budget, err = t.addRun(writes); err != nil {
+			return err
 		}
-		return nil
+		return t.merge(&budget)
 	})
+	for err == nil && budget > 0 {
+		err = b.update(func(t *tx) error { return t.merge(&budget) })
+	}
+	return err
 }

@@ -1,4 +1,5 @@
-// Package kv holds the stores behind a task's state, and views of them.
+// Package kv holds the stores behind a task's state: [Bolt] on disk, and [Buffer], which
+// gathers a commit's writes in memory. [Prefix] gives each part of a task its own keys.
 package kv
 
 import (
