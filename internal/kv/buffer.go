@@ -13,10 +13,10 @@ import (
 type Buffer struct {
 	base    Store
 	mu      sync.RWMutex
-	pending btree.Map[string, []byte] // a nil value hides the key beneath
+	pending btree.Map[string, []byte] // A nil value hides the key beneath.
 	size    int
 
-	flushing <-chan error
+	flushing <-chan error // gives the outcome of the flush under way
 }
 
 // NewBuffer returns an empty buffer on top of base.
@@ -26,7 +26,8 @@ func NewBuffer(base Store) *Buffer { return &Buffer{base: base} }
 func (b *Buffer) Get(ctx context.Context, key string) ([]byte, error) {
 	b.mu.RLock()
 	defer b.mu.RUnlock()
-	if value, ok := b.pending.Get(key); ok || b.base == nil {
+	value, ok := b.pending.Get(key)
+	if ok || b.base == nil {
 		return value, nil
 	}
 	return b.base.Get(ctx, key)
@@ -37,25 +38,27 @@ func (b *Buffer) Scan(ctx context.Context, from, to string, visit func(string, [
 	b.mu.RLock()
 	defer b.mu.RUnlock()
 	it := b.pending.Iter()
-	more, going := it.Seek(from), true
-	// emit visits the pending keys before end.
-	emit := func(end string) {
-		for ; going && more && (end == "" || it.Key() < end); more = it.Next() {
-			going = it.Value() == nil || visit(it.Key(), it.Value())
+	more, wanted := it.Seek(from), true
+	// visitPending visits the pending keys before end.
+	visitPending := func(end string) {
+		for ; wanted && more && (end == "" || it.Key() < end); more = it.Next() {
+			wanted = it.Value() == nil || visit(it.Key(), it.Value())
 		}
 	}
 	if b.base != nil {
 		err := b.base.Scan(ctx, from, to, func(key string, value []byte) bool {
-			if emit(key); going && (!more || it.Key() != key) {
-				going = visit(key, value)
+			visitPending(key)
+			replaced := more && it.Key() == key
+			if wanted && !replaced {
+				wanted = visit(key, value)
 			}
-			return going
+			return wanted
 		})
 		if err != nil {
 			return err
 		}
 	}
-	emit(to)
+	visitPending(to)
 	return nil
 }
 
@@ -72,7 +75,8 @@ func (b *Buffer) Apply(_ context.Context, writes map[string][]byte) error {
 			continue
 		}
 		old, replaced := b.pending.Set(key, value)
-		if b.size += len(value) - len(old); !replaced {
+		b.size += len(value) - len(old)
+		if !replaced {
 			b.size += len(key) + entryOverhead
 		}
 	}
@@ -139,7 +143,8 @@ func (b *Buffer) forget(saved map[string][]byte) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for key, value := range saved {
-		if now, _ := b.pending.Get(key); len(now) == len(value) && (now == nil || &now[0] == &value[0]) {
+		now, _ := b.pending.Get(key)
+		if len(now) == len(value) && (now == nil || &now[0] == &value[0]) {
 			b.pending.Delete(key)
 			b.size -= len(key) + len(value) + entryOverhead
 		}
