@@ -59,6 +59,19 @@ func TestWithoutAuthorisationOnlyCountsAndStatesShow(t *testing.T) {
 	s.expect(s.Handler(nil, s.Sales), "/api/health", "", 200, `"ok":true`)
 }
 
+func TestAStalledTaskIsUnhealthy(t *testing.T) {
+	s := newService(t, 10)
+	stuck, release := s.StartStalled()
+	h := s.Handler(dashboardtest.Grant(dashboard.AccessRead), s.Sales, stuck)
+	s.expect(h, "/api/health", "", 503, `"stuck":"stalled"`)
+	if shown := s.expect(h, "/api/tasks", "", 200, `"id":"stuck","phase":"stalled","healthy":false`); !strings.Contains(shown, "the sink") {
+		t.Errorf("what the task waits for is not shown: %s", shown)
+	}
+	release()
+	s.Await(stuck, func(st etl.Status) bool { return st.Stats.Rows == 10 && st.Phase == etl.PhaseRunning })
+	s.expect(h, "/api/health", "", 200, `"stuck":"running"`)
+}
+
 func TestReading(t *testing.T) {
 	s := newService(t, 10)
 	s.AddMarkup()

@@ -70,6 +70,7 @@ func (s setup) config(lake string) (etl.Config, error) {
 		Transforms: []etl.Transform{{Collections: []string{"orders"}, Transformer: compiled}},
 		Sink:       parquet.New(parquet.Config{To: []parquet.Destination{parquet.Dir(lake)}}),
 		BatchSize:  s.BatchSize,
+		Logger:     slog.New(slog.DiscardHandler),
 	}, err
 }
 

@@ -38,7 +38,7 @@ type Policy struct {
 }
 
 // NewPolicy returns the policy for a task's work. Its ten tries span about six
-// seconds, and it gives up on a silent host before the task counts as stalled.
+// seconds, and it gives up on a silent host before the task would end the attempt as stalled.
 func NewPolicy(timeout time.Duration) Policy {
 	return Policy{Tries: 10, Silence: 30 * time.Second, Timeout: timeout, CloseIdle: func() {}}
 }

@@ -5,12 +5,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/http"
+	"strings"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/etl/etl"
+	"github.com/etl/etl/etltest"
 	"github.com/etl/etl/host/dashboard"
 	"github.com/etl/etl/internal/testenv"
 	"github.com/etl/etl/sink/aggregate"
@@ -92,7 +95,9 @@ func (s *Service) AddMarkup() {
 
 // Start runs another task until the test ends.
 func (s *Service) Start(cfg etl.Config) *etl.Task {
-	cfg.StateDir, cfg.BatchTime = s.TempDir(), 20*time.Millisecond
+	cfg.StateDir = s.TempDir()
+	cfg.BatchTime = 20 * time.Millisecond
+	cfg.Logger = slog.New(slog.DiscardHandler)
 	task, err := etl.NewTask(cfg)
 	check(s.T, err)
 	var running sync.WaitGroup
@@ -103,6 +108,31 @@ func (s *Service) Start(cfg etl.Config) *etl.Task {
 	})
 	s.Cleanup(running.Wait)
 	return task
+}
+
+// StartStalled runs the task "stuck", and waits until it has stalled. Its sink hangs until release is called.
+func (s *Service) StartStalled() (task *etl.Task, release func()) {
+	released := make(chan struct{})
+	release = sync.OnceFunc(func() { close(released) })
+	task = s.Start(etl.Config{
+		Name: "stuck", Source: s.Source, Transforms: s.Sales.Config().Transforms, Sink: hangingSink{new(etltest.Sink), released},
+		StallTimeout: 100 * time.Millisecond, Retry: etl.Retry{Initial: time.Millisecond},
+	})
+	s.Cleanup(release)
+	s.Await(task, func(st etl.Status) bool {
+		return st.Phase == etl.PhaseStalled && strings.Contains(st.Err.Error(), "sink")
+	})
+	return task, release
+}
+
+type hangingSink struct {
+	etl.Sink
+	released chan struct{}
+}
+
+func (s hangingSink) Open(ctx context.Context, env etl.Env) (etl.Writer, error) {
+	<-s.released
+	return s.Sink.Open(ctx, env)
 }
 
 // Await waits for a task's status to meet a condition.

@@ -62,3 +62,17 @@ func TestEveryRequiredModuleServesTheProduct(t *testing.T) {
 		}
 	}
 }
+
+func TestTheProductLinksNoTestSupport(t *testing.T) {
+	args := []string{"list", "-deps", "-f", `{{.ImportPath}} {{join .Imports " "}}`}
+	for line := range strings.Lines(goTool(t, append(args, productPackages(t)...)...)) {
+		// Temporal's SDK imports package testing itself, so only this module's imports count.
+		pkg, imports, _ := strings.Cut(line, " ")
+		if strings.HasPrefix(pkg, module) && slices.ContainsFunc(strings.Fields(imports), isTestSupport) {
+			t.Errorf("%s is part of the product, and imports test support: %s", pkg, imports)
+		}
+	}
+	if slices.Contains(strings.Fields(goTool(t, "list", "-deps", "./cmd/etl")), "testing") {
+		t.Error("the command links package testing")
+	}
+}

@@ -133,6 +133,17 @@ func TestMarkupIsShownAsText(t *testing.T) {
 	b.screenshot("counts")
 }
 
+func TestAStalledTaskShowsAsFailed(t *testing.T) {
+	s := dashboardtest.NewService(t, 10)
+	stuck, _ := s.StartStalled()
+	b := openPage(t, s.Handler(dashboardtest.Grant(dashboard.AccessRead), stuck))
+	b.awaitText("stuck", "the sink")
+	if got := b.eval(section("stuck") + `.querySelector('.phase.failed')?.textContent`); got != "stalled" {
+		t.Errorf("the phase in red is %q", got)
+	}
+	b.screenshot("stalled")
+}
+
 func TestAnOperatorsVisit(t *testing.T) {
 	const orders = 30000
 	s := dashboardtest.NewService(t, orders)

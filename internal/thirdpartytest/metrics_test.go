@@ -12,6 +12,7 @@ import (
 	"github.com/etl/etl"
 	"github.com/etl/etl/etltest"
 	"github.com/etl/etl/host/metrics"
+	"github.com/etl/etl/internal/dashboardtest"
 	"github.com/etl/etl/sink/parquet"
 	"github.com/etl/etl/source/memory"
 	"github.com/etl/etl/transform/js"
@@ -80,6 +81,13 @@ func TestARunIsReported(t *testing.T) {
 		if value, ok := got[name]; !ok || value != want {
 			t.Errorf("%s is %v (reported: %v), want %v", name, value, ok, want)
 		}
+	}
+}
+
+func TestAStallIsReported(t *testing.T) {
+	stuck, _ := dashboardtest.NewService(t, 1).StartStalled()
+	if got := register(t, stuck)(); got["etl.phase etl.phase=stalled,etl.task=stuck"] != 1 {
+		t.Errorf("got %v", got)
 	}
 }
 

@@ -3,6 +3,7 @@ package sqs_test
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"net/http"
 	"strings"
 	"testing"
@@ -55,7 +56,7 @@ func newRig(t testing.TB, cfg sqs.Config, front func(http.Handler) http.Handler)
 	testenv.IsolateAWS(t, amazontest.Serve(t, handler))
 	r.cfg = etl.Config{
 		Source: r.source, Transforms: []etl.Transform{{Transformer: transform.Func(relay)}}, Sink: sqs.New(cfg),
-		State: etltest.NewStore(), Retry: etl.Retry{Initial: time.Millisecond},
+		State: etltest.NewStore(), Retry: etl.Retry{Initial: time.Millisecond}, Logger: slog.New(slog.DiscardHandler),
 	}
 	return r
 }
