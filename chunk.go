@@ -98,10 +98,18 @@ func (c *chunk) take(changes []Change, length int, limit int64) (rest []Change, 
 	return changes[n:], size
 }
 
+// fate returns what a look-ahead has learnt about a change.
+func (c *chunk) fate(change *Change) guard.Fate {
+	if c.superseded == nil || change.Op != OpPut {
+		return guard.Stands
+	}
+	return c.superseded[change.version()]
+}
+
 // stored returns the changes that a disabled transform would have had.
 func (c *chunk) stored() (changes []state.Change) {
 	for i := range c.changes {
-		if c.changes[i].Op < OpAlias {
+		if op := c.changes[i].Op; op != OpAlias && op != opSkip {
 			changes = append(changes, storeChange(&c.changes[i]))
 		}
 	}
@@ -238,7 +246,7 @@ func (s *session) record(ctx context.Context, c *chunk, change *Change, results 
 		}
 		if result.Err == nil {
 			deleteLater = deleteLater || result.DeleteFromSource && change.Op == OpPut
-		} else if !c.isSuperseded(change) {
+		} else if c.fate(change) == guard.Stands {
 			if err := s.fail(ctx, t, result.Version, change, result.Err); err != nil {
 				return err
 			}

@@ -207,7 +207,7 @@ type refusal struct {
 func (r *refusal) Unwrap() error { return r.error }
 
 func (s *session) refuse(ctx context.Context, verdict tracker.Verdict, atEnd bool) error {
-	ahead := guard.NewLookAhead(s.superseded, 2*s.budget.HoldChanges)
+	ahead := guard.NewLookAhead(verdict.Collection, s.superseded, 2*s.budget.HoldChanges)
 	last, err := s.tracker.Failing(ctx, verdict, func(l *deadletter.Letter) {
 		ahead.Failing(l.Change.ID, guard.VersionOf(l.Change.ID, l.Change.Revision, l.Change.JSON))
 	})
@@ -234,10 +234,10 @@ func (s *session) lookAhead(ctx context.Context, refused *refusal) error {
 	visit := func(change *Change) bool {
 		switch {
 		case change.Op == OpMark:
-			ahead.Mark(change.Collection, refused.verdict.Collection)
+			ahead.Mark(change.Collection)
 		case change.Op == OpSweep || change.Op == OpAlias || change.ID == "" || !ahead.Watches(change.ID):
 		case change.Op == OpPut:
-			ahead.Put(change.ID, change.version())
+			ahead.Put(change.ID, change.Collection, change.version())
 		default:
 			ahead.Delete(change.ID)
 		}

@@ -405,3 +405,59 @@ func TestColdLookupsComeInBatches(t *testing.T) {
 		}
 	}
 }
+
+// refusingFeed has no answer for one id.
+type refusingFeed struct{ etl.Feed }
+
+func (f refusingFeed) Lookup(ctx context.Context, ids []string) ([]*etl.Document, error) {
+	if slices.Contains(ids, "p7") {
+		return nil, fmt.Errorf("%w: no such table", etl.ErrBadLookup)
+	}
+	return f.Feed.(etl.Lookuper).Lookup(ctx, ids)
+}
+
+func TestABadLookupFailsOnlyItsDocument(t *testing.T) {
+	r := newRig(t)
+	r.cfg.Source = wrappedSource{r.src, func(f etl.Feed) etl.Feed { return refusingFeed{f} }}
+	for i := range 20 {
+		r.src.Put("Orders", fmt.Sprint("o", i), body("x", fmt.Sprint("p", i)))
+	}
+	r.ends(etl.ErrDeadLetters, 19, 1)
+	if letter := r.letters(r.task())[0]; letter.ID != "o7" || !strings.Contains(letter.Cause, "no such table") {
+		t.Error(letter)
+	}
+}
+
+func TestALookupsFailureIsNotHiddenByItsTransform(t *testing.T) {
+	r := newRig(t)
+	var failed atomic.Bool
+	r.faultySource(func(step string) error {
+		if step == "lookup" && !failed.Swap(true) {
+			return errInjected
+		}
+		return nil
+	})
+	r.cfg.Transforms[0].Transformer = transform.Func(func(ctx context.Context, _ *etl.Document, out *etl.Output) error {
+		product, _ := out.Load(ctx, "p1")
+		out.Write("T", nil, etl.F("Name", etl.Bool(product != nil)))
+		return nil
+	})
+	r.src.Put("Products", "p1", `{}`)
+	r.src.Put("Orders", "o1", `{}`)
+	r.once("a o1")
+	r.await(map[string]string{"a o1": `{"Name":true}`})
+}
+
+func TestLargeRowsArriveInOrder(t *testing.T) {
+	r := newRig(t)
+	r.cfg.Memory = 1 << 20 // A worker pauses after each of these.
+	var want []string
+	for i := range 40 {
+		r.src.Put("Orders", fmt.Sprintf("o%02d", i), body("", "p1"))
+		want = append(want, fmt.Sprintf("a o%02d", i))
+	}
+	for _, letter := range []string{"x", "y"} {
+		r.src.Put("Products", "p1", body(strings.Repeat(letter, 20_000), ""))
+		r.once(strings.Join(want, ", "))
+	}
+}

@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"strings"
 
+	"github.com/etl/etl/internal/guard"
 	"github.com/etl/etl/internal/hook"
 	"github.com/etl/etl/internal/lookup"
 	"github.com/etl/etl/internal/pipeline"
@@ -98,9 +99,11 @@ func (w *worker) prepare(c *chunk, change *Change) []int {
 			change.Err = errors.New("the document has no id")
 		}
 		return nil
-	case !w.cfg.Shard.Owns(change.ID), w.traits.Current && c.isSuperseded(change):
+	case !w.cfg.Shard.Owns(change.ID), w.traits.Current && c.fate(change) == guard.Replaced:
 		change.Op = opSkip
 		return nil
+	case w.traits.Current && c.fate(change) == guard.Deleted:
+		change.Op, change.JSON, change.Err = opWithdraw, nil, nil
 	}
 	if c.selector != w.selector || change.Collection != w.collection {
 		w.selector, w.collection, w.matches = c.selector, change.Collection, w.matches[:0]
@@ -117,10 +120,6 @@ func (w *worker) prepare(c *chunk, change *Change) []int {
 		change.Root = Node(root)
 	}
 	return w.matches
-}
-
-func (c *chunk) isSuperseded(change *Change) bool {
-	return c.superseded != nil && change.Op == OpPut && c.superseded[change.version()]
 }
 
 // upcoming is lookup.Prefetcher.Upcoming.
