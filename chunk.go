@@ -34,7 +34,7 @@ func storeChange(c *Change) state.Change {
 		stored.Op = state.Withdraw
 	}
 	if c.Err != nil {
-		stored.Err, stored.JSON = c.Err.Error(), nil
+		stored.Err = c.Err.Error()
 	}
 	if year := c.Modified.UTC().Year(); year >= 0 && year <= 9999 { // JSON has no form for others.
 		stored.Modified = c.Modified.UTC()
@@ -50,14 +50,6 @@ func restoreChange(stored *state.Change) Change {
 		c.Err = errors.New(stored.Err)
 	}
 	return c
-}
-
-// version is the same for a change and for what its dead letter keeps of it.
-func (c *Change) version() guard.Version {
-	if c.Err != nil {
-		return guard.VersionOf(c.ID, c.Revision, nil)
-	}
-	return guard.VersionOf(c.ID, c.Revision, c.JSON)
 }
 
 // chunk is a run of changes on its way from a feed, through a worker, to the sink.
@@ -103,7 +95,7 @@ func (c *chunk) fate(change *Change) guard.Fate {
 	if c.superseded == nil || change.Op != OpPut {
 		return guard.Stands
 	}
-	return c.superseded[change.version()]
+	return c.superseded[guard.VersionOf(change.ID, change.Revision, change.JSON)]
 }
 
 // stored returns the changes that a disabled transform would have had.
@@ -185,14 +177,11 @@ func (s *session) apply(ctx context.Context, c *chunk) error {
 		}
 	}
 	if len(c.results) > 0 {
-		s.watch.Begin(supervisor.Sink)
-		err := s.writer.Write(ctx, c.results)
-		s.watch.End(supervisor.Sink)
-		if err != nil {
+		if err := s.watch.Call(supervisor.Sink, func() error { return s.writer.Write(ctx, c.results) }); err != nil {
 			return fmt.Errorf("write to the sink: %w", err)
 		}
 	}
-	s.changes += c.to - c.from
+	s.committer.Batch.Changes += c.to - c.from
 	first := 0 // the first result of the change
 	for i := c.from; i < c.to; i++ {
 		end := first
@@ -206,7 +195,6 @@ func (s *session) apply(ctx context.Context, c *chunk) error {
 		case OpMark:
 			s.tracker.Mark(c.selector, change.Collection)
 		case OpSweep:
-			s.state.Loaded = s.state.Loaded.With(s.cache.TakeCollections()...)
 			err = s.tracker.Sweep(ctx, c.selector, change.Collection)
 		case opDisplace:
 			c.selector.Only.Displace(change.ID)
@@ -257,11 +245,11 @@ func (s *session) record(ctx context.Context, c *chunk, change *Change, results 
 	}
 	switch {
 	case change.Op != OpPut:
-		s.stats.Deleted++
+		s.committer.Batch.Deleted++
 	case c.occasions != nil:
-		s.stats.Refreshed++
+		s.committer.Batch.Refreshed++
 	default:
-		s.stats.Documents++
+		s.committer.Batch.Documents++
 	}
 	return nil
 }
@@ -272,7 +260,7 @@ func (s *session) outcomeOf(change *Change, result *Result) *docindex.Outcome {
 	*o = docindex.Outcome{Collection: change.Collection, Failed: result.Err != nil, Tables: o.Tables[:0]}
 	for i := 0; i < len(result.Rows) && !o.Failed; i++ {
 		table := result.Rows[i].Shape.Table
-		s.rows.add(table)
+		s.committer.Batch.AddRow(table)
 		if s.traits.Current && !slices.Contains(o.Tables, table) {
 			o.Tables = append(o.Tables, table)
 		}
@@ -285,6 +273,6 @@ func (s *session) fail(ctx context.Context, t *tracker.Transform, version uint64
 	if script, ok := errors.AsType[*ScriptError](cause); ok {
 		letter.ScriptLine = script.Line
 	}
-	s.stats.DeadLetters++
+	s.committer.Batch.DeadLetters++
 	return s.tracker.Fail(ctx, t, letter)
 }

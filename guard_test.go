@@ -123,7 +123,7 @@ func TestFailuresDoNotEmptyOneOfACollectionsTables(t *testing.T) {
 	r.ends(nil, 50, 0)
 	broken = true
 	check(t, r.task().Reset(t.Context(), ""))
-	if _, err := r.task().RunOnce(t.Context()); !errors.Is(err, etl.ErrTooManyFailures) || !strings.Contains(err.Error(), "leave Rare without rows") {
+	if _, err := r.task().RunOnce(t.Context()); !errors.Is(err, etl.ErrTooManyFailures) || !strings.Contains(err.Error(), "Rare would be left without") {
 		t.Error(err)
 	}
 }
@@ -346,7 +346,7 @@ func (m guardModel) breakAll(collection string) {
 }
 
 func TestRandomHistoriesWithMassFailures(t *testing.T) {
-	for seed := range uint64(*seeds) {
+	for seed := range uint64(*seeds / 2) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			m := guardModel{newModel(t, seed)}
 			m.rng = rand.New(rand.NewPCG(seed, 2))

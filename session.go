@@ -8,8 +8,11 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"github.com/etl/etl/internal/commit"
+	"github.com/etl/etl/internal/docindex"
 	"github.com/etl/etl/internal/guard"
 	"github.com/etl/etl/internal/hook"
+	"github.com/etl/etl/internal/jobs"
 	"github.com/etl/etl/internal/kv"
 	"github.com/etl/etl/internal/lookup"
 	"github.com/etl/etl/internal/pipeline"
@@ -24,8 +27,8 @@ import (
 // from an error is the same as from a crash.
 //
 // A reader goroutine cuts a feed into chunks (stream.go), workers transform them
-// (worker.go), and the session's own goroutine hands them to the sink in order and
-// commits (commit.go).
+// (worker.go), and the session's own goroutine hands them to the sink in order (chunk.go)
+// and commits.
 type session struct {
 	*Task
 	supervision *supervisor.Attempt
@@ -46,10 +49,10 @@ type session struct {
 	chunkLength atomic.Int64
 	// superseded holds failing versions that the feed will mend; see guard.LookAhead.
 	superseded guard.Superseded
-	// unused means that the state has never had a position, so nothing can resume the feed.
-	unused bool
 
-	commitState
+	committer commit.Committer
+	outcome   docindex.Outcome
+	jobChunks []*pipeline.Item[chunk]
 }
 
 // attempt runs a session. If that is refused for failures which the feed goes on to mend, it runs another.
@@ -76,9 +79,13 @@ func (s *session) run(ctx context.Context, sinkSaved kv.Store) (err error) {
 	if err := s.loadState(ctx); err != nil {
 		return err
 	}
+	commits := s.meter.Totals().Commits
+	unused := s.state.Position == nil && s.state.Version == 0
 	ctx, cancel := context.WithCancel(hook.With(ctx, hook.Run{
 		Saved: sinkSaved, Restarted: s.state.ResetWanted || s.state.Restarted(), ReuseDocuments: s.cfg.copiesDocuments(),
-		IsAbandoned: func() bool { return s.unused && IsPermanent(err) },
+		IsAbandoned: func() bool {
+			return unused && !s.committer.Attempted && (IsPermanent(err) || errors.As(err, new(*tracker.Refusal)))
+		},
 		OnHeartbeat: func() { s.watch.Beat(supervisor.Sink) },
 	}))
 	defer cancel()
@@ -93,15 +100,38 @@ func (s *session) run(ctx context.Context, sinkSaved kv.Store) (err error) {
 		err = s.work(ctx, feed) // IsAbandoned reads it when the feed is closed.
 		return err
 	})
-	if refused := (*refusal)(nil); errors.As(err, &refused) {
-		return s.lookAhead(ctx, refused)
+	if refusal, ok := errors.AsType[*tracker.Refusal](err); ok {
+		if s.meter.Totals().Commits > commits {
+			s.superseded = nil // Most of those now lie behind the position.
+		}
+		return s.reconsider(ctx, refusal)
 	}
 	return err
 }
 
+// errMended ends a session whose successor can pass over the failures that stopped it.
+var errMended = errors.New("the failing documents have been mended")
+
+func (s *session) reconsider(ctx context.Context, refusal *tracker.Refusal) (err error) {
+	s.superseded, err = s.tracker.Reconsider(ctx, refusal, s.superseded, 2*s.budget.HoldChanges, func(visit func(*state.Change)) error {
+		return s.scan(ctx, s.request(), func(change *Change) bool {
+			if change.Op != OpAlias {
+				visit(new(storeChange(change)))
+			}
+			return true
+		})
+	})
+	switch {
+	case err != nil:
+		return err
+	case s.superseded != nil:
+		return errMended
+	}
+	return Permanent(fmt.Errorf("%w: %v; the last was %s", ErrTooManyFailures, refusal.Error(), publicLetter(&refusal.Last, "", true)))
+}
+
 func (t *Task) closePart(watch *supervisor.Watch, part supervisor.Part, closer func() error) {
-	defer watch.End(watch.Begin(part))
-	if err := closer(); err != nil {
+	if err := watch.Call(part, closer); err != nil {
 		// All that counts is committed or will be redone, so this is no reason to fail.
 		t.logger.Warn("closing failed", "error", err)
 	}
@@ -126,15 +156,10 @@ func (s *session) loadState(ctx context.Context) (err error) {
 		}
 		s.state.Transforms[c.Name].SetCollections(c.Collections, cfg.FromNow)
 	}
-	s.meter.with(func(m *meter) {
-		if !m.begun {
-			m.begun, m.start = true, s.state.Version
-		}
-	})
-	s.unused = s.state.Position == nil && s.state.Version == 0
+	s.info(func(run *runInfo) { run.start = min(run.start, s.state.Version) })
 	s.origin = string(appendString(appendString(nil, s.state.ID), s.cfg.Name))
 	s.state.Epoch++
-	return s.save(ctx)
+	return s.state.Save(ctx, s.pending)
 }
 
 // checkReplacement keeps a misspelt collection from ending the rows of the one that was meant.
@@ -201,23 +226,38 @@ func (s *session) openTracker(ctx context.Context) (err error) {
 		cfg.Names = append(cfg.Names, t.Name)
 		cfg.Refresh = append(cfg.Refresh, t.Refresh == RefreshOn || t.Refresh == RefreshDefault && s.traits.Current)
 	}
-	s.committedPosition = s.state.Position
+	cfg.LoadedCollections = func() []string { return s.cache.TakeCollections() }
+	s.committer.Position = s.state.Position
 	s.tracker, err = tracker.Open(ctx, cfg)
 	return err
 }
 
 // work moves the open feed to the sink.
 func (s *session) work(ctx context.Context, feed Feed) error {
-	if _, ok := feed.(Deleter); s.traits.Outbox && !ok {
-		return Permanent(errors.New("the sink deletes documents after processing, and this source cannot delete"))
-	}
 	s.feed, s.cache = feed, s.newCache(feed, s.watch, s.tracker.HasLoads())
-	s.meter.with(func(m *meter) { m.lagger, _ = feed.(Lagger) })
-	defer s.meter.with(func(m *meter) {
-		m.readLag()
-		m.lagger = nil
-	})
-	s.rows.stats = &s.stats
+	s.committer = commit.Committer{
+		State: s.state, Pending: s.pending, Tracker: s.tracker, Attempt: s.supervision, Meter: &s.meter, Now: s.cfg.Clock.Now,
+		Position: s.state.Position, RunJobs: s.runJobs, Commit: s.writer.Commit,
+		Prepare: func(ctx context.Context, position []byte, caughtUp bool) error {
+			return s.writer.Prepare(ctx, Checkpoint{position, caughtUp})
+		},
+		Ack: func(ctx context.Context, position []byte) error { return feed.Ack(ctx, position) },
+	}
+	if s.traits.Outbox {
+		deleter, ok := feed.(Deleter)
+		if !ok {
+			return Permanent(errors.New("the sink deletes documents after processing, and this source cannot delete"))
+		}
+		s.committer.Delete = func(ctx context.Context, stored []state.Change) error {
+			docs := make([]Document, len(stored))
+			for i := range stored {
+				docs[i] = restoreChange(&stored[i]).Document
+			}
+			return deleter.Delete(ctx, docs)
+		}
+	}
+	s.info(func(run *runInfo) { run.lagger, _ = feed.(Lagger) })
+	defer s.info(func(run *runInfo) { run.lagger = nil })
 	s.startWorkers(ctx)
 	defer s.pool.Close()
 	s.supervision.SetOpen(true)
@@ -225,14 +265,26 @@ func (s *session) work(ctx context.Context, feed Feed) error {
 	return s.pumpStreams(ctx)
 }
 
+// runJobs adds up to BatchSize documents from the tracker's jobs to the batch.
+func (s *session) runJobs(ctx context.Context) error {
+	batch := &s.committer.Batch
+	before := batch.Changes
+	room := func() int {
+		// The batch itself may have filled the state, and jobs must still get on.
+		if s.supervision.Stopping() || batch.Changes > before && int64(s.pending.Size()) >= s.budget.CommitWithJobs {
+			return 0
+		}
+		return min(before+s.cfg.BatchSize-batch.Changes, int(s.chunkLength.Load())*s.budget.Window)
+	}
+	runner := jobs.Runner{Cache: s.cache, Owns: s.cfg.Shard.Owns, Now: s.cfg.Clock.Now, Room: room, StepBytes: s.budget.Input}
+	return s.tracker.RunJobs(ctx, runner, s.deliverSteps)
+}
+
 // env returns what is lent to a source, a transformer or a sink. heartbeat may be nil.
 func (t *Task) env(st *state.Task, memory int64, heartbeat func()) Env {
 	return Env{
 		Task: t.cfg.Name, StateID: st.ID, Epoch: st.Epoch, Shard: t.cfg.Shard, CustomPartitionValue: t.cfg.CustomPartitionValue,
-		Memory: memory, Workers: t.cfg.Workers, Logger: t.logger, Clock: t.cfg.Clock, heartbeat: heartbeat,
-		Count: func(name string, n int64) {
-			t.meter.with(func(m *meter) { m.stats.Counters = addCount(m.stats.Counters, name, n) })
-		},
+		Memory: memory, Workers: t.cfg.Workers, Logger: t.logger, Clock: t.cfg.Clock, Count: t.meter.Count, heartbeat: heartbeat,
 	}
 }
 
@@ -250,7 +302,7 @@ func (t *Task) probeRequest(st *state.Task, watch *supervisor.Watch) Request {
 func (s *session) request() Request {
 	req := s.probeRequest(s.state, s.watch)
 	req.State, req.Rescan = kv.Prefix(s.saved, state.SourcePrefix), false
-	req.From, req.FromNow = s.committedPosition, s.state.FromNow && s.committedPosition == nil
+	req.From, req.FromNow = s.committer.Position, s.state.FromNow && s.committer.Position == nil
 	return req
 }
 

@@ -4,11 +4,9 @@ import (
 	"cmp"
 	"context"
 	"iter"
-	"maps"
 	"math"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/etl/etl/internal/deadletter"
@@ -39,104 +37,38 @@ type Stats struct {
 	Counters map[string]int64
 }
 
-func addCount(counts map[string]int64, name string, n int64) map[string]int64 {
-	if counts == nil {
-		counts = map[string]int64{}
-	}
-	counts[name] += n
-	if counts[name] == 0 {
-		delete(counts, name)
-	}
-	return counts
-}
-
-// rowCounter counts rows by table. They come in runs of one table, which saves a map access for each.
-type rowCounter struct {
-	stats *Stats
-	table string
-	run   int64
-}
-
-func (c *rowCounter) add(table string) {
-	if table != c.table {
-		c.flush()
-		c.table = table
-	}
-	c.run++
-}
-
-func (c *rowCounter) flush() {
-	c.stats.Rows += c.run
-	c.stats.Tables, c.run = addCount(c.stats.Tables, c.table, c.run), 0
-}
-
-// add adds sign times other.
-func (s *Stats) add(other Stats, sign int64) {
-	s.Read += sign * other.Read
-	s.Documents += sign * other.Documents
-	s.Deleted += sign * other.Deleted
-	s.Refreshed += sign * other.Refreshed
-	s.Rows += sign * other.Rows
-	s.DeadLetters += sign * other.DeadLetters
-	s.Commits += sign * other.Commits
-	s.CommitTime += time.Duration(sign) * other.CommitTime
-	s.Retries += sign * other.Retries
-	for name, n := range other.Tables {
-		s.Tables = addCount(s.Tables, name, sign*n)
-	}
-	for name, n := range other.Counters {
-		s.Counters = addCount(s.Counters, name, sign*n)
-	}
-}
-
 // Stats returns the totals since NewTask.
-func (t *Task) Stats() (stats Stats) {
-	t.meter.with(func(m *meter) {
-		stats = m.stats
-		stats.Tables, stats.Counters = maps.Clone(stats.Tables), maps.Clone(stats.Counters)
-	})
+func (t *Task) Stats() Stats {
+	stats := Stats(t.meter.Totals())
 	stats.Retries = t.supervisor.Status().Retries
 	return stats
 }
 
-// meter is what a run tells the task's other methods.
-type meter struct {
-	mu     sync.Mutex
-	stats  Stats
+// runInfo is what the latest run tells the task's other methods.
+type runInfo struct {
+	// start is the task's version when the run began. Dead letters above it are the run's own.
+	start  uint64
 	lagger Lagger // the open feed
 	lag    Lag    // the last that it gave
-	// start is the task's version when the latest run began, if begun is set.
-	start uint64
-	begun bool
 	// These are set at the end of a RunOnce.
 	newLetters  int64
 	firstLetter DeadLetter
 }
 
-func (m *meter) with(use func(*meter)) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	use(m)
-}
+// notBegun is runInfo.start until a run has read the state.
+const notBegun = math.MaxUint64
 
-func (m *meter) beginRun() { m.with(func(m *meter) { m.begun = false }) }
-
-// runStart returns the version above which dead letters are the latest run's.
-func (m *meter) runStart() (version uint64) {
-	version = math.MaxUint64 - 1
-	m.with(func(m *meter) {
-		if m.begun {
-			version = m.start
-		}
-	})
-	return version
-}
-
-func (m *meter) readLag() Lag {
-	if m.lagger != nil {
-		m.lag = m.lagger.Lag()
+// info updates the runInfo, unless update is nil, and returns a copy with the present lag.
+func (t *Task) info(update func(*runInfo)) runInfo {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.latest.lagger != nil {
+		t.latest.lag = t.latest.lagger.Lag()
 	}
-	return m.lag
+	if update != nil {
+		update(&t.latest)
+	}
+	return t.latest
 }
 
 // Phase is what a task is doing on this node.
@@ -194,7 +126,7 @@ type TransformStatus struct {
 func (t *Task) Status(ctx context.Context) (Status, error) {
 	run := t.supervisor.Status()
 	status := Status{Name: t.cfg.Name, Phase: Phase(run.Phase), Err: run.Err, LastRun: run.LastRun, NextRun: run.NextRun, Stats: t.Stats()}
-	t.meter.with(func(m *meter) { status.Lag = m.readLag() })
+	status.Lag = t.info(nil).lag
 	st, err := t.store.Load(ctx)
 	if err != nil {
 		return status, err
@@ -274,7 +206,7 @@ func (t *Task) deadLetters(ctx context.Context, after uint64) iter.Seq2[DeadLett
 		if err == nil && migrate.Needed(st) {
 			err = t.control(ctx, func(kv.Store, *state.Task) error { return nil })
 		}
-		runStart := t.meter.runStart()
+		runStart := t.info(nil).start
 		for last := after; err == nil; {
 			var letters []deadletter.Listed
 			err = t.store.Use(func(store kv.Store) (err error) {

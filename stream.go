@@ -3,11 +3,10 @@ package etl
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"strconv"
 
-	"github.com/etl/etl/internal/deadletter"
+	"github.com/etl/etl/internal/commit"
 	"github.com/etl/etl/internal/guard"
 	"github.com/etl/etl/internal/pipeline"
 	"github.com/etl/etl/internal/supervisor"
@@ -25,53 +24,50 @@ type stream struct {
 	advance func(context.Context, Position) error
 }
 
-// pumpStreams lets the transforms catch up, in an order that keeps each document's
-// versions in sequence, and then reads the main feed.
+// pumpStreams lets the transforms catch up, and then follows the main feed if that is wanted.
 func (s *session) pumpStreams(ctx context.Context) error {
-	var waiting []*tracker.Transform
-	for _, t := range s.tracker.Transforms {
-		if t.Disabled || t.Removed {
-			continue
-		}
-		// Whatever was deferred came after the start of a rescan that is under way.
-		if t.Rebuild != nil && !t.Rebuild.Main && t.Rebuild.Started {
-			if err := s.rescan(ctx, t); err != nil {
-				return err
-			}
-		}
-		if t.HasDeferred {
-			if err := s.pump(ctx, s.deferredStream(t)); err != nil {
-				return err
-			}
-			t.HasDeferred = false
-		}
-		if t.Rebuild != nil && !t.Rebuild.Main {
-			waiting = append(waiting, t)
-		}
+	pumpMain := func(follow, atEnd bool) error {
+		return s.pump(ctx, &stream{s.tracker.MainFeed(), s.feed.Next, follow, atEnd, func(_ context.Context, position Position) error {
+			s.state.Position = position
+			return nil
+		}})
 	}
-	catchUp := !s.supervision.Follow || len(waiting) > 0
-	if catchUp {
-		// The nearer the main feed is to the present, the less it repeats of a rescan.
-		if err := s.pump(ctx, s.mainStream(false, false)); err != nil {
-			return err
-		}
+	atEnd, err := s.tracker.CatchUp(tracker.Streams{
+		Rescan:   func(t *tracker.Transform) error { return s.rescan(ctx, t) },
+		Deferred: func(t *tracker.Transform) error { return s.pump(ctx, s.deferredStream(t)) },
+		Main:     func() error { return pumpMain(false, false) },
+	}, !s.supervision.Follow)
+	if err != nil || !s.supervision.Follow {
+		return err
 	}
-	for _, t := range waiting {
-		if err := s.rescan(ctx, t); err != nil {
-			return err
-		}
-	}
-	if s.supervision.Follow {
-		return s.pump(ctx, s.mainStream(true, catchUp))
-	}
-	return nil
+	return pumpMain(true, atEnd)
 }
 
-func (s *session) mainStream(follow, atEnd bool) *stream {
-	return &stream{s.tracker.MainFeed(), s.feed.Next, follow, atEnd, func(_ context.Context, position Position) error {
-		s.state.Position = position
-		return nil
-	}}
+// pump moves a stream through the workers to the sink, and commits.
+func (s *session) pump(ctx context.Context, st *stream) error {
+	superseded := s.superseded
+	chunks := s.pool.Open(ctx, s.budget.Window, s.budget.Input, func(ctx context.Context, chunks *pipeline.Stream[chunk]) error {
+		return s.read(ctx, st, superseded, chunks)
+	})
+	defer chunks.Close()
+	policy := commit.Config{
+		Follow: st.follow, AtEnd: st.atEnd, WhenIdle: s.cfg.Shard.Count > 1 || s.cfg.CustomPartitionValue != "",
+		Full: commit.Size{Changes: s.cfg.BatchSize, Bytes: s.budget.Commit},
+		Hold: commit.Size{Changes: s.budget.HoldChanges, Bytes: s.budget.Hold},
+		Tick: s.cfg.BatchTime, After: s.cfg.Clock.After,
+	}
+	return commit.Pump(ctx, &s.committer, policy, st.selector, chunks, func(item *pipeline.Item[chunk]) (commit.Applied, error) {
+		c := &item.Value
+		if err := s.deliver(ctx, item); err != nil {
+			return commit.Applied{}, err
+		}
+		defer c.reset(s.budget.ChunkOutput)
+		err := s.tracker.EndChunk(ctx, c.selector, c.changed, c.stored)
+		if err == nil && c.position != nil {
+			err = st.advance(ctx, c.position)
+		}
+		return commit.Applied{Changes: len(c.changes), HasPosition: c.position != nil, CaughtUp: c.caughtUp}, err
+	})
 }
 
 // rescan gives one transform the existing documents, while the main feed waits.
@@ -82,7 +78,7 @@ func (s *session) rescan(ctx context.Context, t *tracker.Transform) error {
 		return nil
 	}}
 	req := s.request()
-	req.Rescan, req.FromNow, req.From, req.Until = true, false, rebuild.Position, s.committedPosition
+	req.Rescan, req.FromNow, req.From, req.Until = true, false, rebuild.Position, s.committer.Position
 	req.Collections = t.Collections.Without(rebuild.Keep)
 	if len(t.Collections) > 0 && len(req.Collections) == 0 {
 		// Collections were only taken away, so there is nothing to read.
@@ -120,6 +116,9 @@ func (s *session) deferredStream(t *tracker.Transform) *stream {
 // read cuts a stream into chunks for the workers. It runs on a goroutine of its own.
 func (s *session) read(ctx context.Context, st *stream, superseded guard.Superseded, chunks *pipeline.Stream[chunk]) error {
 	for batch := (Batch{CaughtUp: st.atEnd}); st.follow || !batch.CaughtUp; {
+		if batch.CaughtUp {
+			superseded = nil // The feed has passed all that a look-ahead saw.
+		}
 		var err error
 		if batch, err = s.nextBatch(ctx, st.next, batch.CaughtUp); err != nil {
 			return err
@@ -134,15 +133,12 @@ func (s *session) read(ctx context.Context, st *stream, superseded guard.Superse
 				if st.selector.Only == nil && s.cache.Watching() {
 					s.invalidate(c)
 				}
-				s.meter.with(func(m *meter) { m.stats.Read += int64(len(c.changes)) })
+				s.meter.AddRead(len(c.changes))
 				return size
 			})
 			if err != nil {
 				return err
 			}
-		}
-		if batch.CaughtUp {
-			superseded = nil // The feed has passed all that the look-ahead saw.
 		}
 	}
 	return nil
@@ -180,79 +176,17 @@ func (s *session) invalidate(c *chunk) {
 
 // scan opens a feed, and visits its changes until it has caught up or visit returns false.
 func (s *session) scan(ctx context.Context, req Request, visit func(*Change) bool) error {
-	return s.withFeed(ctx, req, s.watch, func(ctx context.Context, feed Feed) error { return s.drain(ctx, feed.Next, visit) })
-}
-
-func (s *session) drain(ctx context.Context, next func(context.Context) (Batch, error), visit func(*Change) bool) error {
-	for {
-		batch, err := s.nextBatch(ctx, next, false)
-		for i := range batch.Changes {
-			if !visit(&batch.Changes[i]) {
-				return nil
+	return s.withFeed(ctx, req, s.watch, func(ctx context.Context, feed Feed) error {
+		for {
+			batch, err := s.nextBatch(ctx, feed.Next, false)
+			for i := range batch.Changes {
+				if !visit(&batch.Changes[i]) {
+					return nil
+				}
+			}
+			if err != nil || batch.CaughtUp {
+				return err
 			}
 		}
-		if err != nil || batch.CaughtUp {
-			return err
-		}
-	}
-}
-
-// refusal is the error of a batch that the guard will not let through.
-type refusal struct {
-	error
-	verdict tracker.Verdict
-	ahead   *guard.LookAhead // nil if the batch reached the end of the main feed
-}
-
-func (r *refusal) Unwrap() error { return r.error }
-
-func (s *session) refuse(ctx context.Context, verdict tracker.Verdict, atEnd bool) error {
-	ahead := guard.NewLookAhead(verdict.Collection, s.superseded, 2*s.budget.HoldChanges)
-	last, err := s.tracker.Failing(ctx, verdict, func(l *deadletter.Letter) {
-		ahead.Failing(l.Change.ID, guard.VersionOf(l.Change.ID, l.Change.Revision, l.Change.JSON))
 	})
-	if err != nil {
-		return err
-	}
-	if atEnd {
-		ahead = nil
-	}
-	err = fmt.Errorf("%w: %s; the last was %s", ErrTooManyFailures, verdict.Reason(&last), publicLetter(&last, "", true))
-	return &refusal{Permanent(err), verdict, ahead}
-}
-
-// errMended ends a session whose successor can pass over the failures that stopped it.
-var errMended = errors.New("the failing documents have been mended")
-
-// lookAhead reads from the last commit to the feed's end, to learn whether a refused batch's documents are mended there.
-func (s *session) lookAhead(ctx context.Context, refused *refusal) error {
-	ahead := refused.ahead
-	if ahead == nil {
-		return refused.error
-	}
-	s.logger.Warn("looking ahead in the feed for mended documents", "error", refused)
-	visit := func(change *Change) bool {
-		switch {
-		case change.Op == OpMark:
-			ahead.Mark(change.Collection)
-		case change.Op == OpSweep || change.Op == OpAlias || change.ID == "" || !ahead.Watches(change.ID):
-		case change.Op == OpPut:
-			ahead.Put(change.ID, change.Collection, change.version())
-		default:
-			ahead.Delete(change.ID)
-		}
-		return true
-	}
-	if err := s.drain(ctx, s.deferredStream(refused.verdict.Transform).next, visit); err != nil {
-		return err
-	}
-	if err := s.scan(ctx, s.request(), visit); err != nil {
-		return err
-	}
-	var mended int
-	s.superseded, mended = ahead.Result()
-	if mended < refused.verdict.Excess {
-		return refused.error
-	}
-	return errMended
 }

@@ -6,11 +6,13 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"sync"
 
 	"github.com/etl/etl/internal/budget"
 	"github.com/etl/etl/internal/deadletter"
 	"github.com/etl/etl/internal/jobs"
 	"github.com/etl/etl/internal/kv"
+	"github.com/etl/etl/internal/meter"
 	"github.com/etl/etl/internal/state"
 	"github.com/etl/etl/internal/state/migrate"
 	"github.com/etl/etl/internal/supervisor"
@@ -25,7 +27,10 @@ type Task struct {
 	logger     *slog.Logger
 	store      *state.Handle
 	supervisor *supervisor.Supervisor
-	meter      meter
+	meter      meter.Meter
+
+	mu     sync.Mutex
+	latest runInfo
 }
 
 // NewTask checks cfg, and those of its parts that are a [Validator]. It returns a task that has not touched anything yet.
@@ -36,7 +41,7 @@ func NewTask(cfg Config) (*Task, error) {
 	}
 	t := &Task{
 		cfg: cfg, budget: budget.Divide(cfg.Memory, cfg.Workers),
-		logger: cfg.Logger.With("task", cfg.Name), store: state.NewHandle(cfg.State, cfg.StateDir),
+		logger: cfg.Logger.With("task", cfg.Name), store: state.NewHandle(cfg.State, cfg.StateDir), latest: runInfo{start: notBegun},
 	}
 	lease, _ := cfg.State.(Lease)
 	t.supervisor = supervisor.New(supervisor.Config{
@@ -56,26 +61,27 @@ func (t *Task) Config() Config { return t.cfg.withDefaults() }
 // If ctx ends first, it commits what it can and returns ctx's error.
 func (t *Task) RunOnce(ctx context.Context) (Stats, error) {
 	before := t.Stats()
-	err := t.supervisor.Run(ctx, true, t.meter.beginRun)
+	err := t.supervisor.Run(ctx, true, t.beginRun)
 	stats := t.Stats()
-	stats.add(before, -1)
-	t.meter.with(func(m *meter) {
-		if err != nil {
-			return
-		}
-		stats.DeadLetters = m.newLetters
-		if m.newLetters > 0 {
-			err = fmt.Errorf("%w: %d new; the first is %s", ErrDeadLetters, m.newLetters, m.firstLetter)
-		}
-	})
-	return stats, err
+	(*meter.Stats)(&stats).Add(meter.Stats(before), -1)
+	if err != nil {
+		return stats, err
+	}
+	run := t.info(nil)
+	stats.DeadLetters = run.newLetters
+	if run.newLetters > 0 {
+		return stats, fmt.Errorf("%w: %d new; the first is %s", ErrDeadLetters, run.newLetters, run.firstLetter)
+	}
+	return stats, nil
 }
+
+func (t *Task) beginRun() { t.info(func(run *runInfo) { run.start = notBegun }) }
 
 // countNewLetters finds the dead letters of this run that still stand.
 func (t *Task) countNewLetters(ctx context.Context) error {
 	var first DeadLetter
 	count := int64(0)
-	for letter, err := range t.deadLetters(ctx, t.meter.runStart()) {
+	for letter, err := range t.deadLetters(ctx, t.info(nil).start) {
 		if err != nil {
 			return err
 		}
@@ -84,7 +90,7 @@ func (t *Task) countNewLetters(ctx context.Context) error {
 		}
 		count++
 	}
-	t.meter.with(func(m *meter) { m.newLetters, m.firstLetter = count, first })
+	t.info(func(run *runInfo) { run.newLetters, run.firstLetter = count, first })
 	return nil
 }
 
@@ -92,7 +98,7 @@ func (t *Task) countNewLetters(ctx context.Context) error {
 // ends; then it commits what it can and returns nil. Dead letters do not end it,
 // and failures are retried, unless they are [Permanent].
 func (t *Task) Run(ctx context.Context) error {
-	err := t.supervisor.Run(ctx, false, t.meter.beginRun)
+	err := t.supervisor.Run(ctx, false, t.beginRun)
 	if ctx.Err() != nil && errors.Is(err, ctx.Err()) {
 		return nil
 	}

@@ -1,8 +1,8 @@
-// Package commit decides when a task commits.
+// Package commit decides when a task commits, and carries that out.
 //
-// A [Policy] is a state machine for one stream of changes. The session tells it
+// A [Policy] is a state machine for one stream of changes. [Pump] tells it
 // what happens (a chunk was applied, the timer fired, the task was asked to stop)
-// and asks it what to do next. It touches no feed, sink or store.
+// and asks it what to do next. It touches no feed, sink or store; the [Committer] does.
 //
 // A commit can happen only where the feed can resume. There it happens when the
 // batch is full, when the stream has caught up for the first time, or when the
@@ -140,11 +140,11 @@ func (p *Policy) Tick() {
 }
 
 // Applied notes a chunk that the sink has taken. It reports whether the stream has just caught up for the first time.
-func (p *Policy) Applied(changes int, hasPosition, caughtUp bool) (firstEnd bool) {
-	p.resumable = hasPosition || caughtUp || p.resumable && changes == 0
-	p.dirty = p.dirty || changes > 0 || hasPosition
-	p.busy, p.atEnd = true, caughtUp
-	if !caughtUp {
+func (p *Policy) Applied(chunk Applied) (firstEnd bool) {
+	p.resumable = chunk.HasPosition || chunk.CaughtUp || p.resumable && chunk.Changes == 0
+	p.dirty = p.dirty || chunk.Changes > 0 || chunk.HasPosition
+	p.busy, p.atEnd = true, chunk.CaughtUp
+	if !chunk.CaughtUp {
 		return false
 	}
 	firstEnd = !p.ended
@@ -161,12 +161,6 @@ func (p *Policy) CanCommit() bool { return p.dirty && p.resumable }
 
 // CaughtUp reports whether the feed has caught up during this batch, or for good.
 func (p *Policy) CaughtUp() bool { return p.caughtUp || p.ended && !p.cfg.Follow }
-
-// AtEnd reports whether the feed has nothing more at hand.
-func (p *Policy) AtEnd() bool { return p.atEnd }
-
-// Ended reports whether the stream has caught up at least once.
-func (p *Policy) Ended() bool { return p.ended }
 
 // Postpone asks to put off a commit whose failures may yet be mended or
 // outnumbered. It agrees if more work is at hand, and the batch has room for it.

@@ -24,6 +24,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/etl/etl/internal/guard"
 	"github.com/etl/etl/internal/kv"
 	"github.com/etl/etl/internal/multimap"
 	"github.com/etl/etl/internal/state"
@@ -33,7 +34,9 @@ import (
 type Letter struct {
 	Version uint64
 	// Change is the document as it failed, for a retry.
-	Change     state.Change
+	Change state.Change
+	// Hash identifies that version, even if its body is not kept.
+	Hash       guard.Version
 	Cause      string
 	ScriptLine int
 	Time       time.Time

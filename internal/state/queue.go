@@ -35,6 +35,13 @@ type Change struct {
 	Err                      string    `json:",omitempty"`
 }
 
+// DropUnreadable forgets the body of a change that cannot be read, which may be too large to keep.
+func (c *Change) DropUnreadable() {
+	if c.Err != "" {
+		c.JSON = nil
+	}
+}
+
 // Queue is JSON records in the order of their numbers, under one prefix.
 type Queue[T any] struct {
 	Store  kv.Store

@@ -8,8 +8,11 @@
 package state
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"time"
@@ -68,6 +71,8 @@ type Task struct {
 	DeadLetters int
 	LastCommit  time.Time
 	Transforms  map[string]*Transform
+
+	saved []byte // the record as Save last wrote it
 }
 
 // ResetMark is the key in Task.Marks of a reset. No lower-case name equals it.
@@ -178,12 +183,23 @@ func HasKeys(ctx context.Context, store kv.Store, prefix string) (found bool, er
 	return found, err
 }
 
-// Save writes the record to a buffer, and flushes that.
+// Save adds the record, if it has changed, to a buffer, and flushes that.
 func (st *Task) Save(ctx context.Context, pending *kv.Buffer) error {
-	if err := kv.PutJSON(ctx, pending, TaskKey, st); err != nil {
+	record, err := json.Marshal(st)
+	// A session that was cancelled and left behind must not write, whatever the store makes of ctx.
+	if err = cmp.Or(err, ctx.Err()); err != nil {
 		return err
 	}
-	return pending.Flush(ctx)
+	if !bytes.Equal(record, st.saved) {
+		if err := kv.Put(ctx, pending, TaskKey, record); err != nil {
+			return err
+		}
+	}
+	if err := pending.Flush(ctx); err != nil {
+		return fmt.Errorf("save the state: %w", err)
+	}
+	st.saved = record
+	return nil
 }
 
 // NextNumber returns a number above all that it has returned before.

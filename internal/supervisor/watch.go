@@ -48,6 +48,12 @@ func (w *Watch) End(p Part) {
 	w.parts[p].calls.Add(-1)
 }
 
+// Call watches one call.
+func (w *Watch) Call(p Part, call func() error) error {
+	defer w.End(w.Begin(p))
+	return call()
+}
+
 // Beat notes that parts have made progress. It is cheap enough for every document.
 func (w *Watch) Beat(moved ...Part) {
 	for _, p := range moved {

@@ -9,12 +9,13 @@ import (
 
 	"github.com/etl/etl/internal/deadletter"
 	"github.com/etl/etl/internal/guard"
+	"github.com/etl/etl/internal/state"
 )
 
 // Verdict is the guards' worst judgement on a batch.
 type Verdict struct {
 	guard.Verdict
-	Transform *Transform
+	transform *Transform
 }
 
 // MustJudge reports whether the batch has failures, or bears on earlier ones.
@@ -42,30 +43,67 @@ func (tr *Tracker) Judge(ctx context.Context) (worst Verdict, err error) {
 	return worst, nil
 }
 
-// Failing visits the batch's dead letters that a verdict is about, and returns the last of them.
-func (tr *Tracker) Failing(ctx context.Context, v Verdict, visit func(*deadletter.Letter)) (last deadletter.Letter, err error) {
-	for _, log := range []*deadletter.Log{tr.unclaimed, v.Transform.letters} {
+// Refusal is the error of a batch that a guard will not let through.
+type Refusal struct {
+	Verdict
+	// AtEnd means that the batch holds all that the main feed has.
+	AtEnd bool
+	// Last is one of the batch's dead letters. Reconsider sets it.
+	Last deadletter.Letter
+}
+
+func (r *Refusal) Error() string {
+	where := "in transform " + r.transform.Name
+	if collection := r.Last.Change.Collection; collection != "" {
+		where = "of " + collection + " " + where
+	}
+	if r.Emptied {
+		return fmt.Sprintf("%d failed %s, and %s would be left without that collection's rows", r.Failed, where, cmp.Or(r.Table, "a table"))
+	}
+	return fmt.Sprintf("%d failed and %d succeeded %s", r.Failed, r.Succeeded, where)
+}
+
+// Reconsider learns whether a refused batch's documents are mended further on. If so,
+// it returns the versions that the next session should pass over, with the known ones.
+// scan visits the main feed from the last commit to its end. limit bounds the result.
+func (tr *Tracker) Reconsider(
+	ctx context.Context, r *Refusal, known guard.Superseded, limit int, scan func(visit func(*state.Change)) error,
+) (guard.Superseded, error) {
+	ahead := guard.NewLookAhead(r.Collection, known, limit)
+	for _, log := range []*deadletter.Log{tr.unclaimed, r.transform.letters} {
 		for letter, err := range log.After(ctx, tr.start) {
 			if err != nil {
-				return last, err
+				return nil, err
 			}
-			if strings.EqualFold(letter.Change.Collection, v.Collection) {
-				visit(letter)
-				last = *letter
+			if strings.EqualFold(letter.Change.Collection, r.Collection) {
+				ahead.Failing(letter.Change.ID, letter.Hash)
+				r.Last = *letter
 			}
 		}
 	}
-	return last, nil
-}
-
-// Reason says why a batch was refused. last is one of its letters.
-func (v Verdict) Reason(last *deadletter.Letter) string {
-	where := "in transform " + v.Transform.Name
-	if last.Change.Collection != "" {
-		where = "of " + last.Change.Collection + " " + where
+	if r.AtEnd {
+		return nil, nil
 	}
-	if v.Emptied {
-		return fmt.Sprintf("%d failed %s, which would leave %s without rows from there", v.Failed, where, cmp.Or(v.Table, "its table"))
+	tr.cfg.Logger.Warn("too many documents fail; looking ahead in the feed for mended ones", "error", r)
+	visit := func(c *state.Change) {
+		switch {
+		case c.Op == state.Mark:
+			ahead.Mark(c.Collection)
+		case c.ID == "" || !ahead.Watches(c.ID):
+		case c.Op == state.Put:
+			ahead.Put(c.ID, c.Collection, guard.VersionOf(c.ID, c.Revision, c.JSON))
+		default:
+			ahead.Delete(c.ID)
+		}
 	}
-	return fmt.Sprintf("%d failed and %d succeeded %s", v.Failed, v.Succeeded, where)
+	if err := tr.visitDeferred(ctx, r.transform, visit); err != nil {
+		return nil, err
+	}
+	if err := scan(visit); err != nil {
+		return nil, err
+	}
+	if superseded, mended := ahead.Result(); mended >= r.Excess {
+		return superseded, nil
+	}
+	return nil, nil
 }

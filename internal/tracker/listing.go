@@ -36,7 +36,8 @@ func (tr *Tracker) Mark(selector *Selector, collection string) {
 
 // Sweep records an OpSweep.
 func (tr *Tracker) Sweep(ctx context.Context, selector *Selector, collection string) error {
-	name := strings.ToLower(collection)
+	name, st := strings.ToLower(collection), tr.cfg.State
+	st.Loaded = st.Loaded.With(tr.cfg.LoadedCollections()...)
 	for _, t := range tr.Transforms {
 		below, marked := t.Marks[name]
 		if !marked || !selector.covers(t) {
@@ -50,7 +51,7 @@ func (tr *Tracker) Sweep(ctx context.Context, selector *Selector, collection str
 			}
 		}
 		// Nothing lists the loaded documents that vanished, so all that were transformed before the mark run again.
-		if t.Refresh && name != "" && tr.cfg.State.Loaded.Has(name) {
+		if t.Refresh && name != "" && st.Loaded.Has(name) {
 			if err := t.jobs.Add(ctx, jobs.Job{Kind: jobs.RefreshAll, Below: below}); err != nil {
 				return err
 			}

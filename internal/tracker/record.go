@@ -5,7 +5,9 @@ import (
 
 	"github.com/etl/etl/internal/deadletter"
 	"github.com/etl/etl/internal/docindex"
+	"github.com/etl/etl/internal/guard"
 	"github.com/etl/etl/internal/lookup"
+	"github.com/etl/etl/internal/state"
 )
 
 // Put records a transform's result for a document. If it failed, Fail follows.
@@ -36,8 +38,15 @@ func (tr *Tracker) Passed(selector *Selector, id, collection string) {
 	}
 }
 
-// Changed records changes to documents that may have been loaded.
-func (tr *Tracker) Changed(changes []lookup.Change) { tr.changed = append(tr.changed, changes...) }
+// EndChunk records a feed's chunk as a whole: its changes to documents that may have
+// been loaded, and for disabled transforms, all its changes.
+func (tr *Tracker) EndChunk(ctx context.Context, selector *Selector, loaded []lookup.Change, all func() []state.Change) error {
+	if selector.kind != mainFeed {
+		return nil
+	}
+	tr.changed = append(tr.changed, loaded...)
+	return tr.deferChunk(ctx, all)
+}
 
 // maxLogged is how many dead letters of one batch are logged one by one.
 const maxLogged = 1000
@@ -45,6 +54,8 @@ const maxLogged = 1000
 // Fail records a dead letter. t is nil if the record reached no transform.
 func (tr *Tracker) Fail(ctx context.Context, t *Transform, letter deadletter.Letter) error {
 	c := &letter.Change
+	letter.Hash = guard.VersionOf(c.ID, c.Revision, c.JSON)
+	c.DropUnreadable()
 	log, name := tr.unclaimed, ""
 	if t != nil {
 		log, name = t.letters, t.Name

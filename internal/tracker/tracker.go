@@ -34,6 +34,8 @@ type Config struct {
 	Refresh     []bool
 	MaxFailures int
 	Logger      *slog.Logger
+	// LoadedCollections returns those that lookups have found documents in since the last call.
+	LoadedCollections func() []string
 }
 
 // Tracker is the books of one session. It is not safe for concurrent use.
@@ -54,14 +56,14 @@ type Transform struct {
 	*state.Transform
 	Name    string
 	Refresh bool
-	// HasDeferred is set until the transform has had the changes that it missed while it was disabled.
-	HasDeferred bool
 
 	index   *docindex.Index
 	letters *deadletter.Log
 	jobs    *jobs.Queue
 	guard   *guard.Guard
 	listed  bool // it has just read the existing documents
+	// hasDeferred is set until the transform has had the changes that it missed while it was disabled.
+	hasDeferred bool
 }
 
 // Open reads the books, and queues the work that a changed Config has caused.
@@ -114,7 +116,7 @@ func (tr *Tracker) open(ctx context.Context, t *Transform, store kv.Store) (err 
 		Limit: tr.cfg.MaxFailures, Current: tr.cfg.State.Sink.Current, State: &t.Guard, Index: t.index,
 		OpenSaved: func(ctx context.Context) (*docindex.Index, error) { return openIndex(ctx, tr.cfg.Saved, t.Transform) },
 	}, tr.cfg.State.Version)
-	t.HasDeferred, err = state.HasKeys(ctx, store, kv.Key(state.DeferredPrefix, t.Number))
+	t.hasDeferred, err = state.HasKeys(ctx, store, kv.Key(state.DeferredPrefix, t.Number))
 	return err
 }
 
@@ -128,7 +130,7 @@ func (tr *Tracker) resume(ctx context.Context, t *Transform) error {
 	t.listed = st.Position == nil && !st.FromNow && !t.Disabled
 	switch {
 	case t.Removed:
-		t.Rebuild, t.HasDeferred = nil, false
+		t.Rebuild, t.hasDeferred = nil, false
 		return t.jobs.Add(ctx, jobs.Job{Kind: jobs.Sweep, Below: t.index.Next()})
 	case t.Rebuild == nil || !t.Rebuild.Main:
 	case t.Disabled:
@@ -233,6 +235,7 @@ func (tr *Tracker) forget(ctx context.Context, t *Transform) error {
 // means that the main feed has caught up.
 func (tr *Tracker) EndBatch(ctx context.Context, loaded bool) error {
 	st := tr.cfg.State
+	st.Loaded = st.Loaded.With(tr.cfg.LoadedCollections()...)
 	st.DeadLetters = tr.unclaimed.Count()
 	for _, t := range tr.Transforms {
 		st.DeadLetters += t.letters.Count()

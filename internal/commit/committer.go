@@ -1,0 +1,191 @@
+package commit
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/etl/etl/internal/guard"
+	"github.com/etl/etl/internal/kv"
+	"github.com/etl/etl/internal/meter"
+	"github.com/etl/etl/internal/state"
+	"github.com/etl/etl/internal/supervisor"
+	"github.com/etl/etl/internal/tracker"
+)
+
+// Committer carries out one session's commits.
+//
+// A commit has two phases. The sink first prepares its work where readers cannot
+// see it, and notes what remains to be done in the pending state. Then that state is
+// saved, with the feed's position, in one atomic write. That write decides: after
+// a crash before it, the sink's next Open removes what was prepared, and after a
+// crash after it, finishes it. Last the sink commits, and the source is told.
+type Committer struct {
+	State   *state.Task
+	Pending *kv.Buffer
+	Tracker *tracker.Tracker
+	Attempt *supervisor.Attempt
+	Meter   *meter.Meter
+	Now     func() time.Time
+
+	// Prepare and Commit are the sink's. The position is nil while work that follows from earlier changes remains.
+	Prepare func(ctx context.Context, position []byte, caughtUp bool) error
+	Commit  func(context.Context) error
+	// Ack and Delete are the source's. Delete is nil unless the source is an outbox.
+	Ack    func(ctx context.Context, position []byte) error
+	Delete func(context.Context, []state.Change) error
+	// RunJobs adds to the batch what the tracker's jobs make, as far as one batch goes.
+	RunJobs func(context.Context) error
+
+	// Batch is for the session to count in.
+	Batch meter.Batch
+	// Position is the main feed's at the last commit.
+	Position []byte
+	// Attempted is set once a commit may have been saved.
+	Attempted bool
+
+	policy   *Policy // of the present stream
+	mainFeed bool
+	// jobsUnknown means that the last commit did not look for jobs in time to do them, so another must follow.
+	jobsUnknown bool
+	// caughtUp means that the feed has said so, and that the sink has not been told yet.
+	caughtUp bool
+}
+
+func (c *Committer) batch() Batch {
+	size := Size{Changes: c.Batch.Changes, Bytes: int64(c.Pending.Size())}
+	return Batch{Size: size, FollowUp: c.jobsUnknown || c.Tracker.HasJobs()}
+}
+
+// largeBatch is the number of changes from which flushing the indexes takes a while.
+const largeBatch = 1 << 14
+
+// commit adds to the batch what follows from it, and commits that unless the guard objects.
+func (c *Committer) commit(ctx context.Context) error {
+	// After a large batch the indexes are flushed beside the sink's work, and the jobs that this finds wait for the next commit.
+	c.jobsUnknown = c.Batch.Changes >= largeBatch && !c.Tracker.HasJobs() && !c.Tracker.MustJudge()
+	if !c.jobsUnknown {
+		if err := c.Tracker.Flush(ctx); err != nil {
+			return err
+		}
+		if err := c.RunJobs(ctx); err != nil {
+			return err
+		}
+	}
+	if postponed, err := c.judge(ctx, true); err != nil || postponed {
+		return err
+	}
+	if err := c.commitBatch(ctx); err != nil {
+		return err
+	}
+	if c.policy.cfg.Follow && c.policy.ended {
+		c.Attempt.Progressed() // A quiet feed is healthy too.
+	}
+	c.policy.Committed()
+	return c.release(ctx)
+}
+
+// judge has the guard judge the batch. If that is not sound, more changes may yet make it so.
+func (c *Committer) judge(ctx context.Context, mayPostpone bool) (postponed bool, err error) {
+	verdict, err := c.Tracker.Judge(ctx)
+	switch {
+	case err != nil || verdict.Level == guard.Sound:
+		return false, err
+	case mayPostpone && c.policy.Postpone(c.batch()):
+		return true, nil
+	case verdict.Level == guard.Refused:
+		return false, &tracker.Refusal{Verdict: verdict, AtEnd: c.mainFeed && c.policy.atEnd && !c.Tracker.HasJobs()}
+	}
+	return false, nil
+}
+
+// commitEarly ends a session for a reason, and first commits the batch if that can
+// be done at once. It leaves alone a source that may be the reason.
+func (c *Committer) commitEarly(ctx context.Context, reason error) error {
+	if !c.policy.CanCommit() {
+		return reason
+	}
+	if verdict, err := c.Tracker.Judge(ctx); err != nil || verdict.Level != guard.Sound {
+		return cmp.Or(err, reason)
+	}
+	c.jobsUnknown = true
+	if err := c.commitBatch(ctx); err != nil {
+		return err
+	}
+	if c.Attempt.Stopping() {
+		_ = c.release(ctx) // The next run repeats it.
+	}
+	return reason
+}
+
+func (c *Committer) commitBatch(ctx context.Context) error {
+	start, changed := c.Now(), c.Batch.Changes > 0
+	if err := c.prepare(ctx); err != nil {
+		return err
+	}
+	if changed {
+		c.State.LastCommit = start.UTC()
+	}
+	c.Attempted = true
+	if err := c.State.Save(ctx, c.Pending); err != nil {
+		return err
+	}
+	c.Position = c.State.Position
+
+	err := c.Attempt.Watch.Call(supervisor.Sink, func() error { return c.Commit(ctx) })
+	if changed {
+		c.Attempt.Progressed()
+		c.Batch.Commits, c.Batch.CommitTime = 1, c.Now().Sub(start)
+	}
+	c.Meter.Commit(&c.Batch)
+	if err != nil {
+		return fmt.Errorf("commit: %w", err)
+	}
+	c.Attempt.Committed()
+	return c.State.Save(ctx, c.Pending)
+}
+
+// prepare has the sink and the tracker put all of the batch in the pending state.
+func (c *Committer) prepare(ctx context.Context) error {
+	var position []byte
+	var caughtUp bool
+	c.caughtUp = c.caughtUp || c.policy.CaughtUp()
+	if !c.batch().FollowUp && !c.Tracker.Rebuilding() {
+		position, caughtUp = c.State.Position, c.caughtUp
+		c.caughtUp = false
+	}
+	var flush errgroup.Group
+	if c.jobsUnknown {
+		flush.Go(func() error { return c.Tracker.Flush(ctx) })
+	}
+	err := c.Attempt.Watch.Call(supervisor.Sink, func() error { return c.Prepare(ctx, position, caughtUp) })
+	if err != nil {
+		err = fmt.Errorf("prepare the commit: %w", err)
+	}
+	if err = cmp.Or(err, flush.Wait()); err != nil {
+		return err
+	}
+	return c.Tracker.EndBatch(ctx, c.policy.ended)
+}
+
+// release lets the source forget what is committed, and deletes an outbox's documents there.
+func (c *Committer) release(ctx context.Context) error {
+	watch := &c.Attempt.Watch
+	if c.Position != nil {
+		if err := watch.Call(supervisor.Release, func() error { return c.Ack(ctx, c.Position) }); err != nil {
+			return fmt.Errorf("acknowledge to the source: %w", err)
+		}
+	}
+	if c.Delete == nil {
+		return nil
+	}
+	return c.Tracker.EmptyOutbox(ctx, func(docs []state.Change) error {
+		if err := watch.Call(supervisor.Release, func() error { return c.Delete(ctx, docs) }); err != nil {
+			return fmt.Errorf("delete processed documents: %w", err)
+		}
+		return nil
+	})
+}

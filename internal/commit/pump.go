@@ -1,0 +1,69 @@
+package commit
+
+import (
+	"context"
+	"errors"
+
+	"github.com/etl/etl/internal/pipeline"
+	"github.com/etl/etl/internal/tracker"
+)
+
+// errStopped ends a session that was asked to stop.
+var errStopped = errors.New("stopped")
+
+// Applied describes a chunk that has been handed to the sink.
+type Applied struct {
+	Changes               int
+	HasPosition, CaughtUp bool
+}
+
+// Pump applies a stream's chunks, and commits when the policy says so. Unless the stream
+// is followed, it returns when that has caught up and all that follows from it is committed.
+func Pump[T any](
+	ctx context.Context, c *Committer, cfg Config, selector *tracker.Selector,
+	chunks *pipeline.Stream[T], apply func(*pipeline.Item[T]) (Applied, error),
+) (err error) {
+	c.policy, c.mainFeed = NewPolicy(cfg), selector.Only == nil
+	take := func(item *pipeline.Item[T]) error {
+		applied, err := apply(item)
+		if err != nil {
+			return err
+		}
+		chunks.Release(item)
+		if firstEnd := c.policy.Applied(applied); firstEnd {
+			return c.Tracker.CaughtUp(ctx, selector)
+		}
+		return nil
+	}
+	stop := c.Attempt.Stop()
+	for err == nil {
+		if c.Attempt.Stopping() {
+			c.policy.Stopping()
+			stop = nil
+		}
+		switch c.policy.Next(c.batch()) {
+		case Done:
+			return nil
+		case Stop:
+			return c.commitEarly(ctx, errStopped)
+		case Commit:
+			err = c.commit(ctx)
+		case Inspect:
+			_, err = c.judge(ctx, false)
+		case Wait:
+			select {
+			case next := <-chunks.Finished():
+				if next.Err != nil {
+					return c.commitEarly(ctx, next.Err)
+				}
+				err = take(next.Item)
+			case <-c.policy.Timer():
+				c.policy.Tick()
+			case <-stop:
+			case <-ctx.Done():
+				return ctx.Err()
+			}
+		}
+	}
+	return err
+}
