@@ -183,3 +183,31 @@ func TestEveryStoredFormatOpens(t *testing.T) {
 		})
 	}
 }
+
+func TestTheGuardCoversAReleasedTable(t *testing.T) {
+	archive, err := zip.OpenReader("testdata/format-1.zip")
+	check(t, err)
+	defer archive.Close()
+	t.Chdir(t.TempDir())
+	check(t, os.CopyFS(".", archive))
+	script, err := js.Compile("sales.js", shopScript)
+	check(t, err)
+	task, err := etl.NewTask(etl.Config{
+		Source: file.New("data"), Transforms: []etl.Transform{{Collections: []string{"Orders"}, Transformer: script}},
+		Sink: parquet.New(parquet.Config{To: []parquet.Destination{parquet.Dir("current/lake")}}), StateDir: "current/state",
+	})
+	check(t, err)
+	defer task.Close()
+	var letters []string
+	for letter, err := range task.DeadLetters(t.Context()) {
+		check(t, err)
+		letters = append(letters, letter.String())
+	}
+	if len(letters) != 1 || !strings.HasPrefix(letters[0], "orders/4 (Orders.jsonl:4): sales.js:2:") {
+		t.Errorf("before the first run, the dead letters are %q", letters)
+	}
+	shop{T: t}.append("Orders.jsonl", order(1, "north", 1, -1), order(2, "north", 1, -1), order(3, "north", 1, -1))
+	if _, err := task.RunOnce(t.Context()); !errors.Is(err, etl.ErrTooManyFailures) || len(parquettest.Read(t, "current/lake")) != 3 {
+		t.Error(err)
+	}
+}

@@ -1,7 +1,7 @@
 // Package budget divides Config.Memory between the parts of a task.
 //
-// The shares are what each part may keep alive. Together they come to about three
-// quarters of the budget, since not all parts are full at once, and the collector
+// The shares are what each part may keep alive. Together they come to about four
+// fifths of the budget, since not all parts are full at once, and the collector
 // needs room for garbage. Nothing else in the runner takes a fraction of Config.Memory.
 package budget
 
