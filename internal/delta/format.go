@@ -54,9 +54,9 @@ func (f *Format) log(store int, table string) *Log {
 	return f.logs[key]
 }
 
-// Layout leaves out the columns that have only been null, for which Delta has no type.
+// Layout leaves out the columns that have only been null, for which Delta has no type. It has no unsigned ones either.
 func (*Format) Layout(s *schema.Schema) (*pqfile.Layout, error) {
-	return pqfile.NewLayout(s.TypedShape().Columns)
+	return pqfile.NewSignedLayout(s.TypedShape().Columns)
 }
 
 // Outdated counts only a change of type, since the log tells readers of new columns.

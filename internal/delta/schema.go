@@ -13,6 +13,7 @@ import (
 
 	"github.com/etl/etl"
 	"github.com/etl/etl/internal/isotime"
+	"github.com/etl/etl/internal/pqfile"
 	"github.com/etl/etl/partition"
 )
 
@@ -28,22 +29,20 @@ type field struct {
 	Metadata json.RawMessage `json:"metadata"`
 }
 
-// typeOf returns a column's Delta type. Delta has no unsigned types, so those
-// take the next wider signed one, which is how Spark reads such Parquet columns.
+// typeOf returns a column's Delta type.
 func typeOf(c etl.Column) string {
+	c = pqfile.Signed(c)
 	switch c.Kind {
 	case etl.KindBool:
 		return "boolean"
 	case etl.KindInt8:
 		return "byte"
-	case etl.KindInt16, etl.KindUint8:
+	case etl.KindInt16:
 		return "short"
-	case etl.KindInt32, etl.KindUint16:
+	case etl.KindInt32:
 		return "integer"
-	case etl.KindInt64, etl.KindUint32:
+	case etl.KindInt64:
 		return "long"
-	case etl.KindUint64:
-		return "decimal(20,0)"
 	case etl.KindFloat32:
 		return "float"
 	case etl.KindFloat64:
@@ -106,7 +105,8 @@ func evolve(old *metaData, shape etl.Shape, remaining iter.Seq[*add], added []*a
 	}
 	text, err := json.Marshal(tableSchema{"struct", columns})
 	next.Schema, next.PartitionColumns = string(text), append([]string{}, shape.Keys...)
-	if next.Format = (format{"parquet", textMap{}}); next.Configuration == nil {
+	next.Format = format{"parquet", textMap{}}
+	if next.Configuration == nil {
 		next.Configuration = textMap{}
 	}
 	return &next, err
@@ -192,7 +192,8 @@ func partitionValues(file string, keys []string) (textMap, error) {
 	values := make(textMap, len(keys))
 	for _, f := range fields {
 		// The protocol reads an empty value as null, whatever the type.
-		if values[f.Name] = nil; f.Value.Text() != "" {
+		values[f.Name] = nil
+		if f.Value.Text() != "" {
 			values[f.Name] = new(f.Value.Text())
 		}
 	}

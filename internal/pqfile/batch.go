@@ -1,13 +1,23 @@
-// Package pqfile turns columns of plain numbers into Parquet files and back,
-// with arrow-go's column writers and readers.
+// Package pqfile turns columns of plain numbers into Parquet files and back, with arrow-go.
+//
+// Rows come and go as a [Batch], in which every value is a 64-bit word and strings are
+// references to [Texts]. A [Layout] maps the columns to Parquet's types.
+//
+// There are two [Writer]s. The fast one (fastwriter.go) copies row groups without decoding
+// them and builds its own dictionaries, for which it relies on how arrow-go's lower
+// layers behave. Nothing else here does. [CheckFastWriter] tests that behaviour, and
+// the safe writer stands in if it has changed.
 package pqfile
 
 import (
 	"encoding/binary"
+	"slices"
 	"unicode/utf8"
 	"unsafe"
 
 	"github.com/zeebo/xxh3"
+
+	"github.com/etl/etl"
 )
 
 // Vector is one column of a [Batch].
@@ -25,6 +35,8 @@ type Batch struct {
 	Rows    int
 	Vectors []Vector
 	Texts   *Texts
+	// Bytes is the size of the rows that a [Reader] has added, with a text counted each time it occurs.
+	Bytes int
 }
 
 // CellBytes is the memory that a Batch takes for each row and column, apart from text.
@@ -32,10 +44,30 @@ const CellBytes = 10
 
 // Reset empties the batch, keeps its memory, and gives it a number of columns.
 func (b *Batch) Reset(columns int) {
-	b.Rows = 0
+	b.Rows, b.Bytes = 0, 0
 	b.Vectors = append(b.Vectors[:cap(b.Vectors)], make([]Vector, max(0, columns-cap(b.Vectors)))...)[:columns]
 	for i, v := range b.Vectors {
 		b.Vectors[i] = Vector{v.Levels[:0], v.Cells[:0]}
+	}
+}
+
+// extend adds rows to one column, except those marked in drop, which may be nil.
+func (b *Batch) extend(column int, kind etl.Kind, from Vector, drop []bool) {
+	v := &b.Vectors[column]
+	before := *v
+	v.Levels, v.Cells = slices.Grow(v.Levels, len(from.Levels)), slices.Grow(v.Cells, len(from.Cells))
+	for row, level := range from.Levels {
+		if drop == nil || !drop[row] {
+			v.Levels, v.Cells = append(v.Levels, level), append(v.Cells, from.Cells[:level]...)
+		}
+		from.Cells = from.Cells[level:]
+	}
+	b.Rows = len(v.Levels)
+	b.Bytes += (b.Rows - len(before.Levels)) * CellBytes
+	if kind == etl.KindString || kind == etl.KindBinary || kind == etl.KindDecimal {
+		for _, ref := range v.Cells[len(before.Cells):] {
+			b.Bytes += len(b.Texts.At(ref))
+		}
 	}
 }
 
@@ -86,6 +118,13 @@ func (t *Texts) Add(s string) (ref uint64, ok bool) {
 // AddBinary stores any bytes. It is also for text that is unlikely to come again.
 func (t *Texts) AddBinary(s string) (ref uint64) { return t.store(&t.once, s) }
 
+func (t *Texts) addDecimal(high, low uint64) (ref uint64) {
+	var b [decimalBytes]byte
+	binary.BigEndian.PutUint64(b[:], high)
+	binary.BigEndian.PutUint64(b[8:], low)
+	return t.AddBinary(view(b[:]))
+}
+
 func (t *Texts) store(open *int, s string) (ref uint64) {
 	if *open == 0 || len(t.blocks[*open-1])+4+len(s) > textBlock {
 		var block []byte
@@ -129,7 +168,8 @@ func (t *Texts) Reset() {
 		}
 	}
 	clear(t.blocks)
-	if t.blocks, t.size, t.often, t.once = t.blocks[:0], 0, 0, 0; t.recent != nil {
+	t.blocks, t.size, t.often, t.once = t.blocks[:0], 0, 0, 0
+	if t.recent != nil {
 		clear(t.recent[:])
 	}
 }

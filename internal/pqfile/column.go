@@ -1,18 +1,11 @@
 package pqfile
 
 import (
-	"fmt"
 	"math"
-	"slices"
 
 	"github.com/apache/arrow-go/v18/arrow"
-	"github.com/apache/arrow-go/v18/arrow/array"
-	"github.com/apache/arrow-go/v18/arrow/bitutil"
-	"github.com/apache/arrow-go/v18/arrow/memory"
 	"github.com/apache/arrow-go/v18/parquet"
 	"github.com/apache/arrow-go/v18/parquet/file"
-
-	"github.com/etl/etl"
 )
 
 // scratch holds values in the forms that arrow-go takes and gives.
@@ -85,76 +78,4 @@ func writeTexts[T ~[]byte](write func([]T, []int16, []int16) (int64, error), val
 		v = Vector{v.Levels[rows:], v.Cells[n:]}
 	}
 	return nil
-}
-
-// index builds the dictionary of a column, and reports whether to use it.
-func (d *dictionary) index(kind etl.Kind, cells []uint64, texts *Texts) bool {
-	if kind == etl.KindBool || kind == etl.KindFloat32 || kind == etl.KindDecimal || kind == etl.KindBinary || !d.build(cells) {
-		return false
-	}
-	if kind == etl.KindString {
-		d.unify(texts)
-	}
-	// arrow-go may take the two zeros for one entry, which would shift the others.
-	return kind != etl.KindFloat64 || !slices.Contains(d.values, 1<<63)
-}
-
-func isNaN(cell uint64) bool { return cell<<1 > 0x7ff<<53 }
-
-func (s *scratch) writeIndexed(cw file.ColumnChunkWriter, d *dictionary, v Vector, texts *Texts) error {
-	var entries arrow.Array
-	switch cw.Type() {
-	case parquet.Types.Int32:
-		entries = newArray(arrow.PrimitiveTypes.Int32, len(d.values), 0, nil, arrow.GetBytes(s.narrow(d.values)))
-	case parquet.Types.Int64:
-		entries = newArray(arrow.PrimitiveTypes.Int64, len(d.values), 0, nil, arrow.GetBytes(d.values))
-	case parquet.Types.Double:
-		entries = newArray(arrow.PrimitiveTypes.Float64, len(d.values), 0, nil, arrow.GetBytes(d.values))
-	default:
-		s.int32s, s.bytes = append(s.int32s[:0], 0), resize(s.bytes, 1)[:0]
-		for _, ref := range d.values {
-			s.bytes = append(s.bytes, texts.At(ref)...)
-			s.int32s = append(s.int32s, int32(len(s.bytes)))
-		}
-		entries = newArray(arrow.BinaryTypes.Binary, len(d.values), 0, nil, arrow.GetBytes(s.int32s), s.bytes)
-	}
-	encoder, ok := cw.CurrentEncoder().(interface{ PutDictionary(arrow.Array) error })
-	if !ok {
-		return fmt.Errorf("the encoder %T takes no dictionary", cw.CurrentEncoder())
-	}
-	if err := encoder.PutDictionary(entries); err != nil {
-		return err
-	}
-	rows, nulls := len(v.Levels), len(v.Levels)-len(v.Cells)
-	stats := cw.PageStatistics()
-	if err := stats.UpdateFromArrow(entries, false); err != nil {
-		return err
-	}
-	stats.IncNulls(int64(nulls))
-	stats.IncNumValues(int64(len(v.Cells)))
-
-	indices, valid := d.indices, []byte(nil)
-	if nulls > 0 {
-		// Here arrow-go wants a gap for each null.
-		d.moved, valid = resize(d.moved, rows), make([]byte, (rows+7)/8)
-		for i, level := range v.Levels {
-			if level != 0 {
-				d.moved[i], indices = indices[0], indices[1:]
-				bitutil.SetBit(valid, i)
-			}
-		}
-		indices = d.moved
-	}
-	return cw.WriteDictIndices(newArray(arrow.PrimitiveTypes.Int32, rows, nulls, valid, arrow.GetBytes(indices)), v.Levels, nil)
-}
-
-// newArray wraps memory of our own, so the array needs no release.
-func newArray(t arrow.DataType, length, nulls int, content ...[]byte) arrow.Array {
-	buffers := make([]*memory.Buffer, len(content))
-	for i, b := range content {
-		if b != nil {
-			buffers[i] = memory.NewBufferBytes(b)
-		}
-	}
-	return array.MakeFromData(array.NewData(t, length, buffers, nil, nulls, 0))
 }

@@ -47,7 +47,8 @@ func (d *dictionary) build(cells []uint64) bool {
 			at = (at + 1) & (len(slots) - 1)
 		}
 		if slots[at] == 0 {
-			if values[n] = cell; n == limit || n == sampleCells && i < sampleCells+sampleCells/64 {
+			values[n] = cell
+			if n == limit || n == sampleCells && i < sampleCells+sampleCells/64 {
 				return false
 			}
 			n++

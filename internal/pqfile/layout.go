@@ -9,13 +9,58 @@ import (
 	"github.com/etl/etl"
 )
 
-// DecimalBytes is the width of every decimal.
-const DecimalBytes = 16
+// decimalBytes is the width of every decimal.
+const decimalBytes = 16
 
 // Layout is the columns of a file. It never changes.
 type Layout struct {
 	Columns []etl.Column
 	schema  *schema.Schema
+	signed  bool
+}
+
+// Signed returns the narrowest column without an unsigned type that holds all values of c.
+func Signed(c etl.Column) etl.Column {
+	switch c.Kind {
+	case etl.KindUint8:
+		c.Kind = etl.KindInt16
+	case etl.KindUint16:
+		c.Kind = etl.KindInt32
+	case etl.KindUint32:
+		c.Kind = etl.KindInt64
+	case etl.KindUint64:
+		c.Kind, c.Precision, c.Scale = etl.KindDecimal, 20, 0
+	default:
+	}
+	return c
+}
+
+// NewSignedLayout is NewLayout for formats without unsigned types. Each column is stored as its [Signed] form.
+func NewSignedLayout(columns []etl.Column) (*Layout, error) {
+	stored := make([]etl.Column, len(columns))
+	for i, c := range columns {
+		stored[i] = Signed(c)
+	}
+	l, err := NewLayout(stored)
+	if err != nil {
+		return nil, err
+	}
+	l.Columns, l.signed = columns, true
+	return l, nil
+}
+
+// stored returns a column's kind and values as the file has them. Among the unsigned
+// kinds, only a uint64 has other cells than its signed form.
+func (l *Layout) stored(column int, v Vector, texts *Texts) (etl.Kind, Vector, *Texts) {
+	kind := l.Columns[column].Kind
+	if !l.signed || kind != etl.KindUint64 {
+		return kind, v, texts
+	}
+	decimals, cells := new(Texts), make([]uint64, len(v.Cells))
+	for i, cell := range v.Cells {
+		cells[i] = decimals.addDecimal(0, cell)
+	}
+	return etl.KindDecimal, Vector{v.Levels, cells}, decimals
 }
 
 // NewLayout maps columns, all nullable, to Parquet's types. KindNull is the type that holds only nulls.
@@ -46,7 +91,7 @@ func NewLayout(columns []etl.Column) (*Layout, error) {
 		case etl.KindDate:
 			logical = schema.DateLogicalType{}
 		case etl.KindDecimal:
-			physical, length = parquet.Types.FixedLenByteArray, DecimalBytes
+			physical, length = parquet.Types.FixedLenByteArray, decimalBytes
 			logical = schema.NewDecimalLogicalType(int32(c.Precision), int32(c.Scale))
 		case etl.KindString:
 			physical, logical = parquet.Types.ByteArray, schema.StringLogicalType{}

@@ -50,6 +50,11 @@ func cell(kind etl.Kind, n int, texts *pqfile.Texts) (uint64, string) {
 
 // Random row groups are encoded, then copied or decoded into another file, and read by Arrow each time.
 func TestRoundTrip(t *testing.T) {
+	t.Run("fast", func(t *testing.T) { testRoundTrip(t, pqfile.NewFastWriter(compress.Codecs.Snappy)) })
+	t.Run("safe", func(t *testing.T) { testRoundTrip(t, pqfile.NewSafeWriter(compress.Codecs.Snappy)) })
+}
+
+func testRoundTrip(t *testing.T, w pqfile.Writer) {
 	random := rand.New(rand.NewPCG(1, 1))
 	var columns []etl.Column
 	for _, kind := range []etl.Kind{etl.KindBool, etl.KindInt32, etl.KindUint32, etl.KindInt64, etl.KindFloat64, etl.KindString} {
@@ -57,7 +62,7 @@ func TestRoundTrip(t *testing.T) {
 	}
 	layout, err := pqfile.NewLayout(columns)
 	must(t, err)
-	w, reader, b := pqfile.NewWriter(compress.Codecs.Snappy), new(pqfile.Reader), &pqfile.Batch{Texts: new(pqfile.Texts)}
+	reader, b := new(pqfile.Reader), &pqfile.Batch{Texts: new(pqfile.Texts)}
 	check := func(want [][]string) *pqfile.File {
 		data, err := w.Finish()
 		must(t, err)

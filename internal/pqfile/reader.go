@@ -2,10 +2,7 @@ package pqfile
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
-	"math"
-	"slices"
 
 	"github.com/apache/arrow-go/v18/parquet"
 	"github.com/apache/arrow-go/v18/parquet/file"
@@ -14,7 +11,7 @@ import (
 	"github.com/etl/etl"
 )
 
-// File is a file that a [Writer] made.
+// File is a Parquet file in memory, with flat columns.
 type File struct {
 	Groups []*RowGroup
 
@@ -35,7 +32,11 @@ type RowGroup struct {
 
 // Open reads a file's footer.
 func Open(data []byte) (*File, error) {
-	reader, err := file.NewParquetReader(bytes.NewReader(data))
+	return open(data, parquet.NewReaderProperties(nil))
+}
+
+func open(data []byte, settings *parquet.ReaderProperties) (*File, error) {
+	reader, err := file.NewParquetReader(bytes.NewReader(data), file.WithReadProps(settings))
 	if err != nil {
 		return nil, err
 	}
@@ -86,79 +87,81 @@ func (g *RowGroup) column(name string) (file.ColumnChunkReader, error) {
 	return g.file.reader.RowGroup(g.index).Column(i)
 }
 
-// readAll fills levels, and hands over the values a page or less at a time.
-func readAll[T any](read func(int64, []T, []int16, []int16) (int64, int, error), values []T, levels []int16, take func([]T)) error {
-	defer clear(values)
-	for len(levels) > 0 {
-		rows, n, err := read(int64(min(len(values), len(levels))), values, levels, nil)
-		if err != nil || rows == 0 {
-			return errors.Join(errors.New("the column ends early"), err)
-		}
-		take(values[:n])
-		levels = levels[rows:]
+func (r *Reader) readWhole(g *RowGroup, c etl.Column, texts *Texts) error {
+	cr, err := g.column(c.Name)
+	if err != nil {
+		return err
 	}
-	return nil
+	return r.read(cr, c, g.Rows, texts)
 }
 
 // Append adds the group's rows to a batch, except those marked in drop, which may
 // be nil. Columns that the file lacks are null, and integers widen to float64.
 func (r *Reader) Append(b *Batch, layout *Layout, g *RowGroup, drop []bool) error {
 	for i, c := range layout.Columns {
-		if err := r.read(g, c, b.Texts); err != nil {
+		if err := r.readWhole(g, c, b.Texts); err != nil {
 			return fmt.Errorf("column %q: %w", c.Name, err)
 		}
-		v, cells := &b.Vectors[i], r.cells
-		v.Levels, v.Cells = slices.Grow(v.Levels, g.Rows), slices.Grow(v.Cells, len(cells))
-		for row, level := range r.levels {
-			if drop == nil || !drop[row] {
-				v.Levels, v.Cells = append(v.Levels, level), append(v.Cells, cells[:level]...)
-			}
-			cells = cells[level:]
-		}
-		b.Rows = len(v.Levels)
+		b.extend(i, c.Kind, Vector{r.levels, r.cells}, drop)
 	}
 	return nil
 }
 
-// read leaves a column in r.levels and r.cells.
-func (r *Reader) read(g *RowGroup, c etl.Column, texts *Texts) error {
-	r.levels, r.cells = resize(r.levels, g.Rows), resize(r.cells, g.Rows)[:0]
-	cr, err := g.column(c.Name)
-	switch cr := cr.(type) {
-	case *file.BooleanColumnChunkReader:
-		return readCells(r, cr.ReadBatch, func(b bool) uint64 { return uint64(etl.Bool(b).Int()) })
-	case *file.Int32ColumnChunkReader:
-		if c.Kind == etl.KindUint32 {
-			return readCells(r, cr.ReadBatch, func(i int32) uint64 { return uint64(uint32(i)) })
+// Split hands over the rows of a file that another program wrote, in batches of about
+// batchBytes. Such a file's row groups may be far too large to decode at once.
+func (r *Reader) Split(data []byte, layout *Layout, batchBytes int, visit func(*Batch) error) (err error) {
+	defer func() {
+		// arrow-go panics on some damaged files.
+		if p := recover(); p != nil {
+			err = fmt.Errorf("the file is damaged: %v", p)
 		}
-		return readCells(r, cr.ReadBatch, func(i int32) uint64 { return uint64(i) })
-	case *file.Int64ColumnChunkReader:
-		if c.Kind == etl.KindFloat64 {
-			return readCells(r, cr.ReadBatch, func(i int64) uint64 { return math.Float64bits(float64(i)) })
-		}
-		return readCells(r, cr.ReadBatch, func(i int64) uint64 { return uint64(i) })
-	case *file.Float32ColumnChunkReader:
-		return readCells(r, cr.ReadBatch, func(f float32) uint64 { return math.Float64bits(float64(f)) })
-	case *file.Float64ColumnChunkReader:
-		return readCells(r, cr.ReadBatch, math.Float64bits)
-	case *file.FixedLenByteArrayColumnChunkReader:
-		return readCells(r, cr.ReadBatchInPage, func(b parquet.FixedLenByteArray) uint64 { return texts.AddBinary(view(b)) })
-	case *file.ByteArrayColumnChunkReader:
-		return readCells(r, cr.ReadBatchInPage, func(b parquet.ByteArray) uint64 {
-			if ref, ok := texts.Add(view(b)); ok {
-				return ref
-			}
-			return texts.AddBinary(view(b))
-		})
+	}()
+	settings := parquet.NewReaderProperties(nil)
+	settings.BufferedStreamEnabled = true
+	f, err := open(data, settings)
+	if err != nil {
+		return err
 	}
-	clear(r.levels)
-	return err
+	b := &Batch{Texts: new(Texts)}
+	b.Reset(len(layout.Columns))
+	columns := make([]file.ColumnChunkReader, len(layout.Columns))
+	for _, g := range f.Groups {
+		for i, c := range layout.Columns {
+			if columns[i], err = g.column(c.Name); err != nil {
+				return err
+			}
+		}
+		for left := g.Rows; left > 0; {
+			// The rows so far show how many more will fit.
+			rows := 1
+			if b.Rows > 0 {
+				rows = min(left, b.Rows, textBatch, 1+(batchBytes-b.Bytes)/(b.Bytes/b.Rows))
+			}
+			if err := r.appendNext(b, layout, columns, rows); err != nil {
+				return err
+			}
+			left -= rows
+			if b.Bytes >= batchBytes {
+				if err := visit(b); err != nil {
+					return err
+				}
+				b.Reset(len(layout.Columns))
+				b.Texts.Reset()
+			}
+		}
+	}
+	if b.Rows == 0 {
+		return nil
+	}
+	return visit(b)
 }
 
-func readCells[T any](r *Reader, read func(int64, []T, []int16, []int16) (int64, int, error), cell func(T) uint64) error {
-	return readAll(read, make([]T, min(len(r.levels), textBatch)), r.levels, func(values []T) {
-		for _, v := range values {
-			r.cells = append(r.cells, cell(v))
+func (r *Reader) appendNext(b *Batch, layout *Layout, columns []file.ColumnChunkReader, rows int) error {
+	for i, c := range layout.Columns {
+		if err := r.read(columns[i], c, rows, b.Texts); err != nil {
+			return fmt.Errorf("column %q: %w", c.Name, err)
 		}
-	})
+		b.extend(i, c.Kind, Vector{r.levels, r.cells}, nil)
+	}
+	return nil
 }

@@ -198,7 +198,7 @@ func (j *joiner) addSmall() error {
 
 // decode adds rows to the batch. If they would not fit, it first writes the batch as a row group.
 func (j *joiner) decode(g *pqfile.RowGroup, drop []bool) error {
-	if (j.batch.Rows+g.Rows)*len(j.plan.layout.Columns)*pqfile.CellBytes+j.texts.Size() > j.rowGroupBytes {
+	if j.batch.Bytes+g.Rows*len(j.plan.layout.Columns)*pqfile.CellBytes > j.rowGroupBytes {
 		if err := j.Encode(&j.batch); err != nil {
 			return err
 		}

@@ -6,7 +6,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/apache/arrow-go/v18/parquet/compress"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/etl/etl/internal/lake"
@@ -16,8 +15,8 @@ import (
 // buffer keeps a commit's rows until Prepare. It has two memtables: while Write fills
 // one, other goroutines encode the other into row groups, which go to the spool.
 type buffer struct {
-	limits limits
-	codec  compress.Compression
+	limits    limits
+	newWriter func() pqfile.Writer
 
 	filling, flushed *memtable
 	encoding         errgroup.Group // works on flushed
@@ -31,7 +30,7 @@ type buffer struct {
 
 // encoder is the scratch memory for making one file.
 type encoder struct {
-	*pqfile.Writer
+	pqfile.Writer
 	matrix matrix
 	reader pqfile.Reader
 	batch  pqfile.Batch
@@ -53,8 +52,8 @@ type rowGroup struct {
 	err error
 }
 
-func newBuffer(l limits, codec compress.Compression) *buffer {
-	b := &buffer{limits: l, codec: codec, room: l.memtable, spool: spool{limit: l.spool}}
+func newBuffer(l limits, newWriter func() pqfile.Writer) *buffer {
+	b := &buffer{limits: l, newWriter: newWriter, room: l.memtable, spool: spool{limit: l.spool}}
 	b.allocate()
 	return b
 }
@@ -63,7 +62,7 @@ func newBuffer(l limits, codec compress.Compression) *buffer {
 func (b *buffer) allocate() {
 	b.encoders = make(chan *encoder, b.limits.encoders)
 	for range b.limits.encoders {
-		b.encoders <- &encoder{Writer: pqfile.NewWriter(b.codec)}
+		b.encoders <- &encoder{Writer: b.newWriter()}
 	}
 	b.spareSlabs = make(chan []byte, b.limits.memtable/slabBytes+1)
 	newMemtable := func() *memtable {

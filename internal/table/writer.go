@@ -24,7 +24,6 @@ import (
 	"context"
 	"errors"
 
-	"github.com/apache/arrow-go/v18/parquet/compress"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
 
@@ -44,7 +43,8 @@ type Config struct {
 	Format Format
 	// Compact merges small files.
 	Compact bool
-	Codec   compress.Compression
+	// NewWriter makes the encoders.
+	NewWriter func() pqfile.Writer
 	// Settings is keyed by the table's folded name.
 	Settings map[string]schema.Settings
 	// FileBytes and RowGroupBytes default to an eighth of the memory.
@@ -115,7 +115,7 @@ func Open(ctx context.Context, env etl.Env, cfg Config) (*Writer, error) {
 		w.mode = &history{index: state.index, partitions: w.partitions}
 	}
 	w.packer = &packer{hasher: hasher, tables: w.tables, partitions: w.partitions}
-	w.buffer = newBuffer(w.limits, cfg.Codec)
+	w.buffer = newBuffer(w.limits, cfg.NewWriter)
 	w.planner = &planner{state: state, format: cfg.Format, owner: owner, fileBytes: w.limits.file, compacts: cfg.Compact}
 	w.assembler = &assembler{stores: cfg.Stores, format: cfg.Format, mode: w.mode, buffer: w.buffer}
 	w.publisher = &publisher{stores: cfg.Stores, format: cfg.Format, state: state, owner: owner, count: env.Count}

@@ -1,4 +1,9 @@
 package parquet
 
+import "errors"
+
 // CollideKeys leaves the index only four keys to tell documents apart.
 func (s *Sink) CollideKeys() { s.ignoredKeyBits = 1<<62 - 1 }
+
+// DistrustArrow makes the sink act as if arrow-go had changed.
+func (s *Sink) DistrustArrow() { s.checkFastWriter = func() error { return errors.New("injected") } }

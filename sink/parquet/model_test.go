@@ -136,6 +136,10 @@ func TestModel(t *testing.T) {
 				if collide {
 					sink.CollideKeys()
 				}
+				// The host may be rebuilt with another arrow-go at any time.
+				if seed >= 8 && round%4 < 2 {
+					sink.DistrustArrow()
+				}
 				cfg := shopTask(source, sink, faultyStore{state, f})
 				cfg.BatchSize, cfg.Retry.Attempts = 1+source.random.IntN(10), 1+source.random.IntN(3)
 				f.set(func(string) error {

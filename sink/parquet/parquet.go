@@ -12,6 +12,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"slices"
 	"time"
@@ -22,6 +23,7 @@ import (
 	"github.com/etl/etl/internal/delta"
 	"github.com/etl/etl/internal/hook"
 	"github.com/etl/etl/internal/lake"
+	"github.com/etl/etl/internal/pqfile"
 	"github.com/etl/etl/internal/schema"
 	"github.com/etl/etl/internal/table"
 	"github.com/etl/etl/internal/table/catalog"
@@ -73,15 +75,16 @@ type Table struct {
 // Sink is an [etl.Sink] for one task.
 type Sink struct {
 	cfg Config
-	// ignoredKeyBits lets tests make keys collide.
-	ignoredKeyBits uint64
+	// Tests change these, to make keys collide and to take the safe writer.
+	ignoredKeyBits  uint64
+	checkFastWriter func() error
 }
 
 // New returns a sink. It touches no destination; [etl.NewTask] checks cfg.
 func New(cfg Config) *Sink {
 	cfg.To, cfg.Tables = slices.Clone(cfg.To), maps.Clone(cfg.Tables)
 	cfg.Retention = cmp.Or(cfg.Retention, 7*24*time.Hour)
-	return &Sink{cfg: cfg}
+	return &Sink{cfg: cfg, checkFastWriter: pqfile.CheckFastWriter}
 }
 
 const maxFileBytes = 1 << 30
@@ -148,12 +151,13 @@ func (s *Sink) Open(ctx context.Context, env etl.Env) (etl.Writer, error) {
 	if err := s.Validate(); err != nil {
 		return nil, etl.Permanent(err)
 	}
+	env.Logger = cmp.Or(env.Logger, slog.Default())
 	cfg := table.Config{
 		Stores:         s.stores(Owner{lake.OwnerID(env.StateID), env.Epoch}, env.Heartbeat),
 		Kind:           catalog.Kind{History: c.History, Delta: c.Delta},
 		Format:         table.Plain{},
 		Compact:        !c.History || c.CompactHistory,
-		Codec:          compress.Codecs.Snappy,
+		NewWriter:      s.fileWriters(env.Logger),
 		Settings:       map[string]schema.Settings{},
 		FileBytes:      c.FileBytes,
 		RowGroupBytes:  c.RowGroupBytes,
@@ -162,9 +166,6 @@ func (s *Sink) Open(ctx context.Context, env etl.Env) (etl.Writer, error) {
 	}
 	if c.Delta {
 		cfg.Format = delta.NewFormat(cfg.Stores, env, c.Retention)
-	}
-	if c.Compression == Zstd {
-		cfg.Codec = compress.Codecs.Zstd
 	}
 	for name := range c.Tables {
 		cfg.Settings[schema.Fold(name)] = c.settings(name)
@@ -175,6 +176,19 @@ func (s *Sink) Open(ctx context.Context, env etl.Env) (etl.Writer, error) {
 		return nil, err
 	}
 	return writer{w, s}, nil
+}
+
+// fileWriters chooses how files are encoded.
+func (s *Sink) fileWriters(logger *slog.Logger) func() pqfile.Writer {
+	codec := compress.Codecs.Snappy
+	if s.cfg.Compression == Zstd {
+		codec = compress.Codecs.Zstd
+	}
+	if err := s.checkFastWriter(); err != nil {
+		logger.Warn("this version of arrow-go behaves differently, so Parquet files are written in a slower way", "cause", err)
+		return func() pqfile.Writer { return pqfile.NewSafeWriter(codec) }
+	}
+	return func() pqfile.Writer { return pqfile.NewFastWriter(codec) }
 }
 
 // writer lets the destinations go when it is closed.

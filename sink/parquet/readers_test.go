@@ -28,6 +28,16 @@ func rigOnDisk(t *testing.T, cfg parquet.Config) (*rig, string) {
 	return newRig(t, cfg), filepath.Join(dir, "T")
 }
 
+func withEachWriter(t *testing.T, test func(t *testing.T, r *rig, table string)) {
+	for name, safe := range map[string]bool{"fast": false, "safe": true} {
+		t.Run(name, func(t *testing.T) {
+			r, table := rigOnDisk(t, parquet.Config{})
+			r.safe = safe
+			test(t, r, table)
+		})
+	}
+}
+
 // plainQuery runs a query with no options, in which T stands for the table's files. It returns a line for each row.
 func plainQuery(t *testing.T, table, sql string) (lines []string) {
 	t.Helper()
@@ -107,7 +117,9 @@ func TestPartitionValuesInReaders(t *testing.T) {
 	}
 }
 
-func TestTypesInReaders(t *testing.T) {
+func TestTypesInReaders(t *testing.T) { withEachWriter(t, testTypesInReaders) }
+
+func testTypesInReaders(t *testing.T, r *rig, table string) {
 	shape := &etl.Shape{Table: "T"}
 	var values []etl.Value
 	add := func(kind etl.Kind, v etl.Value) {
@@ -124,7 +136,6 @@ func TestTypesInReaders(t *testing.T) {
 	add(etl.KindDecimal, etl.Decimal("-12345678901234567890.5"))
 	add(etl.KindBinary, etl.Bytes([]byte("ab")))
 	add(etl.KindJSON, etl.JSON(`{"é":1}`))
-	r, table := rigOnDisk(t, parquet.Config{})
 	// There are enough rows for dictionaries, and every other one is null.
 	results := make([]etl.Result, 400)
 	for i := range results {
@@ -139,8 +150,9 @@ func TestTypesInReaders(t *testing.T) {
 }
 
 // Readers skip row groups by their statistics, so those must not hide a value.
-func TestStatisticsInReaders(t *testing.T) {
-	r, table := rigOnDisk(t, parquet.Config{})
+func TestStatisticsInReaders(t *testing.T) { withEachWriter(t, testStatisticsInReaders) }
+
+func testStatisticsInReaders(t *testing.T, r *rig, table string) {
 	long := strings.Repeat("z", 5000)
 	r.commit(
 		put("1", row("T", nil, etl.F("f", etl.Float(1.5)), etl.F("s", etl.String("a")), etl.F("e", etl.String("")))),

@@ -2,6 +2,7 @@ package parquet_test
 
 import (
 	"crypto/rand"
+	"log/slog"
 	"maps"
 	"slices"
 	"strings"
@@ -35,6 +36,7 @@ type rig struct {
 	env     etl.Env
 	out     *bucket // the destination, unless cfg names others
 	collide bool
+	safe    bool // take the safe writer
 	backlog bool
 
 	saved   etl.Store
@@ -50,7 +52,7 @@ func newRig(t *testing.T, cfg parquet.Config) *rig {
 		r.cfg.To = []parquet.Destination{newBucket("lake")}
 	}
 	r.out, _ = r.cfg.To[0].(*bucket)
-	r.env = etl.Env{Task: "test", StateID: rand.Text(), Memory: 64 << 20, Workers: 2}
+	r.env = etl.Env{Task: "test", StateID: rand.Text(), Memory: 64 << 20, Workers: 2, Logger: slog.New(slog.DiscardHandler)}
 	var mu sync.Mutex
 	r.env.Count = func(name string, n int64) {
 		mu.Lock()
@@ -76,6 +78,9 @@ func (r *rig) restart() (err error) {
 	sink := parquet.New(r.cfg)
 	if r.collide {
 		sink.CollideKeys()
+	}
+	if r.safe {
+		sink.DistrustArrow()
 	}
 	r.writer, err = sink.Open(hook.With(r.t.Context(), r.hooks), r.env)
 	return err

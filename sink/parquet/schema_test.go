@@ -66,11 +66,12 @@ func TestColumnTypes(t *testing.T) {
 		"declared, unused": {as(etl.KindInt16), "int16", []step{{etl.Value{}, "null"}}},
 	} {
 		// The outcome depends neither on where commits fall nor on where the type is declared.
-		for _, way := range []string{"one commit", "a commit each", "configured"} {
+		for _, way := range []string{"one commit", "a commit each", "configured", "safe writer"} {
 			t.Run(name+"/"+way, func(t *testing.T) {
 				c.declared.Name = "v"
 				shape := &etl.Shape{Table: "T", Columns: []etl.Column{c.declared}}
 				r := newRig(t, parquet.Config{})
+				r.safe = way == "safe writer"
 				if way == "configured" {
 					r.cfg.Tables = map[string]parquet.Table{"t": {Columns: shape.Columns}}
 					shape.Columns = []etl.Column{{Name: "v"}}

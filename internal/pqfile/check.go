@@ -1,0 +1,138 @@
+package pqfile
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/apache/arrow-go/v18/parquet/compress"
+
+	"github.com/etl/etl"
+)
+
+// CheckFastWriter reports whether [NewFastWriter] can be trusted with the version of
+// arrow-go that the program was built with, which the host's go.mod may have raised.
+// The answer cannot change while the process runs, so it is worked out once.
+func CheckFastWriter() error { return fastWriterCheck() }
+
+var fastWriterCheck = sync.OnceValue(func() error { return check(NewFastWriter(compress.Codecs.Snappy)) })
+
+// check has w write a sample in each of the ways that the fast writer has: with and
+// without a dictionary, with nulls, over several pages, and by copying a row group to
+// another offset. The values and statistics must be those that the safe writer gives.
+func check(w Writer) (err error) {
+	defer func() {
+		if p := recover(); p != nil {
+			err = fmt.Errorf("writing a sample: %v", p)
+		}
+	}()
+	layout, err := NewLayout([]etl.Column{
+		{Name: "long", Kind: etl.KindBinary}, {Name: "int64", Kind: etl.KindInt64}, {Name: "int32", Kind: etl.KindInt32},
+		{Name: "float64", Kind: etl.KindFloat64}, {Name: "string", Kind: etl.KindString},
+	})
+	if err != nil {
+		return err
+	}
+	got, err := writeSample(w, layout)
+	if err != nil {
+		return err
+	}
+	want, err := writeSample(NewSafeWriter(compress.Codecs.Snappy), layout)
+	if err != nil {
+		return err
+	}
+	return compare(got, want, layout)
+}
+
+func sample(rows int) *Batch {
+	b := &Batch{Texts: new(Texts)}
+	b.Reset(5)
+	b.Rows = rows
+	texts := []uint64{b.Texts.AddBinary("b"), b.Texts.AddBinary("a"), b.Texts.AddBinary("c")}
+	for row := range uint64(rows) {
+		long := b.Texts.AddBinary(strings.Repeat(strconv.FormatUint(row, 10), 120))
+		for i, cell := range [...]uint64{long, 9 - row%7, row % 5, math.Float64bits(float64(row%4) + 0.5), texts[row%3]} {
+			v := &b.Vectors[i]
+			if i > 1 && row%11 == uint64(i) {
+				v.Levels = append(v.Levels, 0)
+			} else {
+				v.Levels, v.Cells = append(v.Levels, 1), append(v.Cells, cell)
+			}
+		}
+	}
+	return b
+}
+
+// writeSample returns a file with a new row group and a copied one.
+func writeSample(w Writer, layout *Layout) (*File, error) {
+	w.Start(layout, nil)
+	err := w.Encode(sample(minDictionaryCells * 5 / 4))
+	first, err := finishAndOpen(w, err)
+	if err != nil {
+		return nil, err
+	}
+	w.Start(layout, nil)
+	return finishAndOpen(w, errors.Join(w.Encode(sample(150)), w.Copy(first.Groups[0], new(Reader))))
+}
+
+func finishAndOpen(w Writer, failed error) (*File, error) {
+	data, err := w.Finish()
+	if err = errors.Join(failed, err); err != nil {
+		return nil, err
+	}
+	return Open(data)
+}
+
+func compare(got, want *File, layout *Layout) error {
+	if len(got.Groups) != len(want.Groups) || got.footer.NumRows != want.footer.NumRows {
+		return errors.New("a sample has the wrong number of rows or row groups")
+	}
+	var texts Texts
+	for g := range want.Groups {
+		for i, c := range layout.Columns {
+			a, errA := describe(got.Groups[g], i, c, &texts)
+			b, errB := describe(want.Groups[g], i, c, &texts)
+			if err := errors.Join(errA, errB); err != nil {
+				return err
+			}
+			if a != b {
+				return fmt.Errorf("the %s column of a sample has wrong values or statistics", c.Name)
+			}
+		}
+	}
+	return nil
+}
+
+// describe returns a text that is the same for two columns if their values and statistics are.
+func describe(g *RowGroup, i int, c etl.Column, texts *Texts) (string, error) {
+	var r Reader
+	if err := r.readWhole(g, c, texts); err != nil {
+		return "", err
+	}
+	var text []byte
+	for _, level := range r.levels {
+		text = append(text, byte(level))
+	}
+	for _, cell := range r.cells {
+		if c.Kind == etl.KindString || c.Kind == etl.KindBinary {
+			text = append(text, texts.At(cell)...)
+		} else {
+			text = strconv.AppendUint(text, cell, 32)
+		}
+	}
+	if c.Kind == etl.KindFloat64 {
+		return string(text), nil // The safe writer gives it no statistics.
+	}
+	chunk, err := g.file.footer.RowGroup(g.index).ColumnChunk(i)
+	if err != nil {
+		return "", err
+	}
+	stats, err := chunk.Statistics()
+	if err != nil || stats == nil {
+		return string(text), err
+	}
+	return fmt.Sprint(string(text), stats.NullCount(), stats.EncodeMin(), stats.EncodeMax()), nil
+}
