@@ -19,12 +19,11 @@ type action struct {
 }
 
 type protocol struct {
-	Reader int32 `json:"minReaderVersion"`
-	Writer int32 `json:"minWriterVersion"`
+	Reader         int32     `json:"minReaderVersion"`
+	Writer         int32     `json:"minWriterVersion"`
+	ReaderFeatures *[]string `json:"readerFeatures,omitempty"`
+	WriterFeatures *[]string `json:"writerFeatures,omitempty"`
 }
-
-// The protocol that is written: the one that every reader supports.
-const readerVersion, writerVersion = 1, 2
 
 type metaData struct {
 	ID               string   `json:"id"`
@@ -48,18 +47,30 @@ type txn struct {
 }
 
 type add struct {
-	Path            string  `json:"path"`
-	PartitionValues textMap `json:"partitionValues"`
-	Size            int64   `json:"size"`
-	Modified        int64   `json:"modificationTime"`
-	DataChange      bool    `json:"dataChange"`
-	Stats           *string `json:"stats,omitempty"`
+	Path            string          `json:"path"`
+	PartitionValues textMap         `json:"partitionValues"`
+	Size            int64           `json:"size"`
+	Modified        int64           `json:"modificationTime"`
+	DataChange      bool            `json:"dataChange"`
+	Stats           *string         `json:"stats,omitempty"`
+	DeletionVector  *deletionVector `json:"deletionVector,omitempty"`
 }
 
 type remove struct {
-	Path       string `json:"path"`
-	Deleted    int64  `json:"deletionTimestamp"`
-	DataChange bool   `json:"dataChange"`
+	Path            string          `json:"path"`
+	Deleted         int64           `json:"deletionTimestamp"`
+	DataChange      bool            `json:"dataChange"`
+	PartitionValues textMap         `json:"partitionValues,omitempty"`
+	DeletionVector  *deletionVector `json:"deletionVector,omitempty"`
+}
+
+// deletionVector marks rows of a file as deleted. Other programs write it, and checkpoints have to keep it.
+type deletionVector struct {
+	StorageType string `json:"storageType"`
+	Location    string `json:"pathOrInlineDv"`
+	Offset      *int32 `json:"offset,omitempty"`
+	Size        int32  `json:"sizeInBytes"`
+	Cardinality int64  `json:"cardinality"`
 }
 
 // textMap is a map of strings, any of which may be null.

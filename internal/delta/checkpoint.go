@@ -112,7 +112,8 @@ func (l leaf) shred(rows []action) [][]cell {
 	for i := range rows {
 		v, def := reflect.ValueOf(&rows[i]).Elem(), int16(0)
 		for ; def < depth; def++ {
-			if v = reflect.Indirect(v.Field(l.index[def])); !v.IsValid() {
+			v = reflect.Indirect(v.Field(l.index[def]))
+			if !v.IsValid() {
 				break
 			}
 		}
@@ -135,14 +136,16 @@ func (l leaf) shred(rows []action) [][]cell {
 		case v.Len() > 0:
 			for key, value := range v.Interface().(textMap) {
 				keys = append(keys, cell{def: depth + 1, rep: c.rep, text: key})
-				if c.def = depth + 1; value != nil {
+				c.def = depth + 1
+				if value != nil {
 					c.def, c.text = depth+2, *value
 				}
 				cells, c.rep = append(cells, c), 1
 			}
 			continue
 		}
-		if cells = append(cells, c); l.kind == reflect.Map {
+		cells = append(cells, c)
+		if l.kind == reflect.Map {
 			keys = append(keys, c)
 		}
 	}
@@ -169,7 +172,8 @@ func writeColumn(column file.ColumnChunkWriter, cells []cell) error {
 func writeCells[T any](write func([]T, []int16, []int16) (int64, error), cells []cell, present int16, value func(cell) T) error {
 	values, defs, reps := make([]T, 0, len(cells)), make([]int16, len(cells)), make([]int16, len(cells))
 	for i, c := range cells {
-		if defs[i], reps[i] = c.def, c.rep; c.def == present {
+		defs[i], reps[i] = c.def, c.rep
+		if c.def == present {
 			values = append(values, value(c))
 		}
 	}
@@ -221,7 +225,8 @@ func (l leaf) assemble(rows []action, columns [][]cell) []action {
 	row := -1
 	for i, c := range columns[0] {
 		if c.rep == 0 {
-			if row++; row == len(rows) {
+			row++
+			if row == len(rows) {
 				rows = append(rows, action{})
 			}
 		}
@@ -230,7 +235,8 @@ func (l leaf) assemble(rows []action, columns [][]cell) []action {
 		}
 		v := reflect.ValueOf(&rows[row]).Elem()
 		for _, index := range l.index {
-			if v = v.Field(index); v.Kind() == reflect.Pointer && v.IsNil() {
+			v = v.Field(index)
+			if v.Kind() == reflect.Pointer && v.IsNil() {
 				v.Set(reflect.New(v.Type().Elem()))
 			}
 			v = reflect.Indirect(v)
@@ -246,7 +252,8 @@ func (l leaf) assemble(rows []action, columns [][]cell) []action {
 			if *to == nil {
 				*to = textMap{}
 			}
-			if (*to)[c.text] = nil; columns[1][i].def != 0 {
+			(*to)[c.text] = nil
+			if columns[1][i].def != 0 {
 				(*to)[c.text] = new(columns[1][i].text)
 			}
 		default:

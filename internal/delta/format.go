@@ -2,7 +2,10 @@ package delta
 
 import (
 	"context"
+	"fmt"
 	"path"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -73,11 +76,48 @@ func (*Format) Outdated(written, later *schema.Schema) bool {
 // Widening implements [table.Format].
 func (*Format) Widening() catalog.Widening { return catalog.WidenAlone }
 
+// Folder escapes the characters that programs disagree on when they turn a path into
+// the log's URI. deltalake compares URIs as they are spelt, so after its OPTIMIZE it
+// would read both the new files and those old ones whose paths have a space.
+func (*Format) Folder(name string) string {
+	var escaped []byte
+	for _, c := range []byte(name) {
+		if strings.IndexByte(" !$&()+,;@~", c) >= 0 {
+			escaped = fmt.Appendf(escaped, "%%%02X", c)
+		} else {
+			escaped = append(escaped, c)
+		}
+	}
+	return string(escaped)
+}
+
 // Name implements [table.Format].
 func (*Format) Name(_, unused string) string { return unused }
 
 // Stats implements [table.Format].
 func (*Format) Stats(file []byte) (string, error) { return statsOf(file) }
+
+// Snapshot implements [table.Format].
+func (f *Format) Snapshot(ctx context.Context, name string) (table.Snapshot, error) {
+	all := make(snapshots, len(f.stores))
+	err := f.stores.Each(func(i int, _ lake.Store) (err error) {
+		all[i], err = f.log(i, name).current(ctx)
+		return err
+	})
+	if err != nil || slices.ContainsFunc(all, func(s *snapshot) bool { return s.version < 0 }) {
+		return nil, err
+	}
+	return all, nil
+}
+
+// snapshots is a table in each store.
+type snapshots []*snapshot
+
+func (all snapshots) Has(path string) bool {
+	return !slices.ContainsFunc(all, func(s *snapshot) bool { return !s.Has(path) })
+}
+
+func (all snapshots) Partition(file string) ([]table.File, error) { return all[0].Partition(file) }
 
 // maxExpired bounds the files that one commit deletes.
 const maxExpired = 10_000
@@ -92,7 +132,7 @@ func (f *Format) Record(ctx context.Context, commit uint64, changes []table.Chan
 		if newColumns || len(c.Add)+len(c.Remove) > 0 {
 			followup.Logs = append(followup.Logs, c)
 		}
-		for _, file := range c.Remove {
+		for _, file := range slices.Concat(c.Remove, c.Abandoned) {
 			writes[kv.Key("", seconds(now), commit, uint64(len(writes)))] = []byte(path.Join(c.Schema.Name, file.Path))
 		}
 	}

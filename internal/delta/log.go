@@ -1,6 +1,11 @@
-// Package delta keeps the Delta Lake transaction log of a table whose Parquet
-// files somebody else writes. It writes reader version 1 and writer version 2
-// of the protocol, with classic single-file checkpoints.
+// Package delta is the Delta Lake table format. [Format] connects it with the table
+// engine, which writes the Parquet files, and [Log] keeps one table's transaction log.
+//
+// A commit reads the versions that are new, works out its actions against that
+// snapshot, and creates the next version's file. If another writer was quicker, it
+// starts again. Each commit carries its writer's own number, so repeating one changes
+// nothing. New tables get reader version 1 and writer version 2 of the protocol, and
+// checkpoints are of the classic single-file kind.
 package delta
 
 import (
@@ -43,8 +48,8 @@ type Commit struct {
 // Log is one writer's handle on a table's log. Any number of writers may share
 // a log, but a Log is not safe for concurrent use.
 type Log struct {
-	store  lake.Store
-	folder string
+	store         lake.Store
+	table, folder string
 	Options
 	state   *snapshot // nil until it is read
 	cleaned time.Time
@@ -52,9 +57,9 @@ type Log struct {
 
 // New returns the log of the table in a folder of the store.
 func New(store lake.Store, table string, o Options) *Log {
-	o.Retention = cmp.Or(o.Retention, 7*24*time.Hour)
+	o.Retention = cmp.Or(o.Retention, defaultRetention)
 	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
-	return &Log{store: store, folder: lake.LogFolder(table), Options: o}
+	return &Log{store: store, table: table, folder: lake.LogFolder(table), Options: o}
 }
 
 func (o Options) now() time.Time {
@@ -102,9 +107,9 @@ func (l *Log) commit(ctx context.Context, c Commit) error {
 			return fmt.Errorf("version %d exists but cannot be read yet", taken)
 		}
 		now := l.now().UnixMilli()
-		actions, err := s.plan(c, now)
+		actions, last, err := l.nextVersion(ctx, c, now)
 		if err != nil {
-			return etl.Permanent(err)
+			return err
 		}
 		data, err := encodeCommit(describe(actions, now), actions)
 		if err != nil {
@@ -118,14 +123,52 @@ func (l *Log) commit(ctx context.Context, c Commit) error {
 		}
 		// If this writer stalled for long, the name may have been free only because
 		// it was cleaned away. Then a later checkpoint exists, and has the last word.
-		if hint, err := l.hint(ctx); err != nil {
+		hint, err := l.hint(ctx)
+		if err != nil {
 			return err
-		} else if hint < taken {
+		}
+		if hint < taken {
 			s.advance(actions)
-			return nil
+			if last {
+				return nil
+			}
 		}
 	}
 	return ctx.Err()
+}
+
+// nextVersion returns c's actions, or if last is false, actions that have to come before them.
+func (l *Log) nextVersion(ctx context.Context, c Commit, now int64) (actions []action, last bool, err error) {
+	if err := l.state.checkWritable(); err != nil {
+		return nil, false, err
+	}
+	var missing []string
+	for _, f := range c.Remove {
+		if !l.state.Has(f.Path) {
+			missing = append(missing, f.Path)
+		}
+	}
+	if len(missing) > 0 {
+		l.Logger.Info("bringing back files that another program has rewritten", "table", l.table, "files", len(missing))
+		actions, err = l.undo(ctx, missing, now)
+		return actions, false, err
+	}
+	if actions, err = l.state.plan(c, l.Retention, now); err != nil {
+		return nil, false, conflict(err)
+	}
+	return actions, true, nil
+}
+
+// current returns the table's newest state, which is valid until the next call of a method.
+func (l *Log) current(ctx context.Context) (*snapshot, error) {
+	if err := l.refresh(ctx); err != nil {
+		l.state = nil
+		return nil, fmt.Errorf("%s: %w", l.folder, err)
+	}
+	if err := l.state.checkWritable(); err != nil {
+		return nil, fmt.Errorf("%s: %w", l.folder, err)
+	}
+	return l.state, nil
 }
 
 // hint returns the version in _last_checkpoint, or -1.
@@ -201,17 +244,26 @@ func (l *Log) replayFrom(ctx context.Context, checkpoint int64) error {
 }
 
 func (l *Log) replay(ctx context.Context) error {
-	for s := l.state; ; {
-		data, err := l.store.Read(ctx, l.path(s.version+1, commitSuffix))
+	for {
+		actions, err := l.read(ctx, l.state.version+1)
 		if errors.Is(err, fs.ErrNotExist) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
-		actions, err := decodeCommit(data)
-		if err != nil {
-			return etl.Permanent(fmt.Errorf("version %d is damaged: %w", s.version+1, err))
-		}
-		s.advance(actions)
+		l.state.advance(actions)
 	}
+}
+
+func (l *Log) read(ctx context.Context, version int64) ([]action, error) {
+	data, err := l.store.Read(ctx, l.path(version, commitSuffix))
+	if err != nil {
+		return nil, err
+	}
+	actions, err := decodeCommit(data)
+	if err != nil {
+		return nil, conflict(fmt.Errorf("version %d is damaged: %w", version, err))
+	}
+	return actions, nil
 }

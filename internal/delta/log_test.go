@@ -267,7 +267,7 @@ func TestDamagedAndForeignLogsAreRefused(t *testing.T) {
 	for want, second := range map[string]string{
 		"version 1 is missing": "",
 		"version 1 is damaged": `{"add":`,
-		"writer version 7":     `{"protocol":{"minReaderVersion":3,"minWriterVersion":7}}`,
+		"writer version 7":     `{"protocol":{"minReaderVersion":3,"minWriterVersion":7,"writerFeatures":["rowTracking"]}}`,
 		"a3 is in the table":   `{"add":{"path":"a%33"}}`,
 		"delta.appendOnly":     `{"metaData":{"configuration":{"delta.appendOnly":"true"}}}`,
 	} {
@@ -340,10 +340,11 @@ func TestCompactionIsNoDataChange(t *testing.T) {
 
 func sampleActions(n int) []action {
 	actions := []action{
-		{Protocol: &protocol{1, 2}},
+		{Protocol: &protocol{3, 7, &[]string{"deletionVectors"}, &[]string{"deletionVectors", "invariants"}}},
 		{Metadata: &metaData{ID: "id", Name: new("n"), Format: format{Provider: "parquet"}, PartitionColumns: []string{"b", "a"}, Configuration: textMap{"k": new("")}}},
 		{Txn: &txn{"app", 1<<62 + 1}},
-		{Remove: &remove{"gone", 5, true}},
+		{Remove: &remove{Path: "gone", Deleted: 5, DataChange: true}},
+		{Add: &add{Path: "marked", DeletionVector: &deletionVector{"u", "abc", new(int32(1)), 34, 2}}},
 	}
 	for i := range n {
 		a := &add{Path: fmt.Sprint(i), Size: int64(i)}
@@ -392,6 +393,49 @@ func TestStringBoundsEncloseTheValue(t *testing.T) {
 		err := errors.Join(json.Unmarshal([]byte(text(s, false)), &low), json.Unmarshal([]byte(text(s, true)), &high))
 		if err != nil || low > s || high < s || len([]rune(high)) > prefixRunes {
 			t.Fatalf("%q is not between %q and %q: %v", s, low, high, err)
+		}
+	}
+}
+
+func TestRetentionIsATableProperty(t *testing.T) {
+	m := newStore()
+	for n, c := range []struct {
+		retention time.Duration
+		want      string
+	}{
+		{0, `{}`},
+		{time.Hour, `{"delta.deletedFileRetentionDuration":"interval 3600 seconds"}`},
+		{1000 * time.Hour, `{"delta.deletedFileRetentionDuration":"interval 3600000 seconds","delta.logRetentionDuration":"interval 3600000 seconds"}`},
+		{0, `{}`},
+	} {
+		commit(t, New(m, "T", Options{Retention: c.retention}), replace("a", n+1))
+		if got, _ := json.Marshal(m.read(t).metadata.Configuration); string(got) != c.want {
+			t.Errorf("%v gave %s", c.retention, got)
+		}
+	}
+	users := &metaData{Configuration: textMap{"delta.deletedFileRetentionDuration": new("interval 30 days")}}
+	if withRetention(users, defaultRetention) != users {
+		t.Error("the default replaced a user's setting")
+	}
+}
+
+func TestAnotherProgramsCommitUnderOurs(t *testing.T) {
+	const add, remove = `{"add":{"path":"z"}}`, `{"remove":{"path":"x1","deletionTimestamp":5}}`
+	for want, foreign := range map[string]string{
+		"":                       add + remove,
+		"changed the rows of x1": add + strings.Replace(remove, "5", `5,"dataChange":true`, 1),
+		"cannot be brought back": add + remove + strings.Replace(remove, "x1", "y1", 1),
+	} {
+		m := newStore()
+		l := m.log()
+		commit(t, l, replace("x", 1))
+		commit(t, l, replace("y", 1))
+		m.files["T/x1"], m.files[l.path(2, commitSuffix)] = stored{data: []byte("rows")}, stored{data: []byte(foreign)}
+		err := l.Commit(t.Context(), replace("x", 2))
+		if want == "" {
+			m.expectFiles(t, "x2", "y1")
+		} else if !etl.IsPermanent(err) || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %s", err, want)
 		}
 	}
 }

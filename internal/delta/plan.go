@@ -5,32 +5,25 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 )
 
-// plan returns the actions that apply c to s, or says why the two conflict.
-func (s *snapshot) plan(c Commit, now int64) ([]action, error) {
+// plan returns the actions that apply c to s, or says why the two conflict. The files that c removes must be in the table.
+func (s *snapshot) plan(c Commit, retention time.Duration, now int64) ([]action, error) {
 	var actions []action
-	switch p := s.protocol; {
-	case s.version < 0:
-		actions = append(actions, action{Protocol: &protocol{readerVersion, writerVersion}})
-	case p == nil || s.metadata == nil:
-		return nil, errors.New("the log has no protocol or no metadata")
-	case p.Reader > readerVersion || p.Writer > writerVersion:
-		return nil, fmt.Errorf("another program upgraded the table to reader version %d and writer version %d; only %d and %d can be written",
-			p.Reader, p.Writer, readerVersion, writerVersion)
+	if s.version < 0 {
+		actions = append(actions, action{Protocol: &protocol{Reader: readerVersion, Writer: writerVersion}})
 	}
 
 	files := make([]action, 0, len(c.Add)+len(c.Remove))
 	named := make(map[string]bool, cap(files))
 	for _, f := range c.Remove {
-		if s.files[f.Path] == nil || named[f.Path] {
-			return nil, fmt.Errorf("%s is not in the table; another program may have rewritten it", f.Path)
-		}
-		if only := s.metadata.Configuration["delta.appendOnly"]; only != nil && strings.EqualFold(*only, "true") && !f.Moved {
-			return nil, errors.New("the table has delta.appendOnly set, so its rows cannot be replaced")
+		if strings.EqualFold(s.metadata.property("delta.appendOnly"), "true") && !f.Moved {
+			return nil, errors.New("the table has delta.appendOnly set, and its rows cannot be replaced until that is unset")
 		}
 		named[f.Path] = true
-		files = append(files, action{Remove: &remove{s.files[f.Path].Path, now, !f.Moved}})
+		live := s.files[f.Path]
+		files = append(files, action{Remove: &remove{Path: live.Path, Deleted: now, DataChange: !f.Moved, PartitionValues: live.PartitionValues}})
 	}
 	added := make([]*add, len(c.Add))
 	for i, f := range c.Add {
@@ -60,6 +53,7 @@ func (s *snapshot) plan(c Commit, now int64) ([]action, error) {
 	if err != nil {
 		return nil, err
 	}
+	metadata = withRetention(metadata, retention)
 	if metadata != s.metadata {
 		actions = append(actions, action{Metadata: metadata})
 	}

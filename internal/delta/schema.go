@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"iter"
-	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -180,21 +179,22 @@ func KeyKind(kind etl.Kind, text string) etl.Kind {
 	return this
 }
 
+// partitionValues reads a file's partition from its folders, in which keys may be escaped too.
 func partitionValues(file string, keys []string) (textMap, error) {
-	folders, _ := path.Split(file)
-	fields, err := partition.Parse(strings.TrimSuffix(folders, "/"))
-	if err != nil {
-		return nil, err
-	}
-	if !slices.EqualFunc(fields, keys, func(f etl.Field, key string) bool { return f.Name == key }) {
+	folders := strings.Split(file, "/")
+	if len(folders) != len(keys)+1 {
 		return nil, fmt.Errorf("%s is not partitioned by %q", file, keys)
 	}
 	values := make(textMap, len(keys))
-	for _, f := range fields {
+	for i, key := range keys {
+		value, ok := strings.CutPrefix(decodePath(folders[i]), key+"=")
+		if !ok {
+			return nil, fmt.Errorf("%s is not partitioned by %q", file, keys)
+		}
 		// The protocol reads an empty value as null, whatever the type.
-		values[f.Name] = nil
-		if f.Value.Text() != "" {
-			values[f.Name] = new(f.Value.Text())
+		values[key] = nil
+		if value != "" && !strings.HasSuffix(folders[i], "="+partition.Null) {
+			values[key] = &value
 		}
 	}
 	return values, nil

@@ -147,7 +147,8 @@ func integer(logical schema.LogicalType, i int64, upper bool) string {
 }
 
 func instant(t time.Time, layout string) string {
-	if t = t.UTC(); t.Year() < 1 || t.Year() > 9999 {
+	t = t.UTC()
+	if t.Year() < 1 || t.Year() > 9999 {
 		return ""
 	}
 	return `"` + t.Format(layout) + `"`

@@ -126,6 +126,11 @@ func OwnerOf(file string) string {
 	return id
 }
 
+var ourName = regexp.MustCompile(`(^|/)` + WriterPattern)
+
+// IsOurs reports whether a data file has a name that FileName gives, for any owner.
+func IsOurs(file string) bool { return ourName.MatchString(file) }
+
 // LogFolder returns the folder of a table's transaction log.
 func LogFolder(table string) string { return table + "/_delta_log" }
 

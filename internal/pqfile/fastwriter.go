@@ -16,6 +16,7 @@ import (
 	"github.com/apache/arrow-go/v18/parquet/file"
 	"github.com/apache/arrow-go/v18/parquet/metadata"
 	"github.com/klauspost/compress/s2"
+	"github.com/klauspost/compress/zstd"
 
 	"github.com/etl/etl"
 )
@@ -42,30 +43,37 @@ type sink struct{ bytes.Buffer }
 
 func (s *sink) Tell() int64 { return int64(s.Len()) }
 
-// pager compresses Snappy pages at the usual level; arrow-go's codec uses one that is much slower.
+// pager compresses pages itself. arrow-go's Snappy uses a much slower level than the
+// usual one, and its Zstandard encoders take 16 MiB each once they meet a long value.
 type pager struct {
 	file.PageWriter
-	snappy bool
+	zstd   *zstd.Encoder // nil for Snappy
 	buffer []byte
 }
 
-func (p *pager) Compress(buffer *bytes.Buffer, page []byte) []byte {
-	if !p.snappy {
-		return p.PageWriter.Compress(buffer, page)
+func (p *pager) Compress(_ *bytes.Buffer, page []byte) []byte {
+	if p.zstd != nil {
+		p.buffer = p.zstd.EncodeAll(page, p.buffer[:0])
+	} else {
+		p.buffer = s2.EncodeSnappy(resize(p.buffer, s2.MaxEncodedLen(len(page))), page)
 	}
-	p.buffer = s2.EncodeSnappy(resize(p.buffer, s2.MaxEncodedLen(len(page))), page)
 	return p.buffer
 }
 
-// NewFastWriter returns a Writer that must be used only if [CheckFastWriter] finds no fault.
+// NewFastWriter returns a Writer that must be used only if [CheckFastWriter] finds no fault. codec is Snappy or Zstd.
 func NewFastWriter(codec compress.Compression) Writer {
 	memory := parquet.WithAllocator(new(recycler))
-	return &fastWriter{
-		codec: codec, pager: pager{snappy: codec == compress.Codecs.Snappy},
+	w := &fastWriter{
+		codec:   codec,
 		plain:   properties(codec, memory),
 		indexed: properties(codec, memory, parquet.WithDictionaryDefault(true)),
 		bare:    properties(codec, memory, parquet.WithStats(false)),
 	}
+	if codec == compress.Codecs.Zstd {
+		// Only an invalid option can fail.
+		w.pager.zstd, _ = zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(256<<10), zstd.WithZeroFrames(true))
+	}
+	return w
 }
 
 func (w *fastWriter) Start(layout *Layout, buffer []byte) {

@@ -51,6 +51,7 @@ func cell(kind etl.Kind, n int, texts *pqfile.Texts) (uint64, string) {
 // Random row groups are encoded, then copied or decoded into another file, and read by Arrow each time.
 func TestRoundTrip(t *testing.T) {
 	t.Run("fast", func(t *testing.T) { testRoundTrip(t, pqfile.NewFastWriter(compress.Codecs.Snappy)) })
+	t.Run("zstd", func(t *testing.T) { testRoundTrip(t, pqfile.NewFastWriter(compress.Codecs.Zstd)) })
 	t.Run("safe", func(t *testing.T) { testRoundTrip(t, pqfile.NewSafeWriter(compress.Codecs.Snappy)) })
 }
 

@@ -23,8 +23,8 @@ type File struct {
 // RowGroup is a part of a [File].
 type RowGroup struct {
 	Rows int
-	// Size is the number of bytes that it takes in the file.
-	Size int64
+	// Size is the number of bytes that it takes in the file, and Uncompressed what it would take without a codec.
+	Size, Uncompressed int64
 
 	file  *File
 	index int
@@ -42,7 +42,7 @@ func open(data []byte, settings *parquet.ReaderProperties) (*File, error) {
 	}
 	f := &File{data: data, reader: reader, footer: reader.MetaData()}
 	for i, group := range f.footer.RowGroups {
-		f.Groups = append(f.Groups, &RowGroup{Rows: int(group.NumRows), Size: group.GetTotalCompressedSize(), file: f, index: i})
+		f.Groups = append(f.Groups, &RowGroup{Rows: int(group.NumRows), Size: group.GetTotalCompressedSize(), Uncompressed: group.TotalByteSize, file: f, index: i})
 	}
 	return f, nil
 }

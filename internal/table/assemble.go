@@ -150,7 +150,7 @@ func (j *joiner) addSource(s *source) error {
 		case drop != nil:
 			j.plan.unchanged = false
 			err = j.decode(g, drop)
-		case g.Size < small:
+		case g.Size < small && g.Uncompressed < int64(j.rowGroupBytes/2):
 			j.small = append(j.small, g)
 		default:
 			err = j.Copy(g, &j.reader)
@@ -198,7 +198,8 @@ func (j *joiner) addSmall() error {
 
 // decode adds rows to the batch. If they would not fit, it first writes the batch as a row group.
 func (j *joiner) decode(g *pqfile.RowGroup, drop []bool) error {
-	if j.batch.Bytes+g.Rows*len(j.plan.layout.Columns)*pqfile.CellBytes > j.rowGroupBytes {
+	decoded := max(g.Rows*len(j.plan.layout.Columns)*pqfile.CellBytes, int(g.Uncompressed))
+	if j.batch.Bytes+decoded > j.rowGroupBytes {
 		if err := j.Encode(&j.batch); err != nil {
 			return err
 		}

@@ -44,6 +44,8 @@ type rowGroup struct {
 	layout *pqfile.Layout
 	// results is the number of results that had been written when it was flushed.
 	results uint32
+	// adopted says that the rows come from another program's file, and not from a row buffer.
+	adopted bool
 
 	// The rest is set when encoded has been waited for. A row group without rows has no size.
 	encoded sync.WaitGroup

@@ -57,6 +57,18 @@ func (c *current) findCandidates(ctx context.Context) error {
 
 func (c *current) filter(plan *filePlan, s *source) func(id string) bool {
 	p, seed := plan.partition, c.seedOf(plan.partition.Transform)
+	to := indexValue(p.id, plan.file.Number)
+	if s.rowGroup != nil && s.rowGroup.adopted {
+		return func(id string) bool {
+			h := c.hash(id, seed)
+			doc, _ := c.docs.last(h)
+			plan.index.adopted = append(plan.index.adopted, h.Hi)
+			if doc == noDoc {
+				plan.index.add = append(plan.index.add, multimap.Pair{Key: h.Hi, Value: to})
+			}
+			return doc != noDoc
+		}
+	}
 	if g := s.rowGroup; g != nil {
 		// These rows are the commit's own, so only results that came after the flush count.
 		if !slices.ContainsFunc(g.docs, func(d docRows) bool { return c.docs.superseded.has(d.doc) }) {
@@ -67,7 +79,7 @@ func (c *current) filter(plan *filePlan, s *source) func(id string) bool {
 			return doc != noDoc && doc >= g.results
 		}
 	}
-	from, to := indexValue(p.id, s.file.Number), indexValue(p.id, plan.file.Number)
+	from := indexValue(p.id, s.file.Number)
 	moves := from != to
 	if !moves && !p.candidates[s.file.Number] {
 		return nil

@@ -29,7 +29,11 @@ type filePlan struct {
 	staged    []lake.Staged // by store
 	stats     string
 	// index holds the changes of the entries for stored rows.
-	index struct{ add, remove []multimap.Pair }
+	index struct {
+		add, remove []multimap.Pair
+		// adopted has the keys of adopted rows, whose old entries point to abandoned files.
+		adopted []uint64
+	}
 }
 
 func (p *filePlan) changes() bool { return p.dirty || len(p.rowGroups) > 0 || len(p.stored) > 1 }
@@ -40,6 +44,7 @@ func (p *filePlan) changes() bool { return p.dirty || len(p.rowGroups) > 0 || le
 type planner struct {
 	state     *state
 	format    Format
+	adopter   *adopter
 	owner     string
 	fileBytes int64
 	compacts  bool
@@ -81,7 +86,10 @@ func (pl *planner) storedFiles(ctx context.Context, p *partition) (plans []*file
 	for _, f := range files {
 		plans = append(plans, &filePlan{stored: []fileRecord{f}, size: f.Size, dirty: p.table.rewrite || p.candidates[f.Number]})
 	}
-	return plans, err
+	if err != nil {
+		return nil, err
+	}
+	return pl.adopter.reconcile(ctx, p, plans)
 }
 
 func (pl *planner) name(p *partition, replaces []fileRecord) fileRecord {

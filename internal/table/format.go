@@ -19,23 +19,39 @@ type Format interface {
 	Outdated(written, later *schema.Schema) bool
 	// Widening says how a table's writers get from one type of a column to another.
 	Widening() catalog.Widening
+	// Folder may escape more characters in the key=value name of a new partition folder.
+	Folder(name string) string
 	// Name chooses the name of a rewritten file: the one that it had, or one that was never used.
 	Name(old, unused string) string
 	// Stats returns what the format records about a new file's content.
 	Stats(file []byte) (string, error)
 
+	// Snapshot is called in Prepare for each table that the commit deals with. It fails if the
+	// table cannot be written to, and returns nil if the format knows of no such table.
+	Snapshot(ctx context.Context, table string) (Snapshot, error)
 	// Record is called in every Prepare, with one change for each table that has any.
 	// It returns what Commit has to do once the new files are in place.
 	Record(ctx context.Context, commit uint64, changes []Change) (Followup, error)
 	// Log applies one of Followup.Logs in the store with the given index. It may be
-	// repeated at any later time, also by a stalled node, and then changes nothing.
+	// repeated at any later time, also by a stalled node, and then changes nothing. If
+	// another program has moved the rows of a file that it removes, it first reverses that.
 	Log(ctx context.Context, store int, commit uint64, change Change) error
+}
+
+// Snapshot is a table's files as readers see them now. Paths are relative to the table.
+type Snapshot interface {
+	// Has reports whether a file is in the table in every store, with all its rows.
+	Has(path string) bool
+	// Partition returns the first store's files in the partition that a file belongs in.
+	Partition(file string) ([]File, error)
 }
 
 // Change is what one commit does to one table. Its JSON form is stored in the intent.
 type Change struct {
 	Schema      *schema.Schema
 	Add, Remove []File
+	// Abandoned lists files of the task that another program has taken out of the table, and that are no longer needed.
+	Abandoned []File `json:"-"`
 	// Previous is the schema of the task's last commit to the table, or nil.
 	Previous *schema.Schema `json:"-"`
 }
@@ -81,11 +97,23 @@ func (Plain) Outdated(written, later *schema.Schema) bool {
 // Widening implements [Format].
 func (Plain) Widening() catalog.Widening { return catalog.WidenInSteps }
 
+// Folder implements [Format].
+func (Plain) Folder(name string) string { return name }
+
 // Name keeps the old name, which makes an update within one file atomic.
 func (Plain) Name(old, _ string) string { return old }
 
 // Stats implements [Format]. Readers use the file's own footer.
 func (Plain) Stats([]byte) (string, error) { return "", nil }
+
+// Snapshot implements [Format]. No other program may change a plain table.
+func (Plain) Snapshot(context.Context, string) (Snapshot, error) { return untouched{}, nil }
+
+type untouched struct{}
+
+func (untouched) Has(string) bool { return true }
+
+func (untouched) Partition(string) ([]File, error) { return nil, nil }
 
 // Record deletes the files that are not replaced under their own names.
 func (Plain) Record(_ context.Context, _ uint64, changes []Change) (f Followup, _ error) {

@@ -142,7 +142,7 @@ func (p *packer) pack(ctx context.Context, m *memtable, r *etl.Result) (*packedD
 		p.rollBack()
 	}
 	for _, row := range doc.rows {
-		if row.partition.id == 0 {
+		if !row.partition.registered {
 			if err := p.partitions.register(ctx, row.partition); err != nil {
 				return nil, err
 			}

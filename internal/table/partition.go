@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"path"
 	"slices"
 	"strings"
 
@@ -20,22 +19,18 @@ import (
 type partition struct {
 	partitionRecord
 	table *table
-	// id is 0 until the partition is registered, which a refused document never does.
-	id    uint64
-	isNew bool
+	// id is 0 for a new partition until it is registered, which a refused document never does.
+	id                uint64
+	registered, isNew bool
 
 	open      *rowBuffer  // where its rows go
 	lastDoc   uint32      // the number of the memtable's last result with a row here, plus one
 	rowGroups []*rowGroup // its rows so far, encoded
 	// candidates holds the numbers of the stored files that may have rows of a changed document.
 	candidates map[uint64]bool
+	// abandoned holds the numbers of those whose rows were adopted from another program's files.
+	abandoned map[uint64]bool
 }
-
-// inTable returns the path of one of the partition's files, relative to the table.
-func (p *partition) inTable(file string) string { return path.Join(p.Folder, file) }
-
-// inStore returns it relative to the store.
-func (p *partition) inStore(file string) string { return path.Join(p.Table, p.inTable(file)) }
 
 // partitionSet holds the partitions that the present commit deals with.
 type partitionSet struct {
@@ -139,8 +134,7 @@ func (s *partitionSet) inFolder(ctx context.Context, c *partitionCache, row *etl
 	name := partitionName{c.transform, c.table.Name, folder}
 	p := s.byName[name]
 	if p == nil {
-		p = &partition{partitionRecord: partitionRecord{partitionName: name}}
-		if err := s.checkPath(ctx, p); err != nil {
+		if p, err = s.load(ctx, c.table, name); err != nil {
 			return nil, err
 		}
 		s.byName[name] = p
@@ -148,6 +142,32 @@ func (s *partitionSet) inFolder(ctx context.Context, c *partitionCache, row *etl
 	// A table that has had no rows may have been opened again.
 	p.table = c.table
 	return p, nil
+}
+
+// load returns a partition as the state has it, or else a new one.
+func (s *partitionSet) load(ctx context.Context, t *table, name partitionName) (p *partition, err error) {
+	p = &partition{partitionRecord: partitionRecord{partitionName: name}}
+	if p.id, err = s.state.partitionID(ctx, name); err != nil {
+		return nil, err
+	}
+	if p.id != 0 {
+		if p.partitionRecord, err = s.state.partition(ctx, p.id); err != nil {
+			return nil, err
+		}
+		if p.partitionName != name {
+			return nil, etl.Permanent(kv.Damaged("partition %d is not %q of table %q", p.id, name.Folder, name.Table))
+		}
+		return p, s.checkPath(ctx, p)
+	}
+	spelt, err := t.speller.spell(ctx, name.Folder)
+	if err != nil {
+		return nil, err
+	}
+	if spelt != name.Folder {
+		p.Escaped = spelt
+	}
+	p.isNew = true
+	return p, s.checkPath(ctx, p)
 }
 
 func (s *partitionSet) checkPath(ctx context.Context, p *partition) error {
@@ -164,31 +184,20 @@ func (s *partitionSet) checkPath(ctx context.Context, p *partition) error {
 	return nil
 }
 
-// register gives a partition its id, and a place in the commit.
-func (s *partitionSet) register(ctx context.Context, p *partition) error {
-	stored, err := s.state.Get(ctx, p.key())
-	if err != nil {
-		return err
-	}
-	if stored != nil {
-		if len(stored) != 8 {
-			return etl.Permanent(kv.Damaged("the id of the partition %q cannot be read", p.inStore("")))
+// register gives a partition that has rows a place in the commit, and an id if it is new.
+func (s *partitionSet) register(ctx context.Context, p *partition) (err error) {
+	if p.isNew {
+		if p.id, err = s.state.addPartition(ctx, p.partitionRecord); err != nil {
+			return err
 		}
-		p.id = binary.BigEndian.Uint64(stored)
-		s.byID[p.id] = p
-		return nil
 	}
-	s.state.head.Parts++
-	if s.state.head.Parts >= 1<<partitionBits {
-		return etl.Permanent(fmt.Errorf("parquet: a task can write at most %d partitions", 1<<partitionBits-1))
-	}
-	p.id, p.isNew = s.state.head.Parts, true
-	p.table.used = true
+	s.enter(p)
+	return nil
+}
+
+func (s *partitionSet) enter(p *partition) {
+	p.registered, p.table.used, p.table.touched = true, true, true
 	s.byID[p.id] = p
-	if err := kv.Put(ctx, s.state, p.key(), binary.BigEndian.AppendUint64(nil, p.id)); err != nil {
-		return err
-	}
-	return kv.PutJSON(ctx, s.state, kv.Key(partitionPrefix, p.id), p.partitionRecord)
 }
 
 // registerID registers a partition that the index points to. It returns nil for one of a deleted table.
@@ -196,16 +205,15 @@ func (s *partitionSet) registerID(ctx context.Context, id uint64) (*partition, e
 	if p := s.byID[id]; p != nil || s.forgotten[id] {
 		return p, nil
 	}
-	var record partitionRecord
-	found, err := kv.GetJSON(ctx, s.state, kv.Key(partitionPrefix, id), &record)
+	record, err := s.state.partition(ctx, id)
 	switch {
 	case err != nil:
 		return nil, err
-	case found && record.Table == "":
+	case record.Table == "":
 		s.forgotten[id] = true
 		return nil, nil
-	case !found || s.tables.get(record.Table) == nil:
-		return nil, etl.Permanent(kv.Damaged("partition %d or its table is missing", id))
+	case s.tables.get(record.Table) == nil:
+		return nil, etl.Permanent(kv.Damaged("table %q is missing", record.Table))
 	}
 	return s.registerRecord(id, record), nil
 }
@@ -213,11 +221,10 @@ func (s *partitionSet) registerID(ctx context.Context, id uint64) (*partition, e
 func (s *partitionSet) registerRecord(id uint64, record partitionRecord) *partition {
 	p := s.byName[record.partitionName]
 	if p == nil {
-		p = &partition{partitionRecord: record, table: s.tables.get(record.Table)}
+		p = &partition{partitionRecord: record, table: s.tables.get(record.Table), id: id}
 		s.byName[record.partitionName] = p
 	}
-	p.id = id
-	s.byID[id] = p
+	s.enter(p)
 	return p
 }
 

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/etl/etl"
 	"github.com/etl/etl/internal/kv"
 	"github.com/etl/etl/internal/lake"
 	"github.com/etl/etl/internal/schema"
@@ -25,6 +26,9 @@ type publisher struct {
 	state  *state
 	owner  string
 	count  func(name string, n int64)
+
+	// storesMayLag says that a store without the earlier commits lacks nothing, until the next commit.
+	storesMayLag bool
 
 	intent *intent
 	marker []lake.Staged // by store, once the present commit has staged it
@@ -47,11 +51,37 @@ func (p *publisher) markerPath() string { return lake.MetaFolder + "/commits/" +
 
 func markerContent(commit uint64) []byte { return fmt.Appendf(nil, "%020d", commit) }
 
+// stageMarker also makes sure that the stores have not been moved or emptied. It looks
+// after it has staged, because from then on a move takes the staged marker along and
+// makes the commit fail. So there is no moment at which one goes unnoticed.
 func (p *publisher) stageMarker(ctx context.Context) (err error) {
-	if p.marker == nil {
-		p.marker, err = p.stores.Stage(ctx, p.markerPath(), markerContent(p.state.head.Commit+1))
+	if p.marker != nil {
+		return nil
 	}
-	return err
+	if p.marker, err = p.stores.Stage(ctx, p.markerPath(), markerContent(p.state.head.Commit+1)); err != nil {
+		return err
+	}
+	return p.checkMarkers(ctx, p.state.head.Commit)
+}
+
+// checkMarkers refuses a store that lacks the commit oldest, and one that has commits which the state lacks.
+func (p *publisher) checkMarkers(ctx context.Context, oldest uint64) error {
+	known := p.state.head.Commit
+	return p.stores.Each(func(_ int, store lake.Store) error {
+		last, err := p.readMarker(ctx, store)
+		switch {
+		case err != nil:
+			return err
+		case last < oldest && !p.storesMayLag:
+			return etl.Permanent(fmt.Errorf("this destination is not up to date: it has commit %d of %d. If it was moved, put it back. "+
+				"Otherwise make it an exact copy of another one, or start again with a new state", last, known))
+		case last > known:
+			// This is not permanent, because a node that has just been replaced gets it too.
+			return fmt.Errorf("the state is older than the tables: it knows commit %d, and they have %d. "+
+				"Use the latest state, or delete the tables and start again with a new one", known, last)
+		}
+		return nil
+	})
 }
 
 // readMarker returns the number of the last commit that a store has, or 0.
@@ -77,7 +107,8 @@ func (p *publisher) record(ctx context.Context, tables []*table, plans []*filePl
 	}
 	var changes []Change
 	for _, t := range tables {
-		change := Change{Schema: t.Schema, Previous: t.Written}
+		change := t.change
+		change.Schema, change.Previous = t.Schema, t.Written
 		for _, plan := range plansOf[t] {
 			if err := p.recordFile(ctx, plan, in, &change); err != nil {
 				return err
@@ -89,10 +120,11 @@ func (p *publisher) record(ctx context.Context, tables []*table, plans []*filePl
 				return err
 			}
 		}
-		if newSchema || len(plansOf[t]) > 0 {
+		if newSchema || len(change.Add)+len(change.Remove)+len(change.Abandoned) > 0 {
 			changes = append(changes, change)
 		}
 		t.Written = t.Schema
+		t.touched, t.snapshot, t.change = false, nil, Change{}
 	}
 	var err error
 	if in.Followup, err = p.format.Record(ctx, in.Commit, changes); err != nil {
@@ -108,7 +140,7 @@ func (p *publisher) record(ctx context.Context, tables []*table, plans []*filePl
 		in.Destinations = append(in.Destinations, store.String())
 		in.Staged[i] = append(in.Staged[i], p.marker[i])
 	}
-	p.intent, p.marker = in, nil
+	p.intent, p.marker, p.storesMayLag = in, nil, false
 	p.state.head.Commit = in.Commit
 	return kv.PutJSON(ctx, p.state, intentKey, in)
 }
@@ -136,15 +168,22 @@ func (p *publisher) recordFile(ctx context.Context, plan *filePlan, in *intent, 
 	return kv.PutJSON(ctx, p.state, kv.Key(filePrefix, partition.id, plan.file.Number), plan.file)
 }
 
-// publish carries out the intent.
-func (p *publisher) publish(ctx context.Context) error {
+// publish carries out the intent. late says that there has been time for its staged files to be deleted.
+func (p *publisher) publish(ctx context.Context, late bool) error {
 	in := p.intent
 	staged := in.stagedIn(p.stores)
 	err := p.stores.Each(func(i int, store lake.Store) error {
 		if staged[i] == nil {
 			return nil
 		}
-		if err := store.Publish(ctx, staged[i], in.Remove); err != nil {
+		err := store.Publish(ctx, staged[i], in.Remove)
+		if err == nil && late {
+			err = p.checkPublished(ctx, store)
+		}
+		if errors.Is(err, lake.ErrStagedGone) {
+			return errLost(err, staged[i])
+		}
+		if err != nil {
 			return err
 		}
 		return lake.Parallel(len(in.Logs), lake.Requests, func(j int) error { return p.format.Log(ctx, i, in.Commit, in.Logs[j]) })
@@ -159,6 +198,15 @@ func (p *publisher) publish(ctx context.Context) error {
 	}
 	p.intent = nil
 	return kv.Put(ctx, p.state, intentKey, nil)
+}
+
+// checkPublished catches lost files that the store has taken for published, since those that they replace have the same size.
+func (p *publisher) checkPublished(ctx context.Context, store lake.Store) error {
+	last, err := p.readMarker(ctx, store)
+	if err == nil && last < p.intent.Commit {
+		return lake.ErrStagedGone
+	}
+	return err
 }
 
 // stagedIn returns the staged files by store. The stores may have changed since the

@@ -1,9 +1,13 @@
 package table
 
 import (
+	"cmp"
 	"context"
+	"encoding/binary"
 	"encoding/json"
 	"fmt"
+	"path"
+	"slices"
 
 	"github.com/zeebo/xxh3"
 
@@ -49,7 +53,17 @@ func (n partitionName) key() string {
 // partitionRecord is empty for a partition of a deleted table, to which the index may still point.
 type partitionRecord struct {
 	partitionName
+	// Escaped is the folder that the files are in, if that is not Folder; see speller.
+	Escaped string `json:",omitempty"`
 }
+
+func (r partitionRecord) storedFolder() string { return cmp.Or(r.Escaped, r.Folder) }
+
+// inTable returns the path of one of the partition's files, relative to the table.
+func (r partitionRecord) inTable(file string) string { return path.Join(r.storedFolder(), file) }
+
+// inStore returns it relative to the store.
+func (r partitionRecord) inStore(file string) string { return path.Join(r.Table, r.inTable(file)) }
 
 type fileRecord struct {
 	// Number stays the same when the file is rewritten, even under a new name.
@@ -121,6 +135,40 @@ func (s *state) schemas(ctx context.Context) (all []*schema.Schema, err error) {
 	return all, err
 }
 
+// partition returns the record with the given id.
+func (s *state) partition(ctx context.Context, id uint64) (record partitionRecord, err error) {
+	found, err := kv.GetJSON(ctx, s, kv.Key(partitionPrefix, id), &record)
+	if err == nil && !found {
+		err = etl.Permanent(kv.Damaged("partition %d is missing", id))
+	}
+	return record, err
+}
+
+// partitionID returns 0 for a partition that has never had rows.
+func (s *state) partitionID(ctx context.Context, name partitionName) (uint64, error) {
+	id, err := s.Get(ctx, name.key())
+	switch {
+	case err != nil || id == nil:
+		return 0, err
+	case len(id) != 8:
+		return 0, etl.Permanent(kv.Damaged("the id of the partition %q of table %q cannot be read", name.Folder, name.Table))
+	}
+	return binary.BigEndian.Uint64(id), nil
+}
+
+// addPartition returns the new partition's id.
+func (s *state) addPartition(ctx context.Context, record partitionRecord) (uint64, error) {
+	s.head.Parts++
+	id := s.head.Parts
+	if id >= 1<<partitionBits {
+		return 0, etl.Permanent(fmt.Errorf("parquet: a task can write at most %d partitions", 1<<partitionBits-1))
+	}
+	if err := kv.Put(ctx, s, record.key(), binary.BigEndian.AppendUint64(nil, id)); err != nil {
+		return 0, err
+	}
+	return id, kv.PutJSON(ctx, s, kv.Key(partitionPrefix, id), record)
+}
+
 // partitions returns a table's partitions by id.
 func (s *state) partitions(ctx context.Context, table string) (map[uint64]partitionRecord, error) {
 	records := map[uint64]partitionRecord{}
@@ -137,14 +185,22 @@ func (s *state) files(ctx context.Context, partition uint64) (files []fileRecord
 	return files, err
 }
 
-func (s *state) hasFiles(ctx context.Context, table string) (bool, error) {
+// hasFiles reports whether a table has files other than those whose paths are in except.
+func (s *state) hasFiles(ctx context.Context, table string, except map[string]bool) (bool, error) {
 	records, err := s.partitions(ctx, table)
-	for id := range records {
-		if files, err := s.files(ctx, id); err != nil || len(files) > 0 {
-			return len(files) > 0, err
+	if err != nil {
+		return false, err
+	}
+	for id, r := range records {
+		files, err := s.files(ctx, id)
+		if err != nil {
+			return false, err
+		}
+		if slices.ContainsFunc(files, func(f fileRecord) bool { return !except[r.inStore(f.Name)] }) {
+			return true, nil
 		}
 	}
-	return false, err
+	return false, nil
 }
 
 // forget drops a table. Its index entries go later, as their documents change.
@@ -168,9 +224,23 @@ func (s *state) forget(ctx context.Context, table string) error {
 func (s *state) updateIndex(ctx context.Context, plans []*filePlan, add []multimap.Pair) error {
 	var remove []multimap.Pair
 	for _, plan := range plans {
-		if !plan.unchanged {
-			add = append(add, plan.index.add...)
-			remove = append(remove, plan.index.remove...)
+		if plan.unchanged {
+			continue
+		}
+		add = append(add, plan.index.add...)
+		remove = append(remove, plan.index.remove...)
+		if len(plan.index.adopted) == 0 {
+			continue
+		}
+		slices.Sort(plan.index.adopted)
+		old, err := s.index.Find(ctx, plan.index.adopted)
+		if err != nil {
+			return err
+		}
+		for _, entry := range old {
+			if id, file := splitIndexValue(entry.Value); id == plan.partition.id && plan.partition.abandoned[file] {
+				remove = append(remove, entry)
+			}
 		}
 	}
 	return s.index.Update(ctx, add, remove)

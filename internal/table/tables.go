@@ -18,9 +18,14 @@ type table struct {
 	*catalog.Table
 	format Format
 	// used is set once the task has accepted a row. Until then it leaves no trace of the table.
-	used bool
-	// rewrite says that the present commit brings all its files to the schema.
-	rewrite bool
+	used    bool
+	speller *speller
+
+	// These belong to the present commit. touched says that it has registered one of
+	// the table's partitions, and rewrite that it brings all files to the schema.
+	touched, rewrite bool
+	snapshot         Snapshot
+	change           Change
 
 	layout   *pqfile.Layout
 	layoutOf *schema.Schema
@@ -49,6 +54,13 @@ func newTableSet(format Format, state *state, catalog *catalog.Catalog) *tableSe
 
 func (s *tableSet) get(name string) *table { return s.byName[schema.Fold(name)] }
 
+func (s *tableSet) add(opened *catalog.Table) *table {
+	t := &table{Table: opened, format: s.format}
+	t.speller = &speller{table: t, state: s.state, stores: s.catalog.Stores, shared: t.MayBeShared}
+	s.byName[schema.Fold(t.Name)] = t
+	return t
+}
+
 // openWritten opens the tables that the state knows.
 func (s *tableSet) openWritten(ctx context.Context, written []*schema.Schema) error {
 	opened := make([]*catalog.Table, len(written))
@@ -60,7 +72,7 @@ func (s *tableSet) openWritten(ctx context.Context, written []*schema.Schema) er
 		return err
 	}
 	for _, t := range opened {
-		s.byName[schema.Fold(t.Name)] = &table{Table: t, format: s.format, used: true}
+		s.add(t).used = true
 	}
 	return nil
 }
@@ -80,9 +92,7 @@ func (s *tableSet) forRow(ctx context.Context, name string) (*table, error) {
 	if err != nil {
 		return nil, err
 	}
-	t = &table{Table: opened, format: s.format}
-	s.byName[schema.Fold(t.Name)] = t
-	return t, nil
+	return s.add(opened), nil
 }
 
 // inUse returns the used tables, in order of name.
@@ -113,13 +123,34 @@ func (s *tableSet) sync(ctx context.Context) ([]*table, error) {
 	})
 }
 
-// checkPresence refuses to carry on with a table whose files have been deleted.
-func (s *tableSet) checkPresence(ctx context.Context, t *table) error {
+// inspect looks at the tables that the commit touches. A writer may run for months, and
+// a table that is moved or deleted meanwhile must not start again with just the new rows.
+func (s *tableSet) inspect(ctx context.Context, tables []*table) error {
+	return lake.Parallel(len(tables), lake.Requests, func(i int) (err error) {
+		t := tables[i]
+		if !t.touched || t.Written == nil {
+			return nil
+		}
+		if err := s.checkPresence(ctx, t, nil); err != nil {
+			return err
+		}
+		if t.snapshot, err = s.format.Snapshot(ctx, t.Name); err != nil || t.snapshot != nil {
+			return err
+		}
+		if hasFiles, err := s.state.hasFiles(ctx, t.Name, nil); err != nil || !hasFiles {
+			return err
+		}
+		return etl.Permanent(fmt.Errorf("parquet: the log of table %q is gone. Put it back, or %s", t.Name, lake.RebuildRemedy))
+	})
+}
+
+// checkPresence refuses to carry on with a table whose files have been deleted. The files in staged need not be there yet.
+func (s *tableSet) checkPresence(ctx context.Context, t *table, staged map[string]bool) error {
 	lacking, err := s.catalog.Lacking(ctx, t.Name)
 	if err != nil || len(lacking) == 0 {
 		return err
 	}
-	if hasFiles, err := s.state.hasFiles(ctx, t.Name); err != nil || !hasFiles {
+	if hasFiles, err := s.state.hasFiles(ctx, t.Name, staged); err != nil || !hasFiles {
 		return err
 	}
 	remedy := "Put them back, or reset the task to write the table anew"

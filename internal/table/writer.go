@@ -16,7 +16,8 @@
 // Two things vary, each behind an interface. The mode decides what a new result does
 // to a document's earlier rows: a current table replaces them and a history keeps
 // them. It owns the index from documents to where their rows are. The [Format]
-// decides how readers learn which files make up the table.
+// decides how readers learn which files make up the table. Where a format lets other
+// programs rewrite those, the adopter takes their files in (adopt.go).
 package table
 
 import (
@@ -91,7 +92,7 @@ type Writer struct {
 	publisher  *publisher
 }
 
-// Open recovers from whatever ended the last writer.
+// Open recovers from whatever ended the last writer. env needs a Logger.
 func Open(ctx context.Context, env etl.Env, cfg Config) (*Writer, error) {
 	if env.Count == nil {
 		env.Count = func(string, int64) {}
@@ -116,7 +117,8 @@ func Open(ctx context.Context, env etl.Env, cfg Config) (*Writer, error) {
 	}
 	w.packer = &packer{hasher: hasher, tables: w.tables, partitions: w.partitions}
 	w.buffer = newBuffer(w.limits, cfg.NewWriter)
-	w.planner = &planner{state: state, format: cfg.Format, owner: owner, fileBytes: w.limits.file, compacts: cfg.Compact}
+	adopter := &adopter{state: state, stores: cfg.Stores, buffer: w.buffer, owner: owner, env: env, neighbours: map[*table]map[string][]uint64{}}
+	w.planner = &planner{state: state, adopter: adopter, format: cfg.Format, owner: owner, fileBytes: w.limits.file, compacts: cfg.Compact}
 	w.assembler = &assembler{stores: cfg.Stores, format: cfg.Format, mode: w.mode, buffer: w.buffer}
 	w.publisher = &publisher{stores: cfg.Stores, format: cfg.Format, state: state, owner: owner, count: env.Count}
 	if err := w.recover(ctx); err != nil {
@@ -178,6 +180,9 @@ func (w *Writer) Prepare(ctx context.Context, at etl.Checkpoint) error {
 		return err
 	}
 	w.state.head.Compacted = w.cfg.Compact
+	if err := w.tables.inspect(ctx, tables); err != nil {
+		return err
+	}
 	plans, entries, err := w.stage(ctx, w.backlog || !at.CaughtUp)
 	if err = errors.Join(err, w.buffer.wait(), w.buffer.spool.reset()); err != nil {
 		return err
@@ -190,6 +195,7 @@ func (w *Writer) Prepare(ctx context.Context, at etl.Checkpoint) error {
 	}
 	w.backlog = !at.CaughtUp
 	w.partitions.reset()
+	clear(w.planner.adopter.neighbours)
 	w.mode.reset(large)
 	if large {
 		// The write of the state needs memory next, and the feed may go quiet.
@@ -242,7 +248,7 @@ func (w *Writer) Commit(ctx context.Context) error {
 	if w.publisher.intent == nil {
 		return nil
 	}
-	if err := w.publisher.publish(ctx); err != nil {
+	if err := w.publisher.publish(ctx, false); err != nil {
 		return err
 	}
 	for _, t := range w.tables.inUse() {

@@ -28,6 +28,8 @@ type bucket struct {
 	mu     sync.Mutex
 	files  map[string][]byte
 	staged map[string]upload
+	// optimized counts the calls of optimize.
+	optimized int64
 }
 
 type upload struct {

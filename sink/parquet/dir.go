@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"iter"
 	"os"
@@ -279,20 +280,44 @@ func (d *dir) Read(ctx context.Context, p string) ([]byte, error) {
 
 func (d *dir) List(ctx context.Context, folder string) iter.Seq2[File, error] {
 	return func(yield func(File, error) bool) {
-		err := fs.WalkDir(os.DirFS(d.root), folder, func(p string, e fs.DirEntry, err error) error {
-			if err != nil || e.IsDir() {
-				return errors.Join(unlessMissing(err), ctx.Err())
-			}
-			info, err := e.Info()
-			if err == nil && !yield(File{Path: p, Size: info.Size(), Modified: info.ModTime()}, nil) {
-				return fs.SkipAll
-			}
-			return unlessMissing(err)
-		})
-		if err != nil {
+		if err := d.walk(ctx, folder, yield); err != nil && !errors.Is(err, fs.SkipAll) {
 			yield(File{}, err)
 		}
 	}
+}
+
+// walk reads each folder a little at a time, unlike fs.WalkDir. Every commit asks for
+// a table's first file, and a Delta log may have hundreds of thousands.
+func (d *dir) walk(ctx context.Context, folder string, yield func(File, error) bool) error {
+	name, err := d.local(folder)
+	if err != nil {
+		return err
+	}
+	f, err := os.Open(name)
+	if err != nil {
+		return unlessMissing(err)
+	}
+	defer f.Close()
+	for ctx.Err() == nil {
+		entries, err := f.Readdir(32)
+		for _, e := range entries {
+			p := path.Join(folder, e.Name())
+			if e.IsDir() {
+				if err := d.walk(ctx, p, yield); err != nil {
+					return err
+				}
+			} else if !yield(File{Path: p, Size: e.Size(), Modified: e.ModTime()}, nil) {
+				return fs.SkipAll
+			}
+		}
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err != nil {
+			return unlessMissing(err)
+		}
+	}
+	return ctx.Err()
 }
 
 // Ping writes a file to the folder, or to the nearest one above it that exists, and removes it.

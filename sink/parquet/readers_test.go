@@ -105,7 +105,8 @@ func TestPartitionValuesInReaders(t *testing.T) {
 		r, table := rigOnDisk(t, parquet.Config{Delta: delta})
 		want := []string{"none|-"}
 		results := []etl.Result{put("none", row("T", []etl.Field{{Name: "p"}}))}
-		for _, value := range []string{"a/b", "5%", "x=y", "NULL", "null", "", "King's Øvre ", "a+b", "..", "[*?]", "a.parquet", "%2F"} {
+		for _, value := range []string{"a/b", "5%", "x=y", "NULL", "null", "", "King's Øvre ", "a+b", "..", "[*?]", "a.parquet", "%2F",
+			"Null", "North", "north", "NORTH", "Øre", "øre", "é", "e\u0301", "__hive_default_partition__"} {
 			// The Delta protocol takes an empty partition value for null.
 			if !delta || value != "" {
 				results, want = append(results, put("id "+value, row("T", keys(value)))), append(want, "id "+value+"|"+value)

@@ -1,6 +1,7 @@
 package parquet_test
 
 import (
+	"context"
 	"fmt"
 	"math"
 	"math/big"
@@ -183,6 +184,27 @@ func TestDestinationLimitsPaths(t *testing.T) {
 	r := newRig(t, parquet.Config{To: []parquet.Destination{shortPaths{newBucket("short")}}})
 	r.commit(put("1", item("a", 1)))
 	r.refuse(put("2", item(strings.Repeat("a", 60), 1)), "100 bytes")
+}
+
+// limitedReads tells its limit only as the contract asks of Read, like a PathLimiter inside a wrapper.
+type limitedReads struct{ *bucket }
+
+func (d limitedReads) Read(ctx context.Context, path string) ([]byte, error) {
+	if len(path) > 200 {
+		return nil, parquet.ErrPathTooLong
+	}
+	return d.bucket.Read(ctx, path)
+}
+
+func TestWrappedDestinationKeepsItsChecks(t *testing.T) {
+	r := newRig(t, parquet.Config{To: []parquet.Destination{limitedReads{newBucket("short")}}})
+	r.commit(put("1", item(strings.Repeat("a", 130), 1)))
+	r.refuse(put("2", item(strings.Repeat("a", 140), 1)), "too long")
+
+	t.Chdir(t.TempDir())
+	unnamed := newRig(t, parquet.Config{To: []parquet.Destination{struct{ parquet.Destination }{parquet.Dir("")}}})
+	wantPermanent(t, unnamed.restart(), "path is empty")
+	wantError(t, parquet.New(unnamed.cfg).Ping(t.Context()), "path is empty")
 }
 
 func TestSchemaChangeRewritesEarlierFiles(t *testing.T) {

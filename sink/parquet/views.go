@@ -80,6 +80,8 @@ type viewed struct {
 	history, delta bool
 	folder         string // as the engine reaches it
 	keyKinds       []etl.Kind
+	// partitions holds the keys of each of a plain table's folders, by its path in the table.
+	partitions map[string][]etl.Field
 }
 
 // relation is how one engine reads a table.
@@ -116,8 +118,8 @@ func defineViews(ctx context.Context, d lake.Store, cfg ViewConfig) ([]string, e
 	if err := v.check(); err != nil {
 		return nil, err
 	}
-	if !v.delta {
-		if err := v.findKeyKinds(ctx, d); err != nil {
+	if !v.delta && len(v.Keys) > 0 {
+		if err := v.findPartitions(ctx, d); err != nil {
 			return nil, err
 		}
 	}
@@ -186,21 +188,22 @@ func withNames(names []string, field string, expressions []Expression) ([]string
 	return names, nil
 }
 
-func (v *viewed) findKeyKinds(ctx context.Context, d lake.Store) error {
-	v.keyKinds = make([]etl.Kind, len(v.Keys))
-	if len(v.PartitionTypes) < len(v.Keys) {
-		for f, err := range d.List(ctx, v.Shape.Table) {
-			if err != nil {
-				return err
-			}
-			keys, err := partition.Parse(path.Dir(strings.TrimPrefix(f.Path, v.Shape.Table+"/")))
-			if err != nil || len(keys) != len(v.Keys) {
-				continue // not one of the table's files
-			}
-			for i, key := range keys {
-				if !key.Value.IsNull() {
-					v.keyKinds[i] = delta.KeyKind(v.keyKinds[i], key.Value.Text())
-				}
+// findPartitions lists a plain table's folders, and works out the types of its keys.
+func (v *viewed) findPartitions(ctx context.Context, d lake.Store) error {
+	v.keyKinds, v.partitions = make([]etl.Kind, len(v.Keys)), map[string][]etl.Field{}
+	for f, err := range d.List(ctx, v.Shape.Table) {
+		if err != nil {
+			return err
+		}
+		folder := path.Dir(strings.TrimPrefix(f.Path, v.Shape.Table+"/"))
+		keys, err := partition.Parse(folder)
+		if err != nil || len(keys) != len(v.Keys) {
+			continue // It is not one of the table's files.
+		}
+		v.partitions[folder] = keys
+		for i, key := range keys {
+			if !key.Value.IsNull() {
+				v.keyKinds[i] = delta.KeyKind(v.keyKinds[i], key.Value.Text())
 			}
 		}
 	}
@@ -225,12 +228,8 @@ func (v *viewed) statements(r relation) []string {
 		define(v.Name, rows(r.columns(), r.from))
 	} else {
 		define(v.Name, rows(r.columns(fileColumn), r.from))
-		// Each transform of each task numbers a document's versions by itself, and the
-		// start of a file's name tells them apart. The window spans all partitions,
-		// because a version may lie in another one than its predecessor.
 		version, deleted := identifier(v.Columns[schema.VersionColumn].Name), identifier(v.Columns[schema.DeletedColumn].Name)
-		numbered := fmt.Sprintf("(\n  SELECT *, max(%s) OVER (PARTITION BY %s, regexp_extract(%s, %s, 1)) AS %s\n  FROM %s\n) AS versions",
-			version, identifier(v.Columns[schema.IDColumn].Name), fileColumn, literal(lake.WriterPattern), latestColumn, r.from)
+		numbered := fmt.Sprintf("(\n  SELECT *, %s AS %s\n  FROM %s\n) AS versions", v.latestVersion(version), latestColumn, r.from)
 		last := fmt.Sprintf("\nWHERE %s = %s AND NOT %s", version, latestColumn, deleted)
 		define(v.Name+"_latest", rows(r.columns(fileColumn, latestColumn), numbered)+last)
 	}
@@ -242,6 +241,21 @@ func (v *viewed) statements(r relation) []string {
 		define(v.Name+"_measures", query)
 	}
 	return statements
+}
+
+// latestVersion returns SQL for the last version of a row's document. Each transform of
+// each task numbers its versions by itself, and the start of a file's name tells them
+// apart. The window spans all partitions, because a document may move between them.
+func (v *viewed) latestVersion(version string) string {
+	id := identifier(v.Columns[schema.IDColumn].Name)
+	writer := fmt.Sprintf("regexp_extract(%s, %s, 1)", fileColumn, literal(lake.WriterPattern))
+	byWriter := fmt.Sprintf("max(%s) OVER (PARTITION BY %s, %s)", version, id, writer)
+	if !v.delta {
+		return byWriter
+	}
+	// Another program's OPTIMIZE moves rows to files whose names tell nothing.
+	return fmt.Sprintf("CASE WHEN min(coalesce(%s, '')) OVER (PARTITION BY %s) = ''\n    THEN max(%s) OVER (PARTITION BY %[2]s)\n    ELSE %[4]s END",
+		writer, id, version, byWriter)
 }
 
 func selectList(columns []string, expressions []Expression) (list []string) {

@@ -2,11 +2,15 @@ package parquet
 
 import (
 	"fmt"
+	"maps"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/etl/etl"
+	"github.com/etl/etl/internal/delta"
 	"github.com/etl/etl/internal/schema"
+	"github.com/etl/etl/partition"
 )
 
 // sqlType names, for both engines, the kinds that a partition key can have, and is empty for others.
@@ -54,7 +58,6 @@ func (v *viewed) athena() (relation, error) {
 	if !strings.HasPrefix(v.folder, "s3://") {
 		return relation{}, fmt.Errorf("%s is not in S3: set ViewConfig.Location", v.folder)
 	}
-	hiveName := func(name string) string { return "`" + strings.ReplaceAll(name, "`", "``") + "`" }
 	var columns, keys, selected []string
 	for _, c := range v.Columns {
 		if c.Kind != etl.KindNull {
@@ -74,7 +77,7 @@ func (v *viewed) athena() (relation, error) {
 	}
 
 	table := v.Name + "_files"
-	location := "\nLOCATION '" + strings.NewReplacer(`\`, `\\`, `'`, `\'`).Replace(v.folder) + "/'"
+	location := "\nLOCATION " + hiveLiteral(v.folder+"/")
 	create := "CREATE EXTERNAL TABLE " + hiveName(table)
 	if v.delta {
 		create += location + "\nTBLPROPERTIES ('table_type' = 'DELTA')"
@@ -90,12 +93,50 @@ func (v *viewed) athena() (relation, error) {
 		from:  identifier(table), columns: func(...string) string { return strings.Join(selected, ", ") },
 	}
 	if len(keys) > 0 {
-		r.setup = append(r.setup, "MSCK REPAIR TABLE "+hiveName(table))
+		r.setup = append(r.setup, v.addPartitions(table)...)
 	}
 	if v.history {
 		r.from = `(SELECT *, "$path" AS ` + fileColumn + " FROM " + r.from + ") AS files"
 	}
 	return r, nil
+}
+
+func hiveName(name string) string { return "`" + strings.ReplaceAll(name, "`", "``") + "`" }
+
+func hiveLiteral(text string) string {
+	return "'" + strings.NewReplacer(`\`, `\\`, `'`, `\'`).Replace(text) + "'"
+}
+
+// addPartitions returns the statements that tell Athena of a plain table's partitions.
+// MSCK REPAIR TABLE passes over keys that start with an underscore, and need not escape
+// a value as the folder does. Where either would matter, each partition is named.
+func (v *viewed) addPartitions(table string) (statements []string) {
+	folders := slices.Sorted(maps.Keys(v.partitions))
+	hidden := slices.ContainsFunc(v.Keys, func(key string) bool { return strings.HasPrefix(key, "_") })
+	escaped := slices.ContainsFunc(folders, func(folder string) bool { return strings.Contains(folder, "%") })
+	if !hidden && !escaped {
+		return []string{"MSCK REPAIR TABLE " + hiveName(table)}
+	}
+	// A hundred of the longest paths stay within the length that Athena allows a statement.
+	for some := range slices.Chunk(folders, 100) {
+		statement := "ALTER TABLE " + hiveName(table) + " ADD IF NOT EXISTS"
+		for _, folder := range some {
+			var values []string
+			for i, key := range v.partitions[folder] {
+				value := hiveLiteral(key.Value.Text())
+				switch kind := v.keyKinds[i]; {
+				case key.Value.IsNull():
+					value = hiveLiteral(partition.Null)
+				case kind != etl.KindString && kind != etl.KindDate && delta.KeyKind(etl.KindNull, key.Value.Text()) == etl.KindInt64:
+					value = key.Value.Text()
+				}
+				values = append(values, hiveName(key.Name)+" = "+value)
+			}
+			statement += "\n  PARTITION (" + strings.Join(values, ", ") + ") LOCATION " + hiveLiteral(v.folder+"/"+folder+"/")
+		}
+		statements = append(statements, statement)
+	}
+	return statements
 }
 
 func (v *viewed) athenaColumn(c etl.Column) string {

@@ -93,6 +93,22 @@ func TestLatestViewEqualsTheSource(t *testing.T) {
 	}
 }
 
+func TestLatestViewAfterOptimize(t *testing.T) {
+	dir := t.TempDir()
+	l := newViewLake(t, dir, parquet.Config{History: true, Delta: true}, salesOf("Sales", "a"))
+	for _, id := range []string{"kept", "updated", "deleted"} {
+		l.Put("Docs", id, `{"a":[{"Zone":"z","Net":1}]}`)
+		l.run()
+	}
+	table := filepath.Join(dir, "Sales")
+	python(t, table, true, "assert deltalake.DeltaTable(sys.argv[1]).optimize.compact()['numFilesRemoved'] == 3")
+	l.Put("Docs", "updated", `{"a":[{"Zone":"z","Net":2}]}`)
+	l.Delete("deleted")
+	l.run()
+	views := strings.Replace(deltaScan(t, table), "filename =", "union_by_name = true, filename =", 1) + l.views(parquet.ViewConfig{Table: "Sales"})
+	expectFromViews(t, views, "SELECT concat_ws(' ', _id, Net) AS line FROM Sales_latest", "kept 1", "updated 2")
+}
+
 func TestViewsTypeKeysAndQuoteNames(t *testing.T) {
 	const table = "It's [a] sale"
 	root := t.TempDir()

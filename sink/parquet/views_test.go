@@ -8,6 +8,7 @@ import (
 
 	"github.com/etl/etl"
 	"github.com/etl/etl/etltest"
+	"github.com/etl/etl/partition"
 	"github.com/etl/etl/sink/parquet"
 	"github.com/etl/etl/source/memory"
 	"github.com/etl/etl/transform"
@@ -87,6 +88,31 @@ func TestAthenaViews(t *testing.T) {
 		l.run()
 		if got := l.views(parquet.ViewConfig{Table: "sales", Dialect: parquet.Athena, Location: "s3://bucket/o'lake/"}); got != want {
 			t.Errorf("got\n%s\nwant\n%s", got, want)
+		}
+	}
+}
+
+// MSCK REPAIR TABLE would find none of these folders.
+func TestAthenaPartitionsAreAddedByName(t *testing.T) {
+	l := newViewLake(t, t.TempDir(), parquet.Config{}, salesOf("Sales", "a"),
+		etl.Transform{Name: "by", Transformer: transform.Func(func(_ context.Context, _ *etl.Document, out *etl.Output) error {
+			for i := range int64(101) {
+				out.Write("By", partition.By(etl.Int(1000+i)))
+			}
+			return nil
+		})})
+	l.Put("Docs", "1", `{"a":[{"Year":2024,"Zone":"o'x"},{"Zone":"7"}]}`)
+	l.run()
+	for table, want := range map[string]string{
+		"Sales": ";\nALTER TABLE `Sales_files` ADD IF NOT EXISTS\n" +
+			"  PARTITION (`year` = 2024, `zone` = 'o\\'x') LOCATION 's3://b/Sales/year=2024/zone=o%27x/'\n" +
+			"  PARTITION (`year` = '__HIVE_DEFAULT_PARTITION__', `zone` = '7') LOCATION 's3://b/Sales/year=__HIVE_DEFAULT_PARTITION__/zone=7/';\n",
+		"By": "  PARTITION (`_partition` = 1099) LOCATION 's3://b/By/_partition=1099/';\nALTER TABLE `By_files` ADD IF NOT EXISTS\n" +
+			"  PARTITION (`_partition` = 1100) LOCATION 's3://b/By/_partition=1100/';\n",
+	} {
+		got := l.views(parquet.ViewConfig{Table: table, Dialect: parquet.Athena, Location: "s3://b"})
+		if !strings.Contains(got, want) || strings.Contains(got, "MSCK") {
+			t.Errorf("got\n%s\nwant it to have\n%s", got, want)
 		}
 	}
 }

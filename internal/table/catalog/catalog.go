@@ -64,8 +64,8 @@ type Claim struct {
 	Shard, Shards        int
 }
 
-// Whole reports whether the task is neither a shard nor one of several with their own partition values.
-func (c Claim) Whole() bool { return c.Shards == 1 && c.CustomPartitionValue == "" }
+// whole reports whether the task is neither a shard nor one of several with their own partition values.
+func (c Claim) whole() bool { return c.Shards == 1 && c.CustomPartitionValue == "" }
 
 // rivals returns the writers that would write the same documents as c.
 //
@@ -148,12 +148,16 @@ type Catalog struct {
 func (c *Catalog) Lacking(ctx context.Context, table string) (lake.Stores, error) {
 	lacking := slices.Clone(c.Stores)
 	err := c.Stores.Each(func(i int, store lake.Store) error {
+		var hasLog, hasForeign bool
 		for f, err := range store.List(ctx, table) {
 			if err != nil {
 				return err
 			}
-			// A log can be long, and will do as a sign if no other writer is likely to have made it.
-			if lake.OwnerOf(f.Path) == c.Claim.ID || c.Claim.Whole() && lake.InLog(table, f.Path) {
+			inLog := lake.InLog(table, f.Path)
+			hasLog = hasLog || inLog
+			hasForeign = hasForeign || !inLog && strings.HasSuffix(f.Path, ".parquet") && !lake.IsOurs(f.Path)
+			// A log will do as a sign if no other task is likely to have made it, or if another program may have moved the rows.
+			if lake.OwnerOf(f.Path) == c.Claim.ID || hasLog && (c.Claim.whole() || hasForeign) {
 				lacking[i] = nil
 				break
 			}

@@ -182,7 +182,12 @@ func (t *Table) applySettings() error {
 }
 
 // Shared reports whether other tasks write to the table too.
-func (t *Table) Shared() bool { return len(t.logs[0].last.writersOtherThan(t.catalog.Claim.ID)) > 0 }
+func (t *Table) Shared() bool {
+	return slices.ContainsFunc(t.logs, func(l log) bool { return len(l.last.writersOtherThan(t.catalog.Claim.ID)) > 0 })
+}
+
+// MayBeShared also counts the tasks that are likely to join.
+func (t *Table) MayBeShared() bool { return t.Shared() || !t.catalog.Claim.whole() }
 
 // WithRemedy is for a row that does not fit the schema. After a reset, the likely
 // cause is a transform that has changed since the schema was stored.

@@ -1,0 +1,143 @@
+package table
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/etl/etl"
+	"github.com/etl/etl/internal/kv"
+	"github.com/etl/etl/internal/lake"
+	"github.com/etl/etl/internal/pqfile"
+	"github.com/etl/etl/internal/schema"
+	hive "github.com/etl/etl/partition"
+)
+
+// adopter copes with a partition whose rows another program has moved to files of
+// its own, as Delta's OPTIMIZE does. Some of the task's files are then no longer in the table.
+//
+// As long as no commit has to change those, the partition is left as it is. Once one
+// has, the other program's files are split into row groups that go the way of new rows:
+// into files of the usual size, and into the index. That takes nothing from the task's
+// old files, which may be long deleted.
+//
+// A row does not say which task or transform wrote it. So where several write to the
+// partition, or there are several stores whose files must stay alike, nothing is
+// adopted. The commit goes on from the old files, and [Format.Log] puts them back.
+type adopter struct {
+	state  *state
+	stores lake.Stores
+	buffer *buffer
+	owner  string
+	env    etl.Env
+	// neighbours holds the ids of each table's partitions by folder, for the present commit.
+	neighbours map[*table]map[string][]uint64
+}
+
+// reconcile takes a plan for each of a partition's stored files, and returns those that remain.
+func (a *adopter) reconcile(ctx context.Context, p *partition, plans []*filePlan) ([]*filePlan, error) {
+	var present, missing []*filePlan
+	for _, plan := range plans {
+		if p.table.snapshot.Has(p.inTable(plan.stored[0].Name)) {
+			present = append(present, plan)
+		} else {
+			missing = append(missing, plan)
+		}
+	}
+	if !slices.ContainsFunc(missing, func(plan *filePlan) bool { return plan.dirty }) {
+		return present, nil
+	}
+	if alone, err := a.isAlone(ctx, p); err != nil || !alone {
+		return plans, err
+	}
+	files, err := p.table.snapshot.Partition(p.inTable(missing[0].stored[0].Name))
+	if err != nil {
+		return nil, err
+	}
+	a.env.Logger.Info("indexing files that another program has rewritten", "partition", p.inStore(""))
+	for _, f := range files {
+		if slices.ContainsFunc(present, func(plan *filePlan) bool { return p.inTable(plan.stored[0].Name) == f.Path }) {
+			continue
+		}
+		if err := a.adopt(ctx, p, f); err != nil {
+			return nil, fmt.Errorf("parquet: %s: %s/%s: %w", a.stores[0], p.Table, f.Path, err)
+		}
+	}
+	p.abandoned = map[uint64]bool{}
+	for _, plan := range missing {
+		f := plan.stored[0]
+		p.abandoned[f.Number] = true
+		p.table.change.Abandoned = append(p.table.change.Abandoned, File{Path: p.inTable(f.Name)})
+		if err := kv.Put(ctx, a.state, kv.Key(filePrefix, p.id, f.Number), nil); err != nil {
+			return nil, err
+		}
+	}
+	return present, nil
+}
+
+// isAlone reports whether all rows in the partition's folder are its own.
+func (a *adopter) isAlone(ctx context.Context, p *partition) (bool, error) {
+	if len(a.stores) > 1 || p.table.Shared() {
+		return false, nil
+	}
+	// Table formats take an empty partition value for null.
+	folderOf := func(r partitionRecord) string { return strings.ReplaceAll(r.Folder, "="+hive.Null, "=") }
+	if a.neighbours[p.table] == nil {
+		records, err := a.state.partitions(ctx, p.Table)
+		if err != nil {
+			return false, err
+		}
+		byFolder := map[string][]uint64{}
+		for id, r := range records {
+			byFolder[folderOf(r)] = append(byFolder[folderOf(r)], id)
+		}
+		a.neighbours[p.table] = byFolder
+	}
+	for _, id := range a.neighbours[p.table][folderOf(p.partitionRecord)] {
+		if files, err := a.state.files(ctx, id); err != nil || id != p.id && len(files) > 0 {
+			return false, err
+		}
+	}
+	return true, nil
+}
+
+// adopt turns a file into row groups of the partition.
+func (a *adopter) adopt(ctx context.Context, p *partition, f File) error {
+	if lake.OwnerOf(f.Path) == a.owner {
+		// This is not permanent, because a node that has just been replaced gets it too.
+		return fmt.Errorf("this task has replaced the file, and yet it is in the table, as after going back to an earlier version; %s", lake.RebuildRemedy)
+	}
+	if !fs.ValidPath(f.Path) {
+		return etl.Permanent(fmt.Errorf("the file lies outside the table's folder; %s", lake.RebuildRemedy))
+	}
+	layout, err := p.table.fileLayout()
+	if err != nil {
+		return err
+	}
+	data, err := readIntact(ctx, a.stores, path.Join(p.Table, f.Path), f.Size)
+	if err != nil {
+		return err
+	}
+	e := <-a.buffer.encoders
+	defer func() { a.buffer.encoders <- e }()
+	var spoolErr error
+	err = e.reader.Split(data, layout, a.buffer.limits.rowGroup, func(b *pqfile.Batch) error {
+		if len(b.Vectors[schema.IDColumn].Cells) < b.Rows {
+			return errors.New("a row has no id")
+		}
+		g := &rowGroup{layout: layout, adopted: true}
+		g.spooled, spoolErr = a.buffer.spoolBatch(e, layout, b)
+		p.rowGroups = append(p.rowGroups, g)
+		a.env.Heartbeat()
+		return errors.Join(spoolErr, ctx.Err())
+	})
+	if err != nil && spoolErr == nil && ctx.Err() == nil {
+		return etl.Permanent(fmt.Errorf("%w; %s", err, lake.RebuildRemedy))
+	}
+	p.table.change.Remove = append(p.table.change.Remove, f)
+	return err
+}
