@@ -3,6 +3,7 @@ package etl
 import (
 	"cmp"
 	"iter"
+	"math"
 	"time"
 
 	"github.com/etl/etl/internal/isotime"
@@ -78,8 +79,9 @@ func (n Node) Raw() string { return tape.Node(n).Raw() }
 func (n Node) MarshalJSON() ([]byte, error) { return []byte(cmp.Or(n.Raw(), "null")), nil }
 
 // Value returns the node as a cell, losing nothing: a whole number is an int64,
-// a number too long for both int64 and float64 is a decimal, and an object or
-// array is JSON text.
+// a number that fits neither int64 nor float64 is a decimal, and an object or
+// array is JSON text. A float64 that was printed with spare digits, such as
+// 0.10000000000000001, keeps them when it becomes text or a decimal.
 func (n Node) Value() Value {
 	switch t := tape.Node(n); t.Kind() {
 	case tape.String:
@@ -88,10 +90,13 @@ func (n Node) Value() Value {
 		if i, ok := t.Int(); ok {
 			return Int(i)
 		}
-		if t.Long() {
+		if !t.Lossy() {
+			return Float(t.Float())
+		}
+		if t.Long() || len(t.Raw()) > math.MaxUint8 {
 			return Decimal(t.Raw())
 		}
-		return Float(t.Float())
+		return spelledFloat(t.Float(), t.Raw())
 	case tape.True, tape.False:
 		return Bool(n.Bool())
 	case tape.Array, tape.Object:

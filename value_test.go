@@ -55,6 +55,7 @@ func TestNodeValueLosesNothing(t *testing.T) {
 		`9007199254740993`: etl.Int(9007199254740993), `2.0`: etl.Int(2), `1e3`: etl.Int(1000), `-0.25`: etl.Float(-0.25),
 		`0.30000000000000004`: etl.Float(0.30000000000000004), `1e300`: etl.Float(1e300), `1e400`: etl.Decimal("1e400"),
 		`18446744073709551616`: etl.Decimal("18446744073709551616"), `1.00000000000000000001`: etl.Decimal("1.00000000000000000001"),
+		`98765432109876.57`: etl.Decimal("98765432109876.57"), `0.10000000000000001`: etl.Float(0.1),
 		`"a\nb"`: etl.String("a\nb"), `{ "a" : [1, 2] }`: etl.JSON(`{"a":[1,2]}`), `null`: {}, `true`: etl.Bool(true),
 	} {
 		n, err := new(tape.Parser).Parse([]byte(text))

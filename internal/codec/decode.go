@@ -231,7 +231,7 @@ func (a *Arena) decodeRare(p *plan, n tape.Node, to unsafe.Pointer) (err error) 
 	case p.op == opValue:
 		*(*etl.Value)(to) = etl.Node(n).Value()
 	case p.op == opAny:
-		*(*any)(to), err = dynamic(p, n)
+		*(*any)(to) = dynamic(n)
 	case p.op == opJSON:
 		// The method gets a copy, since it might keep or change the bytes.
 		err = reflect.NewAt(p.typ, to).Interface().(json.Unmarshaler).UnmarshalJSON([]byte(n.Raw()))
@@ -303,32 +303,34 @@ func unmarshalText(p *plan, text string, to unsafe.Pointer) error {
 	return reflect.NewAt(p.typ, to).Interface().(encoding.TextUnmarshaler).UnmarshalText([]byte(text))
 }
 
-// dynamic returns what encoding/json puts in an any.
-func dynamic(p *plan, n tape.Node) (v any, err error) {
+// dynamic returns what encoding/json puts in an any, except that a number which
+// a float64 would change is a json.Number.
+func dynamic(n tape.Node) any {
+	c := n.Children()
 	switch n.Kind() {
 	case tape.String:
-		return n.Text(), nil
+		return n.Text()
 	case tape.True, tape.False:
-		return n.Kind() == tape.True, nil
+		return n.Kind() == tape.True
 	case tape.Number:
-		if f := n.Float(); !math.IsInf(f, 0) {
-			return f, nil
+		if n.Long() {
+			return json.Number(n.Raw())
 		}
-		return nil, misfit(p, n)
+		return n.Float()
 	case tape.Array:
-		items := make([]any, n.Len())
-		for c, i := n.Children(), 0; err == nil && c.Next(); i++ {
-			items[i], err = dynamic(p, c.Node)
+		items := make([]any, 0, n.Len())
+		for c.Next() {
+			items = append(items, dynamic(c.Node))
 		}
-		return items, err
+		return items
 	case tape.Object:
 		members := make(map[string]any, n.Len())
-		for c := n.Children(); err == nil && c.Next(); {
-			members[c.Key()], err = dynamic(p, c.Node)
+		for c.Next() {
+			members[c.Key()] = dynamic(c.Node)
 		}
-		return members, err
+		return members
 	default:
-		return nil, nil
+		return nil
 	}
 }
 

@@ -103,7 +103,7 @@ func generate(rnd *rand.Rand, t reflect.Type, depth int) string {
 	case reflect.TypeFor[[]byte]():
 		return pick(`"aGk="`, `""`, `[1,2]`)
 	case reflect.TypeFor[any](), reflect.TypeFor[json.RawMessage](), reflect.TypeFor[shout]():
-		return pick(`{"a": [1, null, "\u00e9"], "b": {}}`, `9007199254740993`, `false`, `"s"`)
+		return pick(`{"a": [1, null, "\u00e9"], "b": {}}`, `9007199254740992`, `false`, `"s"`)
 	}
 	switch t.Kind() {
 	case reflect.Pointer:
@@ -217,14 +217,18 @@ func TestBeyondEncodingJSON(t *testing.T) {
 		Whole []int
 		Node  etl.Node
 		Value etl.Value
+		Any   []any
 	}](t, nil)(`{"Times":["2024-03-01T10:00:00.5000000","2024-03-01T00:30:00+02:00","2024-03-01"],
-		"Whole":[2.0,3e2],"Node":{"a":[1]},"Value":12345678901234567890.5}`)
+		"Whole":[2.0,3e2],"Node":{"a":[1]},"Value":12345678901234567890.5,"Any":[9007199254740993,0.5]}`)
 	if err != nil {
 		t.Fatal(err)
 	}
 	const want = "[2024-03-01 10:00:00.5 +0000 UTC 2024-02-29 22:30:00 +0000 UTC 2024-03-01 00:00:00 +0000 UTC] [2 300] [1] 12345678901234567890.5"
 	if text := fmt.Sprint(got.Times, " ", got.Whole, " ", got.Node.Get("a").Raw(), " ", got.Value); text != want {
 		t.Errorf("got %s", text)
+	}
+	if want := []any{json.Number("9007199254740993"), 0.5}; !reflect.DeepEqual(got.Any, want) {
+		t.Errorf("got %#v", got.Any)
 	}
 }
 

@@ -2,6 +2,7 @@ package tape
 
 import (
 	"math"
+	"math/big"
 	"strconv"
 	"strings"
 )
@@ -76,6 +77,16 @@ func (n Node) Lossy() bool { return n.fit() != fitsFloat }
 // A number can be Lossy and not Long. Many programs print every float64 with 17
 // digits, and so write 0.1 as 0.10000000000000001. That is still a float64.
 func (n Node) Long() bool { return n.fit() == exceedsFloat }
+
+// Exact returns the value of a number's text. It refuses one with very many digits
+// or a long exponent, which would take a long time to expand.
+func Exact(text string) (*big.Rat, bool) {
+	exponent := strings.IndexAny(text, "eE")
+	if len(text) > 1000 || exponent >= 0 && len(text)-exponent > len("e-999") || strings.Trim(text, "0123456789.eE+-") != "" {
+		return nil, false
+	}
+	return new(big.Rat).SetString(text)
+}
 
 // fit says how well a float64 holds a number.
 type fit uint8
