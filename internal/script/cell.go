@@ -1,8 +1,6 @@
 package script
 
 import (
-	"fmt"
-	"iter"
 	"math"
 	"math/big"
 	"reflect"
@@ -11,12 +9,15 @@ import (
 	"github.com/dop251/goja"
 
 	"github.com/etl/etl"
+	"github.com/etl/etl/internal/script/engine"
+	"github.com/etl/etl/internal/script/limit"
 	"github.com/etl/etl/internal/tape"
 )
 
 // maxNesting is more than any document has, and little enough for Go's stack.
 const maxNesting = 2000
 
+// numberCell makes a whole number an integer, since JavaScript does not tell 2 from 2.0.
 func numberCell(f float64) etl.Value {
 	if f == math.Trunc(f) && -(1<<63) <= f && f < 1<<63 {
 		return etl.Int(int64(f))
@@ -27,51 +28,50 @@ func numberCell(f float64) etl.Value {
 // nodeCell gives what cell gives for the node's JavaScript value.
 func nodeCell(n tape.Node) etl.Value {
 	v := etl.Node(n).Value()
-	if v.Kind() == etl.KindFloat64 {
+	if v.Kind() == etl.KindFloat64 && math.Abs(v.Float()) >= 1<<53 && !n.Lossy() {
 		return numberCell(v.Float())
 	}
 	return v
 }
 
+// converter turns JavaScript values into cells.
+type converter struct {
+	vm     *engine.VM
+	budget *limit.Budget
+	views  *views
+	long   *longNumbers
+	dates  *dates
+	// json is memory for the next nested value. It is taken out while in use, because a getter may write a row meanwhile.
+	json []byte
+}
+
 // cell converts the value of the named column.
-func (r *realm) cell(column string, v goja.Value) etl.Value {
-	cell, container := r.leaf(column, v)
+func (c *converter) cell(column string, v goja.Value) etl.Value {
+	cell, container := c.leaf(column, v)
 	if container == nil {
 		return cell
 	}
-	buf := r.rows.json
-	r.rows.json = nil
-	buf = r.appendContainer(buf[:0], column, container, 0)
-	r.rows.json = buf
+	const maxKeptBytes = 1 << 20
+	buf := c.json
+	c.json = nil
+	buf = c.appendContainer(buf[:0], column, container, 0)
+	if cap(buf) <= maxKeptBytes {
+		c.json = buf
+	}
 	return etl.JSON(string(buf))
 }
 
 // leaf converts v, unless it is an object or array: that it returns instead.
-func (r *realm) leaf(column string, v goja.Value) (etl.Value, *goja.Object) {
-	if r.long != nil {
-		if n, ok := r.longNumber(v); ok {
-			return etl.Node(n).Value(), nil
-		}
-	}
-	switch i := open(v); i.typ {
-	case r.asciiType:
-		s := *(*string)(i.data)
-		r.checkSize(column, len(s))
-		return etl.String(s), nil
-	case r.intType:
-		return etl.Int(*(*int64)(i.data)), nil
-	case r.floatType:
-		return numberCell(*(*float64)(i.data)), nil
+func (c *converter) leaf(column string, v goja.Value) (etl.Value, *goja.Object) {
+	if f, ok := c.vm.Float(v); ok {
+		return numberCell(f), nil
 	}
 	switch v := v.(type) {
 	case *goja.Object:
-		return r.objectLeaf(column, v, true)
+		return c.objectLeaf(column, v, true)
 	case goja.String:
-		if open(v).typ != r.importedType {
-			r.checkSize(column, v.Length()) // before a long concatenation is flattened
-		}
 		s := v.String()
-		r.checkSize(column, len(s))
+		c.budget.CheckValue(column, len(s))
 		return etl.String(s), nil
 	case nil, *goja.Symbol:
 		return etl.Value{}, nil
@@ -88,186 +88,104 @@ func (r *realm) leaf(column string, v goja.Value) (etl.Value, *goja.Object) {
 	return etl.Value{}, nil
 }
 
-func (r *realm) objectLeaf(column string, o *goja.Object, useToJSON bool) (etl.Value, *goja.Object) {
-	switch class := o.ClassName(); class {
+// objectLeaf is leaf for an object. The result of toJSON is not asked for its own toJSON.
+func (c *converter) objectLeaf(column string, o *goja.Object, useToJSON bool) (etl.Value, *goja.Object) {
+	switch o.ClassName() {
 	case "Array":
 		return etl.Value{}, o
 	case "Date":
-		ms := invoke(r.dates.getTime, o).ToFloat()
+		ms := engine.Call(c.dates.getTime, o).ToFloat()
 		if math.IsNaN(ms) {
-			r.throw("%q is an invalid Date", column)
+			c.vm.Throw("%q is an invalid Date", column)
 		}
 		return etl.Time(time.UnixMilli(int64(ms))), nil
 	case "Function", "GeneratorFunction":
 		return etl.Value{}, nil
 	case "String":
-		return r.leaf(column, r.rt.ToValue(o.String()))
+		return c.leaf(column, c.vm.ToValue(o.String()))
 	case "Number":
-		return r.leaf(column, o.ToNumber())
+		if n, ok := c.long.find(o); ok {
+			return etl.Node(n).Value(), nil
+		}
+		return c.leaf(column, o.ToNumber())
 	case "Boolean":
 		return etl.Bool(o.ToFloat() != 0), nil
 	}
-	if h := r.object(o); h != nil && !h.changed {
+	hosted := c.views.object(o)
+	if hosted != nil && !hosted.changed {
 		return etl.Value{}, o
-	} else if h == nil {
+	}
+	if hosted == nil {
 		if o.ExportType() == reflect.TypeFor[[]byte]() {
 			bytes := o.Export().([]byte)
-			r.checkSize(column, len(bytes))
+			c.budget.CheckValue(column, len(bytes))
 			return etl.Bytes(bytes), nil
 		}
 		if tag := o.GetSymbol(goja.SymToStringTag); tag != nil && (tag.String() == "Map" || tag.String() == "Set") {
-			r.throw("%q is a %s: convert it with Array.from or Object.fromEntries", column, tag)
+			c.vm.Throw("%q is a %s: convert it with Array.from or Object.fromEntries", column, tag)
 		}
 	}
-	if toJSON := r.callable(o.Get("toJSON")); toJSON != nil && useToJSON {
-		v := invoke(toJSON, o, r.string(column))
+	if toJSON := engine.Callable(o.Get("toJSON")); toJSON != nil && useToJSON {
+		v := engine.Call(toJSON, o, c.vm.String(column))
 		if o, ok := v.(*goja.Object); ok {
-			return r.objectLeaf(column, o, false)
+			return c.objectLeaf(column, o, false)
 		}
-		return r.leaf(column, v)
+		return c.leaf(column, v)
 	}
 	return etl.Value{}, o
 }
 
-// checkSize refuses a value that is oversized, unless the documents themselves are that large.
-func (r *realm) checkSize(column string, size int) {
-	if size > baseValueBytes {
-		r.checkLargeSize(column, size)
-	}
-}
-
-func (r *realm) checkLargeSize(column string, size int) {
-	if limit := max(baseValueBytes, 2*r.input); size > limit {
-		r.abort(fmt.Errorf("the value of %q is larger than %d MiB", column, limit>>20))
-	}
-}
-
-func (r *realm) appendJSON(dst []byte, column string, v goja.Value, depth int) []byte {
-	cell, container := r.leaf(column, v)
+func (c *converter) appendJSON(dst []byte, column string, v goja.Value, depth int) []byte {
+	cell, container := c.leaf(column, v)
 	if container != nil {
-		return r.appendContainer(dst, column, container, depth)
+		return c.appendContainer(dst, column, container, depth)
 	}
 	return cell.AppendJSON(dst)
 }
 
-func (r *realm) appendContainer(dst []byte, column string, o *goja.Object, depth int) []byte {
+func (c *converter) appendContainer(dst []byte, column string, o *goja.Object, depth int) []byte {
 	if depth > maxNesting {
-		r.throw("%q is circular, or nested too deeply", column)
+		c.vm.Throw("%q is circular, or nested too deeply", column)
 	}
-	start, closer := len(dst), byte('}')
-	if v := r.unchanged(o); v != nil {
+	if v := c.views.unchanged(o); v != nil {
 		dst = v.node.AppendCompact(dst)
-		r.checkSize(column, len(dst))
+		c.budget.CheckValue(column, len(dst))
 		return dst
 	}
 	// Each member starts with a comma, and the first comma becomes the opening bracket.
+	start, brackets := len(dst), "{}"
 	if o.ClassName() == "Array" {
-		closer = ']'
-		for v := range r.elements(o) {
-			dst = r.appendJSON(append(dst, ','), column, v, depth+1)
-			r.checkSize(column, len(dst))
+		brackets = "[]"
+		for v := range elements(c.budget, o) {
+			dst = c.appendJSON(append(dst, ','), column, v, depth+1)
+			c.budget.CheckValue(column, len(dst))
 		}
 	} else {
-		f := r.fieldsOf(o)
+		f := c.views.fieldsOf(o)
 		for i, name := range f.names {
 			dst = append(tape.AppendQuoted(append(dst, ','), name), ':')
-			dst = r.appendJSON(dst, column, f.values[i], depth+1)
-			r.checkSize(column, len(dst))
+			dst = c.appendJSON(dst, column, f.values[i], depth+1)
+			c.budget.CheckValue(column, len(dst))
 		}
 	}
 	if len(dst) == start {
 		dst = append(dst, ',')
 	}
-	dst[start] = closer - 2
-	return append(dst, closer)
-}
-
-// unchanged returns the view behind o, if its JSON still describes it.
-func (r *realm) unchanged(o *goja.Object) *view {
-	if h := r.object(o); h != nil && !h.changed {
-		return &h.view
-	}
-	if a := hosted[array](o); a != nil && !a.changed {
-		return &a.view
-	}
-	return nil
-}
-
-// elements yields an array's items, each for a step, with undefined for holes.
-func (r *realm) elements(list *goja.Object) iter.Seq[goja.Value] {
-	return func(yield func(goja.Value) bool) {
-		for i := range list.Get("length").ToInteger() {
-			r.spend(1)
-			v := list.GetIdx(i)
-			if v == nil {
-				v = goja.Undefined()
-			}
-			if !yield(v) {
-				return
-			}
-		}
-	}
-}
-
-// fields are an object's properties, in order.
-type fields struct {
-	names  []string
-	values []goja.Value
-	// layout is set if names is its list, which never changes.
-	layout *layout
-}
-
-func (o *object) fields() fields {
-	o.materialise()
-	o.sort()
-	return fields{o.names, o.values, o.layout}
-}
-
-func (r *realm) fieldsOf(o *goja.Object) fields {
-	if h := r.object(o); h != nil {
-		return h.fields()
-	}
-	f := fields{names: o.Keys()}
-	f.values = make([]goja.Value, len(f.names))
-	for i, name := range f.names {
-		f.values[i] = o.Get(name)
-	}
-	return f
+	dst[start] = brackets[0]
+	return append(dst, brackets[1])
 }
 
 // describe gives any value as text for a person.
-func (r *realm) describe(v goja.Value) (text string) {
-	thrown := r.rt.Try(func() {
+func (c *converter) describe(v goja.Value) (text string) {
+	thrown := c.vm.Try(func() {
 		if o, ok := v.(*goja.Object); ok && (o.ClassName() == "Object" || o.ClassName() == "Array" || o.ClassName() == "Date") {
-			text = r.cell("", o).String()
+			text = c.cell("", o).String()
 		} else {
-			text = invoke(r.digitsArgument, nil, v).String()
+			text = v.String()
 		}
 	})
 	if thrown != nil {
-		return "[" + typeName(v) + " that cannot be shown]"
+		return "[" + engine.TypeName(v) + " that cannot be shown]"
 	}
 	return text
-}
-
-// typeName names the type of v in an error message.
-func typeName(v goja.Value) string {
-	o, ok := v.(*goja.Object)
-	switch {
-	case ok && o.ClassName() == "Array":
-		return "an array"
-	case ok && o.ClassName() == "Object":
-		return "an object"
-	case ok:
-		return "a " + o.ClassName()
-	case absent(v):
-		return v.String()
-	case goja.IsString(v):
-		return "a string"
-	case goja.IsNumber(v), goja.IsBigInt(v):
-		return "a number"
-	case v.ExportType() == reflect.TypeFor[bool]():
-		return "a boolean"
-	}
-	return "a symbol"
 }

@@ -7,67 +7,76 @@ import (
 	"github.com/dop251/goja"
 
 	"github.com/etl/etl/internal/isotime"
+	"github.com/etl/etl/internal/script/engine"
 )
 
-// dates holds goja's own Date, which works in time.Local. The prelude hides it
-// behind one that works in UTC.
+// dates makes Date objects whose local time is UTC. goja's own Date works in
+// time.Local, so the prelude hides it behind one that calls timeValue.
 type dates struct {
+	vm *engine.VM
+	// native is goja's Date, and these are its functions.
 	native                       *goja.Object
-	parse, utc, getTime, setTime native
+	parse, utc, getTime, setTime engine.Func
+	// primitive comes from the prelude.
+	primitive engine.Func
+
+	pooled bool
+	pool   pool[date]
 	// argument saves allocating a list for each call of setTime.
 	argument [1]goja.Value
-}
-
-func (r *realm) findDates() {
-	d, prototype := r.builtin("Date"), r.builtin("Date", "prototype")
-	r.dates = dates{
-		native: d, parse: r.callable(d.Get("parse")), utc: r.callable(d.Get("UTC")),
-		getTime: r.callable(prototype.Get("getTime")), setTime: r.callable(prototype.Get("setTime")),
-	}
 }
 
 // A date is a pooled Date.
 type date struct{ js *goja.Object }
 
+// findNative must run before the prelude does.
+func (d *dates) findNative() {
+	d.native = d.vm.Builtin("Date")
+	prototype := d.vm.Builtin("Date.prototype")
+	d.parse, d.utc = engine.Callable(d.native.Get("parse")), engine.Callable(d.native.Get("UTC"))
+	d.getTime, d.setTime = engine.Callable(prototype.Get("getTime")), engine.Callable(prototype.Get("setTime"))
+}
+
+func (d *dates) release() { d.pool.used = 0 }
+
 // newDate stands for new Date.
-func (r *realm) newDate(c goja.FunctionCall) goja.Value {
-	v := r.timeValue(c)
-	d := r.datePool.take(r.poolSize())
-	if d.js == nil {
+func (d *dates) newDate(c goja.FunctionCall) goja.Value {
+	d.argument[0] = d.timeValue(c)
+	made := d.pool.take(d.pooled)
+	if made.js == nil {
 		var err error
-		d.js, err = r.rt.New(r.dates.native)
-		r.check(err)
+		made.js, err = d.vm.New(d.native)
+		d.vm.Check(err)
 	}
-	r.dates.argument[0] = v
-	r.dates.setTime(goja.FunctionCall{This: d.js, Arguments: r.dates.argument[:]})
-	return d.js
+	d.setTime(goja.FunctionCall{This: made.js, Arguments: d.argument[:]})
+	return made.js
 }
 
 // timeValue reduces the arguments of new Date to one that means the same in every zone.
-func (r *realm) timeValue(c goja.FunctionCall) goja.Value {
+func (d *dates) timeValue(c goja.FunctionCall) goja.Value {
 	switch len(c.Arguments) {
 	case 0:
-		return r.float(float64(time.Now().UnixMilli()))
+		return d.vm.Number(float64(time.Now().UnixMilli()))
 	case 1:
 	default:
-		return r.dates.utc(c)
+		return d.utc(c)
 	}
 	v := c.Arguments[0]
 	if o, ok := v.(*goja.Object); ok {
 		if o.ClassName() == "Date" {
-			return invoke(r.dates.getTime, o)
+			return engine.Call(d.getTime, o)
 		}
-		v = invoke(r.primitive, goja.Undefined(), o)
+		v = engine.Call(d.primitive, goja.Undefined(), o)
 	}
-	if s, ok := r.text(v); ok {
-		return r.parseTime(s)
+	if s, ok := d.vm.Text(v); ok {
+		return d.parseTime(s)
 	}
 	return v
 }
 
-func (r *realm) parseTime(s string) goja.Value {
+func (d *dates) parseTime(s string) goja.Value {
 	if t, ok := isotime.Parse(s); ok {
-		return r.float(float64(t.UnixMilli()))
+		return d.vm.Number(float64(t.UnixMilli()))
 	}
 	const digits = "0123456789"
 	day, clock, timed := strings.Cut(s, "T")
@@ -82,7 +91,7 @@ func (r *realm) parseTime(s string) goja.Value {
 	default:
 		s = "UTC " + s // a zone in s comes later, and wins
 	}
-	return invoke(r.dates.parse, goja.Undefined(), r.string(s))
+	return engine.Call(d.parse, goja.Undefined(), d.vm.String(s))
 }
 
 // isISODay matches yyyy, yyyy-MM and yyyy-MM-dd, also with a signed year of six digits.
@@ -92,7 +101,9 @@ func isISODay(s string) bool {
 		s, year = s[1:], 6
 	}
 	for i, part := range strings.Split(s, "-") {
-		if i == 0 && len(part) != year || i > 0 && (len(part) != 2 || part == "00") || i > 2 || strings.Contains(part, "+") {
+		isYear := i == 0 && len(part) == year
+		isMonthOrDay := (i == 1 || i == 2) && len(part) == 2 && part != "00"
+		if !isYear && !isMonthOrDay || strings.Contains(part, "+") {
 			return false
 		}
 	}

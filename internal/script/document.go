@@ -1,184 +1,192 @@
 package script
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/dop251/goja"
 
 	"github.com/etl/etl"
+	"github.com/etl/etl/internal/hook"
+	"github.com/etl/etl/internal/script/engine"
+	"github.com/etl/etl/internal/script/limit"
 	"github.com/etl/etl/internal/tape"
 )
 
-const metadataKey = "@metadata"
+// workPerLookup is the price of a load that may have gone to the source, so that an endless series of them ends soon.
+const workPerLookup = 16 * limit.WorkPerStep
 
-func (r *realm) document(doc *etl.Document) *object {
-	o := r.objectView(tape.Node(doc.Root), nil)
-	o.doc = doc
-	return o
+// documents has the helpers that take or give whole documents.
+type documents struct {
+	vm     *engine.VM
+	budget *limit.Budget
+	views  *views
+	dates  *dates
+	// missing is what load gives if there is no such document.
+	missing goja.Value
+
+	// The rest belongs to the current run. out is nil where load is not available.
+	ctx    context.Context
+	out    *etl.Output
+	this   *object
+	loaded []*object
 }
 
-// implied returns the properties that can be read although the JSON lacks them:
-// a document's metadata, and the standard fields in it. They are not listed, so
-// that a document which is copied whole stays as it is.
-func (o *object) implied(name string) goja.Value {
-	switch {
-	case o.doc != nil && name == metadataKey:
-		if v := o.kept(impliedMetadata); v != nil {
-			return v
-		}
-		meta := o.realm.newObject()
-		meta.about = o.doc
-		meta.complete()
-		return o.keep(impliedMetadata, meta.js)
-	case o.about == nil:
-		return nil
-	case name == "@id":
-		return o.realm.string(o.about.ID)
-	case name == "@collection":
-		return o.realm.string(o.about.Collection)
-	case name == "@change-vector":
-		return o.realm.string(o.about.Revision)
-	case name == "@last-modified":
-		return o.realm.string(o.about.Modified.UTC().Format("2006-01-02T15:04:05.0000000Z"))
+func (d *documents) begin(ctx context.Context, out *etl.Output) {
+	clear(d.loaded)
+	d.ctx, d.out, d.this, d.loaded = ctx, out, nil, d.loaded[:0]
+}
+
+func (d *documents) current(goja.FunctionCall) goja.Value {
+	if d.this == nil {
+		return goja.Undefined()
 	}
-	return nil
+	return d.this.js
 }
 
-// impliedMetadata is no valid UTF-8, and so the name of no member.
-const impliedMetadata = "\xff"
-
-// complete gives metadata the standard fields that it lacks.
-func (o *object) complete() {
-	o.materialise()
-	for _, name := range [...]string{"@id", "@collection", "@change-vector", "@last-modified"} {
-		if !o.Has(name) {
-			o.put(name, o.implied(name))
-			o.changed = true // but not its parent: asking for metadata does not change the document
-		}
-	}
-}
-
-func (r *realm) objectArgument(helper string, c goja.FunctionCall) *goja.Object {
+func (d *documents) objectArgument(helper string, c goja.FunctionCall) *goja.Object {
 	o, ok := c.Argument(0).(*goja.Object)
 	if !ok {
-		r.throw("%s needs a document, not %s", helper, typeName(c.Argument(0)))
+		d.vm.Throw("%s needs a document, not %s", helper, engine.TypeName(c.Argument(0)))
 	}
 	return o
 }
 
-func (r *realm) getMetadata(c goja.FunctionCall) goja.Value {
-	if absent(c.Argument(0)) {
+func (d *documents) getMetadata(c goja.FunctionCall) goja.Value {
+	if engine.Absent(c.Argument(0)) {
 		return c.Argument(0)
 	}
-	v := r.objectArgument("getMetadata", c).Get(metadataKey)
-	if meta := r.object(v); meta != nil && meta.about != nil {
+	v := d.objectArgument("getMetadata", c).Get(metadataKey)
+	if meta := d.views.object(v); meta != nil && meta.about != nil {
 		meta.complete()
 	}
 	return v
 }
 
 // metadataField reads the metadata of an object that is not itself a document, such as a copy of one.
-func (r *realm) metadataField(helper, name string, c goja.FunctionCall) goja.Value {
-	if absent(c.Argument(0)) {
+func (d *documents) metadataField(helper, name string, c goja.FunctionCall) goja.Value {
+	if engine.Absent(c.Argument(0)) {
 		return c.Argument(0)
 	}
-	if meta, ok := r.objectArgument(helper, c).Get(metadataKey).(*goja.Object); ok {
+	if meta, ok := d.objectArgument(helper, c).Get(metadataKey).(*goja.Object); ok {
 		return meta.Get(name)
 	}
 	return nil
 }
 
-func (r *realm) documentOf(v goja.Value) *etl.Document {
-	if o, _ := v.(*goja.Object); r.this != nil && o == r.this.js {
-		return r.this.doc
+func (d *documents) documentOf(v goja.Value) *etl.Document {
+	if o, _ := v.(*goja.Object); d.this != nil && o == d.this.js {
+		return d.this.doc
 	}
-	if o := r.object(v); o != nil {
+	if o := d.views.object(v); o != nil {
 		return o.doc
 	}
 	return nil
 }
 
-func (r *realm) id(c goja.FunctionCall) goja.Value {
-	if doc := r.documentOf(c.Argument(0)); doc != nil {
-		return r.string(doc.ID)
+func (d *documents) id(c goja.FunctionCall) goja.Value {
+	if doc := d.documentOf(c.Argument(0)); doc != nil {
+		return d.vm.String(doc.ID)
 	}
-	return r.metadataField("id", "@id", c)
+	return d.metadataField("id", "@id", c)
 }
 
-func (r *realm) lastModified(c goja.FunctionCall) goja.Value {
-	if doc := r.documentOf(c.Argument(0)); doc != nil {
-		return r.float(float64(doc.Modified.UnixMilli()))
+func (d *documents) lastModified(c goja.FunctionCall) goja.Value {
+	if doc := d.documentOf(c.Argument(0)); doc != nil {
+		return d.vm.Number(float64(doc.Modified.UnixMilli()))
 	}
-	v := r.metadataField("lastModified", "@last-modified", c)
-	if absent(v) {
+	v := d.metadataField("lastModified", "@last-modified", c)
+	if engine.Absent(v) {
 		return v
 	}
-	return invoke(r.timeValue, nil, v)
+	return engine.Call(d.dates.timeValue, nil, v)
 }
 
-func (r *realm) load(c goja.FunctionCall) goja.Value {
+func (d *documents) load(c goja.FunctionCall) goja.Value {
 	var collection string
 	if len(c.Arguments) > 1 {
-		collection, _ = r.text(c.Arguments[1])
+		collection, _ = d.vm.Text(c.Arguments[1])
 	}
-	list, ok := c.Argument(0).(*goja.Object)
-	if !ok || list.ClassName() != "Array" {
-		return r.loadOne(c.Argument(0), collection)
+	list := engine.OfClass(c.Argument(0), "Array")
+	if list == nil {
+		return d.loadOne(c.Argument(0), collection)
 	}
 	var docs []any
-	for id := range r.elements(list) {
-		docs = append(docs, r.loadOne(id, collection))
+	for id := range elements(d.budget, list) {
+		docs = append(docs, d.loadOne(id, collection))
 	}
-	return r.rt.NewArray(docs...)
+	return d.vm.NewArray(docs...)
 }
 
 // find looks for an id without a slash in the named collection first.
-func (r *realm) find(id, collection string) (*etl.Document, error) {
+func (d *documents) find(id, collection string) (*etl.Document, error) {
 	if collection == "" || strings.Contains(id, "/") {
-		return r.out.Load(r.ctx, id)
+		return d.out.Load(d.ctx, id)
 	}
-	doc, err := r.out.Load(r.ctx, collection+"/"+id)
+	doc, err := d.out.Load(d.ctx, collection+"/"+id)
 	if doc != nil || err != nil {
 		return doc, err
 	}
-	doc, err = r.out.Load(r.ctx, id)
+	doc, err = d.out.Load(d.ctx, id)
 	if errors.Is(err, etl.ErrBadLookup) {
 		return nil, nil // only other collections have it
 	}
 	return doc, err
 }
 
-func (r *realm) loadOne(v goja.Value, collection string) goja.Value {
-	id, ok := r.text(v)
+func (d *documents) loadOne(v goja.Value, collection string) goja.Value {
+	id, isText := d.vm.Text(v)
 	switch {
-	case !ok && absent(v):
+	case isText:
+	case engine.Absent(v):
 		return v
-	case !ok && collection != "" && goja.IsNumber(v):
-		id = r.digitsArgument(goja.FunctionCall{Arguments: []goja.Value{v}}).String()
-	case !ok:
-		r.throw("load needs an id or an array of ids, not %s", typeName(v))
+	case collection != "" && (goja.IsNumber(v) || goja.IsBigInt(v) || d.views.long.is(v)):
+		id = v.String()
+	default:
+		d.vm.Throw("load needs an id or an array of ids, not %s", engine.TypeName(v))
 	}
-	if r.out == nil {
-		r.throw("load is available only inside a map function")
+	if d.out == nil {
+		d.vm.Throw("load is available only inside a map function")
 	}
-	doc, err := r.find(id, collection)
+	doc, err := d.find(id, collection)
 	if err != nil {
-		r.abort(fmt.Errorf("load(%.100q): %w", id, err))
+		d.vm.Abort(fmt.Errorf("load(%.100q): %w", id, err))
 	}
 	if doc == nil || collection != "" && !strings.EqualFold(collection, doc.Collection) {
-		if r.index != nil {
-			return goja.Null()
+		d.budget.Spend(1, workPerLookup+len(id))
+		return d.missing
+	}
+	return d.viewOf(doc).js
+}
+
+// viewOf gives all of a run's loads of one document the same view.
+func (d *documents) viewOf(doc *etl.Document) *object {
+	m := d.memoOf(doc)
+	if m.place >= len(d.loaded) || d.loaded[m.place].doc != doc {
+		o := d.views.document(doc)
+		o.memo, m.place = m, len(d.loaded)
+		d.loaded = append(d.loaded, o)
+		d.budget.AddInput(len(doc.JSON))
+	}
+	return d.loaded[m.place]
+}
+
+func (d *documents) memoOf(doc *etl.Document) *memo {
+	slot := hook.Memo(d.ctx, tape.Node(doc.Root))
+	if slot == nil {
+		// A wrapper has replaced the task's context, so memos last for one run only.
+		if i := slices.IndexFunc(d.loaded, func(o *object) bool { return o.doc == doc }); i >= 0 {
+			return d.loaded[i].memo
 		}
-		return goja.Undefined()
+		return new(memo)
 	}
-	m := memoOf(r.ctx, doc)
-	if m.place >= len(r.loaded) || r.loaded[m.place].doc != doc {
-		o := r.document(doc)
-		o.memo, m.place = m, len(r.loaded)
-		r.loaded = append(r.loaded, o)
-		r.credit(len(doc.JSON))
+	m, _ := (*slot).(*memo)
+	if m == nil {
+		m = new(memo)
+		*slot = m
 	}
-	return r.loaded[m.place].js
+	return m
 }

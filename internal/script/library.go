@@ -6,110 +6,97 @@ import (
 	"github.com/dop251/goja"
 
 	"github.com/etl/etl"
+	"github.com/etl/etl/internal/script/engine"
+	"github.com/etl/etl/internal/script/limit"
 )
 
 // installLibrary defines the globals of a script: those written in Go here, and
 // the rest by calling the prelude.
-func (r *realm) installLibrary(prelude native, env etl.Env) {
-	global := r.rt.GlobalObject()
-	define := func(owner *goja.Object, functions map[string]native) {
-		for name, f := range functions {
-			r.check(owner.DefineDataProperty(name, r.function(name, f), goja.FLAG_TRUE, goja.FLAG_TRUE, goja.FLAG_FALSE))
-		}
+func installLibrary(r *runtime, prelude engine.Func, env etl.Env) {
+	vm, global := r.vm, r.vm.GlobalObject()
+	r.guards = limit.Install(vm, r.budget)
+	if r.program.takesExec {
+		r.guards.Regexps.GuardExec()
 	}
-	define(global, map[string]native{
-		"load": r.load, "id": r.id, "getMetadata": r.getMetadata, "lastModified": r.lastModified,
-		"partitionBy": r.partitionBy, "noPartition": r.noPartition, "output": r.print,
-		"startsWith": r.affix("startsWith", strings.HasPrefix), "endsWith": r.affix("endsWith", strings.HasSuffix),
-		"regex": r.regex,
+	text := &textLibrary{vm: vm, budget: r.budget, regexps: r.guards.Regexps}
+	vm.Define(global, map[string]engine.Func{
+		"load": r.documents.load, "id": r.documents.id, "getMetadata": r.documents.getMetadata, "lastModified": r.documents.lastModified,
+		"partitionBy": r.rows.partitionBy, "noPartition": r.rows.noPartition, "output": r.rows.print,
+		"startsWith": text.affix("startsWith", strings.HasPrefix), "endsWith": text.affix("endsWith", strings.HasSuffix), "regex": text.regex,
 	})
-	for _, table := range r.tables {
-		define(global, map[string]native{"loadTo" + table: r.loadTo(table)})
+	for _, table := range r.program.tables {
+		vm.Define(global, map[string]engine.Func{"loadTo" + table: r.rows.loadTo(table)})
 	}
-	if r.isIndex {
-		define(global, map[string]native{"map": r.defineMap, "groupBy": r.defineGroups})
+	if r.index != nil {
+		vm.Define(global, map[string]engine.Func{"map": r.index.defineMap, "groupBy": r.index.defineGroups})
 	}
 	custom := goja.Undefined()
 	if env.CustomPartitionValue != "" {
-		custom = r.rt.ToValue(env.CustomPartitionValue)
+		custom = vm.ToValue(env.CustomPartitionValue)
 	}
-	r.check(global.Set("$customPartitionValue", custom))
+	vm.Check(global.Set("$customPartitionValue", custom))
 
-	r.findDates()
-	r.keepLongNumbers()
-	host := r.rt.NewObject()
-	define(host, map[string]native{
-		"timeValue": r.timeValue,
-		"parseTime": func(c goja.FunctionCall) goja.Value { return r.parseTime(c.Argument(0).String()) },
-		"document":  func(goja.FunctionCall) goja.Value { return r.currentDocument() },
+	r.dates.findNative()
+	host := vm.NewObject()
+	vm.Define(host, map[string]engine.Func{
+		"timeValue": r.dates.timeValue,
+		"parseTime": func(c goja.FunctionCall) goja.Value { return r.dates.parseTime(c.Argument(0).String()) },
+		"document":  r.documents.current,
+		"construct": r.guards.Construct,
+		"isLong":    func(c goja.FunctionCall) goja.Value { return vm.Bool(r.long.is(c.Argument(0))) },
+		"less":      func(c goja.FunctionCall) goja.Value { return vm.Bool(r.long.less(c.Argument(0), c.Argument(1))) },
 	})
-	exports := invoke(prelude, goja.Undefined(), host).(*goja.Object)
-	r.listBuiltins, r.snapshot = r.callable(exports.Get("listBuiltins")), r.callable(exports.Get("snapshot"))
-	r.primitive, r.patterns.backtracking = r.callable(exports.Get("primitive")), r.callable(exports.Get("test"))
-	r.guardBuiltins()
+	exports := engine.Call(prelude, goja.Undefined(), host).(*goja.Object)
+	exported := func(name string) engine.Func { return engine.Callable(exports.Get(name)) }
+	text.backtracking = exported("test")
+	r.dates.primitive = exported("primitive")
+	r.long.minus = exported("minus")
+	json := &jsonLibrary{vm: vm, budget: r.budget, views: &r.views, long: &r.long}
+	json.install(exported("revive"))
+	if r.long.enabled {
+		installLongNumbers(&r.long)
+	}
+	r.isolation.install(exported("listBuiltins"), exported("snapshot"))
 }
 
-func (r *realm) currentDocument() goja.Value {
-	if r.this == nil {
-		return goja.Undefined()
-	}
-	return r.this.js
+// textLibrary has the helpers that take two strings.
+type textLibrary struct {
+	vm      *engine.VM
+	budget  *limit.Budget
+	regexps *limit.Regexps
+	// backtracking is regex() on goja's engine, from the prelude.
+	backtracking engine.Func
 }
 
-// keepLongNumbers makes toString and JSON.stringify write a long number's own digits.
-func (r *realm) keepLongNumbers() {
-	r.around(r.builtin("Number", "prototype"), "toString", func(c goja.FunctionCall, original native) goja.Value {
-		if n, ok := r.longNumber(c.This); ok && (absent(c.Argument(0)) || c.Argument(0).ToInteger() == 10) {
-			return r.string(n.Raw())
-		}
-		return original(c)
-	})
-	json := r.builtin("JSON")
-	raw := r.callable(json.Get("rawJSON"))
-	replacer := r.function("", func(c goja.FunctionCall) goja.Value {
-		r.spend(1)
-		if n, ok := r.longNumber(c.Argument(1)); ok {
-			return invoke(raw, json, r.string(n.Raw()))
-		}
-		return c.Argument(1)
-	})
-	r.around(json, "stringify", func(c goja.FunctionCall, original native) goja.Value {
-		if absent(c.Argument(1)) {
-			return invoke(original, c.This, c.Argument(0), replacer, c.Argument(2))
-		}
-		return original(c)
-	})
-}
-
-func (r *realm) print(c goja.FunctionCall) goja.Value {
-	if r.out == nil || !r.out.Logging() {
-		return nil
-	}
-	parts := make([]string, len(c.Arguments))
-	for i, v := range c.Arguments {
-		parts[i] = r.describe(v)
-	}
-	line := strings.Join(parts, " ")
-	r.produce(len(line) + 32)
-	r.out.Log(line)
-	return nil
-}
-
-// texts returns a helper's two strings. ok is false if one is null or undefined.
-func (r *realm) texts(helper string, c goja.FunctionCall) (a, b string, ok bool) {
-	if absent(c.Argument(0)) || absent(c.Argument(1)) {
+// arguments returns a helper's two strings. ok is false if one is null or undefined.
+func (t *textLibrary) arguments(helper string, c goja.FunctionCall) (a, b string, ok bool) {
+	if engine.Absent(c.Argument(0)) || engine.Absent(c.Argument(1)) {
 		return "", "", false
 	}
-	a, isText := r.text(c.Argument(0))
-	if b, ok = r.text(c.Argument(1)); !ok || !isText {
-		r.throw("%s needs two strings, not %s and %s", helper, typeName(c.Argument(0)), typeName(c.Argument(1)))
+	a, aIsText := t.vm.Text(c.Argument(0))
+	b, bIsText := t.vm.Text(c.Argument(1))
+	if !aIsText || !bIsText {
+		t.vm.Throw("%s needs two strings, not %s and %s", helper, engine.TypeName(c.Argument(0)), engine.TypeName(c.Argument(1)))
 	}
+	t.budget.Spend(len(a)+len(b), limit.WorkPerCharacter)
 	return a, b, true
 }
 
-func (r *realm) affix(helper string, has func(s, affix string) bool) native {
+func (t *textLibrary) affix(helper string, has func(s, affix string) bool) engine.Func {
 	return func(c goja.FunctionCall) goja.Value {
-		s, affix, ok := r.texts(helper, c)
-		return r.bool(ok && has(strings.ToUpper(s), strings.ToUpper(affix)))
+		s, affix, ok := t.arguments(helper, c)
+		return t.vm.Bool(ok && has(strings.ToUpper(s), strings.ToUpper(affix)))
 	}
+}
+
+// regex is the helper of that name. Only lookaround and back references need goja.
+func (t *textLibrary) regex(c goja.FunctionCall) goja.Value {
+	s, pattern, ok := t.arguments("regex", c)
+	if !ok {
+		return t.vm.Bool(false)
+	}
+	if matched, ok := t.regexps.MatchLinear(pattern, s); ok {
+		return t.vm.Bool(matched)
+	}
+	return t.backtracking(c)
 }

@@ -1,49 +1,39 @@
 package script
 
+// Many documents load the same few others, and read the same one or two fields of
+// them. What is slow there is waiting for memory: for the tape, and then for the
+// JSON. So the task keeps a small memo with each loaded document, which holds the
+// first values that were read, ready to be used.
+
 import (
-	"context"
 	"slices"
 	"strings"
 	"unsafe"
 
 	"github.com/dop251/goja"
 
-	"github.com/etl/etl"
-	hooks "github.com/etl/etl/internal/hook"
 	"github.com/etl/etl/internal/tape"
 )
 
-// A memo is what is kept with a loaded document. It holds nothing that a script
-// can change: each run gets a view of its own, which takes that run's changes.
-// Nor does it point to a realm or a slab, which it would keep alive.
+// A memo holds nothing that a script can change: each run gets a view of its own,
+// which takes that run's changes. Nor does it point into a runtime, which it would keep alive.
 type memo struct {
-	// place is where the current run's view stands in realm.loaded, if it has one.
+	// place is where the current run's view stands in documents.loaded, if it has one.
 	place int
 	// bytes holds the scalars' text while there is room, so that one fetch from memory brings both.
-	bytes [47]byte
-	used  uint8
-	// scalars are the first top-level values that were read. Finding them here
-	// saves two cache misses, on the tape and on the JSON.
-	scalars [3]struct {
-		name  string
-		value goja.Value
-		text  string // the box of value, if that is ASCII
-	}
-	// tables holds those of the document's large objects, by address; nil if one has few members.
-	tables map[*byte]*table
+	bytes   [47]byte
+	used    uint8
+	scalars [3]memoScalar
+	// lists has the member lists of the document's large objects. It has nil for one with few members.
+	// The key is the address of the object's text.
+	lists map[*byte]*memberList
 }
 
-func memoOf(ctx context.Context, doc *etl.Document) *memo {
-	slot := hooks.Memo(ctx, tape.Node(doc.Root))
-	if slot == nil {
-		return new(memo)
-	}
-	m, _ := (*slot).(*memo)
-	if m == nil {
-		m = new(memo)
-		*slot = m
-	}
-	return m
+type memoScalar struct {
+	name  string
+	value goja.Value
+	// text is the content of a string value, which points at it.
+	text string
 }
 
 func (m *memo) scalar(name string) goja.Value {
@@ -55,28 +45,26 @@ func (m *memo) scalar(name string) goja.Value {
 	return nil
 }
 
-func (m *memo) keepScalar(r *realm, name string, n tape.Node) {
-	for i := range m.scalars {
-		s := &m.scalars[i]
-		switch {
-		case s.value != nil:
-			continue
-		case n.Kind() == tape.String:
-			if s.text = m.hold(n.Text()); len(s.text) <= maxScanned && isASCII(s.text) {
-				s.value = iface{r.asciiType, unsafe.Pointer(&s.text)}.value()
-			} else {
-				s.value = r.rt.ToValue(s.text)
-			}
-		case n.Kind() == tape.Number && !n.Long():
-			s.value = r.rt.ToValue(n.Float())
-		default:
-			return
-		}
-		s.name = r.intern(name)
+// keepScalar keeps a top-level value, if there is room.
+func (m *memo) keepScalar(owner *views, name string, n tape.Node) {
+	i := slices.IndexFunc(m.scalars[:], func(s memoScalar) bool { return s.value == nil })
+	if i < 0 {
 		return
 	}
+	s := &m.scalars[i]
+	switch {
+	case n.Kind() == tape.String:
+		s.text = m.hold(n.Text())
+		s.value = owner.vm.StringAt(&s.text)
+	case n.Kind() == tape.Number && !n.Lossy():
+		s.value = owner.vm.ToValue(n.Float())
+	default:
+		return
+	}
+	s.name = owner.intern(name)
 }
 
+// hold returns a copy of text inside the memo if it fits, and otherwise text itself.
 func (m *memo) hold(text string) string {
 	room := m.bytes[m.used:]
 	if text == "" || len(text) > len(room) {
@@ -87,32 +75,31 @@ func (m *memo) hold(text string) string {
 }
 
 // intern lets all memos share one copy of a name, which then stays in the processor's cache.
-func (r *realm) intern(name string) string {
-	if i := slices.Index(r.interned, name); i >= 0 {
-		return r.interned[i]
+func (s *views) intern(name string) string {
+	const maxInterned = 64
+	if i := slices.Index(s.interned, name); i >= 0 {
+		return s.interned[i]
 	}
 	name = strings.Clone(name)
-	if len(r.interned) < 4*maxLinear {
-		r.interned = append(r.interned, name)
+	if len(s.interned) < maxInterned {
+		s.interned = append(s.interned, name)
 	}
 	return name
 }
 
-// table returns that of a wide object of the document, and nil for one that is quick to scan.
-func (m *memo) table(o *object) *table {
+// members returns the lasting list of a wide object of the document, and nil for one that is quick to scan.
+func (m *memo) members(o *object) *memberList {
 	address := unsafe.StringData(o.node.Raw())
-	t, known := m.tables[address]
+	list, known := m.lists[address]
 	if known {
-		return t
+		return list
 	}
 	if o.node.Len() > maxLinear {
-		lasting := *o.realm.members(o)
-		lasting.nodes = slices.Clone(lasting.nodes)
-		t = &lasting
+		list = &memberList{o.members().layout, slices.Clone(o.members().nodes)}
 	}
-	if m.tables == nil {
-		m.tables = map[*byte]*table{}
+	if m.lists == nil {
+		m.lists = map[*byte]*memberList{}
 	}
-	m.tables[address] = t
-	return t
+	m.lists[address] = list
+	return list
 }

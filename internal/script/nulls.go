@@ -1,18 +1,17 @@
 package script
 
-import "github.com/dop251/goja"
+// In RavenDB, reading a field of null or undefined gives null and does not throw.
+// The rewritten script swaps such a value for a stand-in before it reads a member.
 
-// readOnly completes a goja.DynamicObject that only answers Get.
-type readOnly struct{}
+import (
+	"github.com/dop251/goja"
 
-func (readOnly) Set(string, goja.Value) bool { return false }
-func (readOnly) Has(string) bool             { return false }
-func (readOnly) Delete(string) bool          { return false }
-func (readOnly) Keys() []string              { return nil }
+	"github.com/etl/etl/internal/script/engine"
+)
 
-// A standIn takes the place of null or undefined in a member expression.
+// A standIn has the given members, and one value for every other name.
 type standIn struct {
-	readOnly
+	engine.ReadOnly
 	members map[string]goja.Value
 	other   goja.Value
 }
@@ -24,40 +23,32 @@ func (s *standIn) Get(name string) goja.Value {
 	return s.other
 }
 
-func (r *realm) standIn(other goja.Value, members map[string]goja.Value) goja.Value {
-	o := r.rt.NewDynamicObject(&standIn{members: members, other: other})
-	r.check(o.SetPrototype(nil))
+func newStandIn(vm *engine.VM, other goja.Value, members map[string]goja.Value) goja.Value {
+	o := vm.NewDynamicObject(&standIn{members: members, other: other})
+	vm.Check(o.SetPrototype(nil))
 	return o
 }
 
-func (r *realm) returning(v goja.Value) goja.Value {
-	return r.function("", func(goja.FunctionCall) goja.Value { return v })
+func returning(vm *engine.VM, v goja.Value) goja.Value {
+	return vm.Function("", func(goja.FunctionCall) goja.Value { return v })
 }
-
-func (r *realm) nullMembers() goja.Value { return r.standIn(goja.Null(), nil) }
-
-func (r *realm) undefinedMembers() goja.Value {
-	return r.standIn(goja.Null(), map[string]goja.Value{"length": r.rt.ToValue(0)})
-}
-
-func (r *realm) nullMethods() goja.Value { return r.standIn(r.returning(goja.Null()), nil) }
 
 // undefinedMethods lets a missing array pass for an empty one.
-func (r *realm) undefinedMethods() goja.Value {
-	empty := r.function("", func(goja.FunctionCall) goja.Value { return r.rt.NewArray() })
+func undefinedMethods(vm *engine.VM) goja.Value {
+	empty := vm.Function("", func(goja.FunctionCall) goja.Value { return vm.NewArray() })
 	argument := func(i int) goja.Value {
-		return r.function("", func(c goja.FunctionCall) goja.Value {
+		return vm.Function("", func(c goja.FunctionCall) goja.Value {
 			if i >= len(c.Arguments) {
 				return goja.Null()
 			}
 			return c.Arguments[i]
 		})
 	}
-	no, absent := r.returning(r.rt.ToValue(false)), r.returning(r.rt.ToValue(-1))
-	return r.standIn(r.returning(goja.Undefined()), map[string]goja.Value{
+	no, notFound := returning(vm, vm.Bool(false)), returning(vm, vm.ToValue(-1))
+	return newStandIn(vm, returning(vm, goja.Undefined()), map[string]goja.Value{
 		"map": empty, "filter": empty, "slice": empty, "sort": empty, "reverse": empty, "flat": empty, "flatMap": empty,
 		"reduce": argument(1), "reduceRight": argument(1), "concat": argument(0),
-		"some": no, "includes": no, "every": r.returning(r.rt.ToValue(true)),
-		"indexOf": absent, "lastIndexOf": absent, "findIndex": absent,
+		"some": no, "includes": no, "every": returning(vm, vm.Bool(true)),
+		"indexOf": notFound, "lastIndexOf": notFound, "findIndex": notFound,
 	})
 }

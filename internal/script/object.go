@@ -8,30 +8,17 @@ import (
 	"github.com/dop251/goja"
 
 	"github.com/etl/etl"
+	"github.com/etl/etl/internal/script/engine"
+	"github.com/etl/etl/internal/script/limit"
 	"github.com/etl/etl/internal/tape"
 )
 
-// Up to this many names are searched in order, and more through a map.
-const maxLinear = 16
-
-// A layout is an immutable list of property names.
-type layout struct {
-	names []string
-	// index gives a repeated name's last place.
-	index map[string]int
-}
-
-func newLayout(names []string) *layout {
-	l := &layout{names: slices.Clip(names), index: make(map[string]int, len(names))}
-	for i, name := range names {
-		l.index[name] = i
-	}
-	return l
-}
+// longValueBytes is the size from which a JSON value is worth reading only once.
+const longValueBytes = 1024
 
 // view is what objects and arrays over a document's JSON have in common.
 type view struct {
-	realm  *realm
+	owner  *views
 	js     *goja.Object
 	node   tape.Node
 	parent *view
@@ -41,6 +28,7 @@ type view struct {
 	changed bool
 }
 
+// change marks the view, and those that contain it, as changed.
 func (v *view) change() {
 	v.changed = true
 	for p := v.parent; p != nil && !p.changed; p = p.parent {
@@ -48,9 +36,9 @@ func (v *view) change() {
 	}
 }
 
-// An object is a JavaScript object that costs no allocation. It is either a lazy
-// view of a JSON object, or a record: a list of names and values. Object literals
-// are records, and a view becomes one when it is first changed.
+// An object is a JavaScript object in one of two forms. While lazy is set, it is a
+// view of a JSON object. Otherwise it is a record: a list of names and values.
+// Object literals are records, and a view becomes one when it is changed or listed.
 type object struct {
 	view
 	lazy bool
@@ -59,10 +47,10 @@ type object struct {
 	// doc is set on a document itself, and about on its metadata.
 	doc, about *etl.Document
 
-	// In a view: reads counts lookups until there is a table, and children keeps
-	// the objects and arrays that were handed out, since they have an identity.
+	// In a view: reads counts lookups until there is a list, and children keeps the
+	// objects and arrays that were handed out, since they have an identity, and the long strings.
 	reads    int
-	table    *table
+	list     *memberList
 	children []child
 	overflow map[string]goja.Value
 
@@ -103,12 +91,12 @@ func (o *object) Get(name string) goja.Value {
 	switch kind := n.Kind(); {
 	case kind == tape.Missing:
 		return o.implied(name)
-	case kind >= tape.Array:
+	case kind >= tape.Array || len(n.Raw()) >= longValueBytes:
 		return o.child(name, n)
 	case loaded:
-		o.memo.keepScalar(o.realm, name, n)
+		o.memo.keepScalar(o.owner, name, n)
 	}
-	return o.realm.scalar(n)
+	return o.owner.scalar(n)
 }
 
 // Has implements goja.DynamicObject.
@@ -121,12 +109,9 @@ func (o *object) Has(name string) bool {
 
 // Set implements goja.DynamicObject.
 func (o *object) Set(name string, v goja.Value) bool {
-	if v == nil {
-		v = goja.Undefined()
-	}
 	o.materialise()
 	o.change()
-	o.put(name, v)
+	o.put(name, engine.OrUndefined(v))
 	return true
 }
 
@@ -139,7 +124,7 @@ func (o *object) Delete(name string) bool {
 	o.change()
 	o.ownNames()
 	i := o.find(name)
-	o.realm.spend((len(o.names) - i) / maxLinear)
+	o.owner.budget.Spend(len(o.names)-i, limit.WorkPerItem)
 	o.names, o.values = slices.Delete(o.names, i, i+1), slices.Delete(o.values, i, i+1)
 	if o.index != nil {
 		delete(o.index, name)
@@ -154,23 +139,25 @@ func (o *object) Delete(name string) bool {
 func (o *object) Keys() []string {
 	o.materialise()
 	o.sort()
+	o.owner.budget.Spend(len(o.names), limit.WorkPerProperty)
 	return slices.Clone(o.names)
 }
 
+// member finds a name in a view. A scan suits the usual few reads, and a list is made only after many.
 func (o *object) member(name string) tape.Node {
-	if o.table == nil {
-		// A scan suits the usual few reads. A loaded document's table lasts, so it pays at once.
-		if o.reads++; o.reads == 1 && o.memo != nil && len(o.node.Raw()) >= 1024 {
-			o.table = o.memo.table(o)
-		} else if o.reads == maxLinear && o.node.Len() > maxLinear {
-			o.table = o.realm.members(o)
+	if o.list == nil {
+		o.reads++
+		if o.reads == 1 && o.memo != nil && len(o.node.Raw()) >= longValueBytes {
+			o.list = o.memo.members(o) // a loaded document's list lasts, so it pays at once
+		} else if o.reads == maxLinear && (len(o.node.Raw()) >= longValueBytes || o.node.Len() > maxLinear) {
+			o.members()
 		}
-		if o.table == nil {
+		if o.list == nil {
 			return o.node.Get(name)
 		}
 	}
-	if i, ok := o.table.index[name]; ok {
-		return o.table.nodes[i]
+	if i, ok := o.list.index[name]; ok {
+		return o.list.nodes[i]
 	}
 	return tape.Node{}
 }
@@ -205,11 +192,11 @@ func (o *object) child(name string, n tape.Node) goja.Value {
 		return v
 	}
 	if o.doc != nil && name == metadataKey && n.Kind() == tape.Object {
-		meta := o.realm.objectView(n, &o.view)
+		meta := o.owner.objectView(n, &o.view)
 		meta.about = o.doc
 		return o.keep(name, meta.js)
 	}
-	return o.keep(name, o.realm.value(n, &o.view))
+	return o.keep(name, o.owner.value(n, &o.view))
 }
 
 // materialise turns a view into a record.
@@ -218,18 +205,19 @@ func (o *object) materialise() {
 		return
 	}
 	o.lazy = false
-	t := o.realm.members(o)
-	o.adopt(t.layout)
-	for i, n := range t.nodes {
+	list := o.members()
+	o.adopt(list.layout)
+	for i, n := range list.nodes {
 		if n.Kind() >= tape.Array {
-			o.values = append(o.values, o.child(t.names[i], n))
+			o.values = append(o.values, o.child(list.names[i], n))
 		} else {
-			o.values = append(o.values, o.realm.scalar(n))
+			o.values = append(o.values, o.owner.scalar(n))
 		}
 	}
-	o.unsorted = t.numbered
+	o.unsorted = list.numbered
 }
 
+// adopt gives a record the names of l, without copying them.
 func (o *object) adopt(l *layout) {
 	o.layout, o.names, o.index = l, l.names, nil
 	if len(l.names) > maxLinear {
@@ -315,32 +303,4 @@ func (o *object) sort() {
 	if o.index != nil {
 		o.reindex()
 	}
-}
-
-// recordMaker returns the function that stands for a literal with these names.
-func (r *realm) recordMaker(l *layout, partition bool) goja.Value {
-	return r.function("", func(c goja.FunctionCall) goja.Value {
-		o := r.newObject()
-		o.adopt(l)
-		o.values, o.partition = append(o.values, c.Arguments...), partition
-		return o.js
-	})
-}
-
-// spread copies the second argument's properties into the first, a new record.
-func (r *realm) spread(c goja.FunctionCall) goja.Value {
-	target, source := r.object(c.Arguments[0]), c.Arguments[1]
-	if absent(source) {
-		return target.js
-	}
-	f := r.fieldsOf(source.ToObject(r.rt))
-	if len(target.names) == 0 && f.layout != nil {
-		target.adopt(f.layout)
-		target.values = append(target.values, f.values...)
-		return target.js
-	}
-	for i, name := range f.names {
-		target.put(name, f.values[i])
-	}
-	return target.js
 }

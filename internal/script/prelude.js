@@ -1,5 +1,5 @@
 // The part of a script's library that is shorter in JavaScript than in Go. It
-// runs once per realm and is not rewritten: it has no step budget and no null propagation.
+// runs once for each runtime and is not rewritten: it has no step budget and no null propagation.
 (function (host) {
   const { apply, construct, defineProperty, deleteProperty, getOwnPropertyDescriptor,
     getPrototypeOf, isExtensible, ownKeys, setPrototypeOf } = Reflect;
@@ -22,6 +22,23 @@
   define(globalThis, { Function: Function.prototype.constructor });
   for (const name of ['eval', 'Promise', 'Proxy', 'GoError']) delete globalThis[name];
   delete Array.fromAsync;
+
+  // These constructors allocate as much as their argument asks for, so the host sees it first.
+  const sized = name => name.endsWith('Array') && name !== 'Array' || name === 'ArrayBuffer' || name === 'BigInt';
+  for (const name of Object.getOwnPropertyNames(globalThis).filter(sized)) {
+    const Native = globalThis[name];
+    const guarded = function (...args) {
+      if (Native.name === 'BigInt' && host.isLong(args[0])) args[0] = wholeDigits(args[0]);
+      host.construct(Native, args[0]);
+      return new.target ? construct(Native, args, new.target) : Native(...args);
+    };
+    setPrototypeOf(guarded, getPrototypeOf(Native));
+    for (const key of ownKeys(Native)) defineProperty(guarded, key, getOwnPropertyDescriptor(Native, key));
+    define(Native.prototype, { constructor: guarded });
+    define(globalThis, { [name]: guarded });
+  }
+  const wholeDigits = n => Number.isInteger(n) ? n.toFixed(0) : 0.5; // BigInt refuses a fraction in its own words
+  const isNumber = v => typeof v === 'number' || host.isLong(v);
 
   // Dates: local time is UTC.
   const NativeDate = Date, dates = Date.prototype;
@@ -66,7 +83,7 @@
   });
 
   const rank = v => v === undefined ? 0 : v === null ? 1 : 2;
-  const less = (a, b) => rank(a) === rank(b) ? a < b : rank(a) < rank(b);
+  const less = (a, b) => isNumber(a) && isNumber(b) ? host.less(a, b) : rank(a) === rank(b) ? a < b : rank(a) < rank(b);
 
   const timeSpan = ticks => {
     const sign = ticks < 0n ? '-' : '';
@@ -169,7 +186,7 @@
       if (absent(v)) return null;
       if (culture) throw new TypeError('toStringWithFormat knows only the invariant culture');
       if (typeof v === 'boolean') return v ? 'True' : 'False';
-      if (typeof v === 'number') return pattern ? formatNumber(v, pattern) : v.toString();
+      if (isNumber(v)) return pattern ? formatNumber(v, pattern) : v.toString();
       const d = new UTCDate(v);
       if (isNaN(d)) throw new TypeError(`toStringWithFormat needs a date, a number or a boolean, not ${v}`);
       return formatDate(d, pattern || 'G');
@@ -198,6 +215,15 @@
   }
 
   const isObject = v => typeof v === 'object' && v !== null || typeof v === 'function';
+  const revive = (holder, key, reviver) => {
+    const value = holder[key];
+    for (const name of isObject(value) ? Object.keys(value) : []) {
+      const revived = revive(value, name, reviver);
+      if (revived === undefined) delete value[name];
+      else defineProperty(value, name, { value: revived, writable: true, enumerable: true, configurable: true });
+    }
+    return apply(reviver, holder, [key, value]);
+  };
   const describe = (o, key) => {
     const descriptor = getOwnPropertyDescriptor(o, key);
     setPrototypeOf(descriptor, null);
@@ -206,6 +232,8 @@
 
   return {
     test: (text, pattern) => new RegExp(pattern).test(text),
+    minus: v => -v,
+    revive: (value, reviver) => revive({ '': value }, '', reviver),
 
     // primitive converts an object as new Date(object) does.
     primitive(o) {

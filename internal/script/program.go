@@ -1,108 +1,118 @@
-// Package script runs RavenDB's ETL scripts and map-reduce indexes on goja.
-//
-// A script is parsed as the body of a function. Its syntax tree is rewritten
-// (survey.go, rewrite.go) to call the hooks of a [realm], one goja runtime that
-// serves one goroutine. Documents reach the script as lazy views of the JSON
-// tape (object.go, array.go), and rows leave it through rows.go and cell.go.
 package script
 
 import (
-	"crypto/sha256"
 	_ "embed"
-	"encoding/hex"
 	"errors"
 	"fmt"
-	"strings"
-	"unicode/utf8"
+	"sync"
 
 	"github.com/dop251/goja"
 	"github.com/dop251/goja/ast"
-	"github.com/dop251/goja/file"
 	"github.com/dop251/goja/parser"
 
 	"github.com/etl/etl"
+	"github.com/etl/etl/internal/script/rewrite"
 )
 
 //go:embed prelude.js
 var prelude string
 
-const (
-	// The outer function runs once per realm and holds the hooks; the inner one
-	// runs per document. The opening shares the script's first line, so lines keep their numbers.
-	opening = "(function(){return function(){"
-	closing = "\n}})"
-	// userFile tells the script's stack frames from the prelude's.
-	userFile = "script"
+const maxSourceBytes = 4 << 20
 
-	maxSourceBytes = 4 << 20
-)
-
-// program is a compiled script. It is immutable, and shared by its realms.
+// program is a compiled script. It is immutable, and shared by its runtimes.
 type program struct {
-	name, source string
-	isIndex      bool
-	code         *goja.Program
-	prelude      *goja.Program
-	// hooks are the values of the constants that the rewriter declared.
-	hooks []hook
+	source
+	isIndex bool
+	// portable keeps the runtimes to goja's documented API.
+	portable bool
+	// startsLong means that the first runtime already keeps long numbers.
+	startsLong bool
+	// reflective and takesExec are from the [rewrite.Analysis].
+	reflective, takesExec bool
 	// tables are the suffixes of the loadTo functions that the script names.
 	tables []string
-	// plain is set if the script could tell pooled objects from ordinary ones.
-	plain bool
+
+	prelude *goja.Program
+	// The script is compiled in two forms. The one that keeps long numbers is slower,
+	// and is compiled when it is first needed.
+	usual, long func() (*compiled, error)
 }
 
-// A hook makes, for one realm, a value that rewritten code refers to.
-type hook func(*realm) goja.Value
-
-// Fingerprint changes whenever the source does.
-func (p *program) Fingerprint() string {
-	sum := sha256.Sum256([]byte(p.source))
-	return hex.EncodeToString(sum[:16])
+// compiled is one form of a script.
+type compiled struct {
+	code  *goja.Program
+	hooks []rewrite.Hook
 }
 
-// Name returns the name under which the script was compiled.
-func (p *program) Name() string { return p.name }
-
-// Source returns the script's text.
-func (p *program) Source() string { return p.source }
+// parsed is a script's syntax tree, before it is rewritten.
+type parsed struct {
+	tree         *ast.Program
+	outer, inner *ast.FunctionLiteral
+	analysis     *rewrite.Analysis
+}
 
 // compile completes p. inspect sees the script's statements before they are rewritten.
-func compile(p *program, inspect func(*program, []ast.Statement) error) (*program, error) {
-	source := p.source
-	if len(source) > maxSourceBytes {
+func (p *program) compile(inspect func([]ast.Statement) error) error {
+	script, err := p.parse()
+	if err != nil {
+		return err
+	}
+	a := script.analysis
+	p.reflective, p.takesExec, p.startsLong = a.Reflective(), a.TakesExec, a.HasLongLiteral
+	if !p.isIndex {
+		p.tables = a.Tables()
+	}
+	if err := inspect(script.inner.Body.List); err != nil {
+		return err
+	}
+	if p.prelude, err = goja.Compile("prelude", prelude, true); err != nil {
+		return err
+	}
+	p.usual = sync.OnceValues(func() (*compiled, error) { return p.generate(false) })
+	p.long = sync.OnceValues(func() (*compiled, error) { return p.generate(true) })
+	_, err = p.usual()
+	return err
+}
+
+func (p *program) parse() (*parsed, error) {
+	if len(p.code) > maxSourceBytes {
 		return nil, p.errorAt(0, fmt.Errorf("the script is larger than %d MiB", maxSourceBytes>>20))
 	}
 	// Source maps are off because a comment could otherwise make the parser read a file.
-	tree, err := goja.Parse(userFile, opening+source+closing, parser.WithDisableSourceMaps)
+	tree, err := goja.Parse(userFile, opening+p.code+closing, parser.WithDisableSourceMaps)
 	if err != nil {
 		return nil, p.syntaxError(err)
 	}
-	outer, inner := unwrap(tree, len(source))
+	outer, inner := unwrap(tree, len(p.code))
 	if inner == nil {
-		return nil, p.errorAt(len(source), errors.New("SyntaxError: a } closes nothing"))
+		return nil, p.errorAt(len(p.code), errors.New("SyntaxError: a } closes nothing"))
 	}
-	s := newSurvey(inner)
-	if s.refusal != nil {
-		return nil, p.errorAtNode(s.refused, s.refusal)
+	a := rewrite.Analyse(inner.Body)
+	if a.Refusal != nil {
+		return nil, p.errorAt(offset(a.Refused.Idx0()), a.Refusal)
 	}
-	if p.plain = s.reflective(); !p.isIndex {
-		p.tables = s.tables()
-	}
-	if err := inspect(p, inner.Body.List); err != nil {
-		return nil, err
-	}
-	if p.prelude, err = goja.Compile("prelude", prelude, true); err != nil {
-		return nil, err
-	}
-	library, err := newLibrary(p, etl.Env{})
+	return &parsed{tree, outer, inner, a}, nil
+}
+
+// generate parses the script anew, since rewriting changes the tree.
+func (p *program) generate(longNumbers bool) (*compiled, error) {
+	script, err := p.parse()
 	if err != nil {
 		return nil, err
 	}
-	p.hooks = rewrite(outer, inner, s, library.rt.GlobalObject())
-	if p.code, err = compileTree(tree); err != nil {
+	library, err := newRuntime(p, etl.Env{}, false)
+	if err != nil {
+		return nil, err
+	}
+	hooks := rewrite.Rewrite(script.outer, script.inner.Body, script.analysis, rewrite.Options{
+		IsGlobal:    func(name string) bool { return library.vm.GlobalObject().Get(name) != nil },
+		LongNumbers: longNumbers,
+	})
+	code, err := compileTree(script.tree)
+	if err != nil {
 		return nil, p.syntaxError(err)
 	}
-	return p, nil
+	return &compiled{code, hooks}, nil
 }
 
 func compileTree(tree *ast.Program) (code *goja.Program, err error) {
@@ -120,7 +130,8 @@ func unwrap(tree *ast.Program, size int) (outer, inner *ast.FunctionLiteral) {
 	if !ok {
 		return nil, nil
 	}
-	if outer, ok = statement.Expression.(*ast.FunctionLiteral); !ok {
+	outer, ok = statement.Expression.(*ast.FunctionLiteral)
+	if !ok {
 		return nil, nil
 	}
 	inner, ok = outer.Body.List[0].(*ast.ReturnStatement).Argument.(*ast.FunctionLiteral)
@@ -128,60 +139,4 @@ func unwrap(tree *ast.Program, size int) (outer, inner *ast.FunctionLiteral) {
 		return nil, nil
 	}
 	return outer, inner
-}
-
-// offset turns a parser's index into a byte offset in the script.
-func offset(idx file.Idx) int { return int(idx) - 1 - len(opening) }
-
-func (p *program) syntaxError(err error) error {
-	var syntax *goja.CompilerSyntaxError
-	if !errors.As(err, &syntax) {
-		return p.errorAt(0, err)
-	}
-	at, message := syntax.Offset-len(opening), syntax.Message
-	if at > len(p.source) {
-		message = "the script ends too soon, or its brackets do not match"
-	}
-	return p.errorAt(at, errors.New("SyntaxError: "+message))
-}
-
-func (p *program) errorAtNode(n ast.Node, err error) error { return p.errorAt(offset(n.Idx0()), err) }
-
-// errorAt places err at a byte offset. Columns count characters.
-func (p *program) errorAt(at int, err error) error {
-	at = min(max(at, 0), len(p.source))
-	line, start := p.lineWhere(func(_, next int) bool { return next > at })
-	column := utf8.RuneCountInString(strings.TrimPrefix(p.source[start:at], "\uFEFF")) + 1
-	return &etl.ScriptError{Script: p.name, Line: line, Column: column, Err: err}
-}
-
-// frameOffset finds the script's innermost frame on a stack.
-func (p *program) frameOffset(stack []goja.StackFrame) (at int, ok bool) {
-	for i := range stack {
-		if stack[i].SrcName() == userFile {
-			pos := stack[i].Position()
-			_, start := p.lineWhere(func(line, _ int) bool { return line == pos.Line })
-			if pos.Line == 1 {
-				start = -len(opening)
-			}
-			return start + pos.Column - 1, true
-		}
-	}
-	return 0, false
-}
-
-// lineWhere returns the first line that found accepts, given its number and the
-// offset of the line after it, or else the last line.
-func (p *program) lineWhere(found func(line, next int) bool) (line, start int) {
-	line = 1
-	for i, c := range p.source {
-		if c == '\n' || c == '\u2028' || c == '\u2029' || c == '\r' && !strings.HasPrefix(p.source[i:], "\r\n") {
-			next := i + utf8.RuneLen(c)
-			if found(line, next) {
-				break
-			}
-			line, start = line+1, next
-		}
-	}
-	return line, start
 }

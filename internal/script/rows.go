@@ -1,31 +1,31 @@
 package script
 
 import (
-	"slices"
 	"strings"
 
 	"github.com/dop251/goja"
 
 	"github.com/etl/etl"
+	"github.com/etl/etl/internal/script/engine"
+	"github.com/etl/etl/internal/script/limit"
 	"github.com/etl/etl/internal/tape"
 )
 
-// defaultKey names the partition of partitionBy(value).
-const defaultKey = "_partition"
-
-// rowBuffer holds a row until all of its values are converted, so that a caught
-// error leaves no half of one. Its slices are taken out while in use, because a
-// getter may write a row meanwhile.
-type rowBuffer struct {
-	cells  []etl.Value
-	json   []byte
+// rowWriter appends a script's rows and log lines to an [etl.Output].
+type rowWriter struct {
+	vm     *engine.VM
+	budget *limit.Budget
+	views  *views
+	cells  *converter
 	shapes shapeCache
-}
+	// buffer holds a row until all of its values are converted, so that a caught error
+	// leaves no half of one. It is taken out while in use, because a getter may write a row meanwhile.
+	buffer []etl.Value
 
-func (b *rowBuffer) release() {
-	if cap(b.json) > 1<<20 {
-		b.json = nil
-	}
+	// The rest belongs to the current run. out is nil where there is nothing to write to.
+	out     *etl.Output
+	written int
+	log     []string
 }
 
 // rowKind says how a row's values are read.
@@ -37,264 +37,117 @@ const (
 	entryRow
 )
 
-// loadTo returns the function loadTo<table>, which for "" takes the name as an argument.
-func (r *realm) loadTo(table string) native {
-	name := "loadTo" + table
-	recent := new(recentShapes)
-	return func(c goja.FunctionCall) goja.Value {
-		table, args := table, c.Arguments
-		if table == "" {
-			var ok bool
-			if table, ok = r.text(c.Argument(0)); !ok || table == "" {
-				r.throw("loadTo needs the name of a table or queue first, not %s", r.shown(c.Argument(0)))
-			}
-			args = args[1:]
-		}
-		if len(args) == 0 || len(args) > 2 {
-			r.throw("%s takes (partitionBy(...) or noPartition(), row) for a table, or (data, attributes) for a queue", name)
-		}
-		first := r.object(args[0])
-		if first != nil && first.partition {
-			if len(args) < 2 || !isRow(args[1]) {
-				r.throw("%s needs an object as the row after its partition, not %s", name, typeName(argument(args, 1)))
-			}
-			row := args[1].(*goja.Object)
-			r.writeObject(recent, table, tableRow, fields{first.names, first.values, first.layout}, row)
-			return row
-		}
-		if !isRow(args[0]) {
-			r.throw("%s needs partitionBy(...) or noPartition() for a table, or an object of data for a queue, not %s", name, typeName(args[0]))
-		}
-		data := args[0].(*goja.Object)
-		var attributes fields
-		if second := argument(args, 1); isRow(second) {
-			if h := r.object(second); h != nil && h.partition {
-				r.throw("%s needs partitionBy(...) or noPartition() before the row, not after it", name)
-			}
-			attributes = r.fieldsOf(second.(*goja.Object))
-		} else if !goja.IsUndefined(second) {
-			r.throw("%s needs an object as an event's attributes, not %s; a table row starts with partitionBy(...) or noPartition()", name, typeName(second))
-		}
-		r.writeObject(recent, table, eventRow, attributes, data)
-		return data
+func (w *rowWriter) begin(out *etl.Output) { w.out, w.written, w.log = out, 0, nil }
+
+// retract takes back the run's rows, and leaves any that a wrapper had written before it.
+func (w *rowWriter) retract() {
+	if w.written == 0 {
+		return
+	}
+	rows := w.out.Take()
+	for _, row := range rows[:len(rows)-w.written] {
+		again := w.out.Append(row.Shape)
+		copy(again.Keys, row.Keys)
+		copy(again.Values, row.Values)
 	}
 }
 
-func argument(args []goja.Value, i int) goja.Value {
-	return goja.FunctionCall{Arguments: args}.Argument(i)
-}
-
-func (r *realm) shown(v goja.Value) string {
-	if s, ok := r.text(v); ok && s == "" {
-		return "an empty string"
+// print is the helper output. Its lines wait for flushLog, since a run may be started again.
+func (w *rowWriter) print(c goja.FunctionCall) goja.Value {
+	if w.out == nil || !w.out.Logging() {
+		return nil
 	}
-	return typeName(v)
+	const lineBytes = 64
+	w.budget.Output(lineBytes)
+	parts := make([]string, len(c.Arguments))
+	for i, v := range c.Arguments {
+		parts[i] = w.cells.describe(v)
+		w.budget.Output(len(parts[i]))
+	}
+	w.log = append(w.log, strings.Join(parts, " "))
+	return nil
 }
 
-func isRow(v goja.Value) bool {
-	o, ok := v.(*goja.Object)
-	return ok && o.ClassName() == "Object"
+func (w *rowWriter) flushLog() {
+	for _, line := range w.log {
+		w.out.Log(line)
+	}
 }
 
 // literalRow returns the function that stands for loadTo<table> with a literal
 // partition and a literal row. It takes their values, and needs no object for either.
-func (r *realm) literalRow(table string, keys, columns *layout) goja.Value {
+func (w *rowWriter) literalRow(table string, keys, columns *layout) engine.Func {
 	recent := new(recentShapes)
-	return r.function("loadTo"+table, func(c goja.FunctionCall) goja.Value {
+	return func(c goja.FunctionCall) goja.Value {
 		n := len(keys.names)
-		r.write(recent, table, tableRow, fields{keys.names, c.Arguments[:n], keys}, fields{columns.names, c.Arguments[n:], columns})
+		w.write(recent, table, tableRow, fields{keys.names, c.Arguments[:n], keys}, fields{columns.names, c.Arguments[n:], columns})
 		return nil
-	})
+	}
 }
 
 // writeObject appends an object to the output as a row.
-func (r *realm) writeObject(recent *recentShapes, table string, kind rowKind, keys fields, row *goja.Object) {
-	h := r.object(row)
-	if h == nil {
-		r.objectLeaf(table, row, false) // refuses a Map or Set
+func (w *rowWriter) writeObject(recent *recentShapes, table string, kind rowKind, keys fields, row *goja.Object) {
+	hosted := w.views.object(row)
+	if hosted == nil {
+		w.cells.objectLeaf(table, row, false) // refuses a Map or Set
 	}
-	if h == nil || !h.lazy || h.changed || r.members(h).numbered {
-		r.write(recent, table, kind, keys, r.fieldsOf(row))
+	if hosted == nil || !hosted.lazy || hosted.changed || hosted.members().numbered {
+		w.write(recent, table, kind, keys, w.views.fieldsOf(row))
 		return
 	}
 	// A document that is copied whole need not pass through JavaScript values.
-	t := h.table
-	want := signature{table: table, event: kind == eventRow, keys: keys.names, keyLayout: keys.layout, names: t.names, layout: t.layout}
-	cells := r.keyCells(keys)
-	for i, n := range t.nodes {
+	list := hosted.members()
+	want := signature{table: table, event: kind == eventRow, keys: keys.names, keyLayout: keys.layout, names: list.names, layout: list.layout}
+	cells := w.keyCells(keys)
+	for i, n := range list.nodes {
 		if n.Kind() == tape.Object && kind == tableRow && n.Get("Type").Kind() == tape.String {
-			cells = append(cells, r.tableCell(&want, i, h.child(t.names[i], n)))
+			cells = append(cells, w.tableCell(&want, i, hosted.child(list.names[i], n)))
 		} else {
 			cells = append(cells, nodeCell(n))
 		}
 	}
-	r.appendRow(recent, &want, cells)
+	w.appendRow(recent, &want, cells)
 }
 
-func (r *realm) write(recent *recentShapes, table string, kind rowKind, keys, row fields) {
+func (w *rowWriter) write(recent *recentShapes, table string, kind rowKind, keys, row fields) {
 	want := signature{table: table, event: kind == eventRow, keys: keys.names, keyLayout: keys.layout, names: row.names, layout: row.layout}
-	cells := r.keyCells(keys)
+	cells := w.keyCells(keys)
 	for i, v := range row.values {
-		// The commonest cases of leaf, without its calls.
-		switch b := open(v); {
-		case b.typ == r.intType && r.long == nil:
-			cells = append(cells, etl.Int(*(*int64)(b.data)))
-		case b.typ == r.floatType && r.long == nil:
-			cells = append(cells, numberCell(*(*float64)(b.data)))
-		case b.typ == r.asciiType && len(*(*string)(b.data)) <= baseValueBytes:
-			cells = append(cells, etl.String(*(*string)(b.data)))
-		case kind == tableRow && isRow(v):
-			cells = append(cells, r.tableCell(&want, i, v))
-		default:
-			cells = append(cells, r.cell(row.names[i], v))
+		// Numbers and strings are the commonest values, and save themselves the calls of cell.
+		if f, ok := w.vm.Float(v); ok {
+			cells = append(cells, numberCell(f))
+		} else if s, ok := w.vm.Text(v); ok && len(s) <= limit.BaseValueBytes {
+			cells = append(cells, etl.String(s))
+		} else if kind == tableRow && isRow(v) {
+			cells = append(cells, w.tableCell(&want, i, v))
+		} else {
+			cells = append(cells, w.cells.cell(row.names[i], v))
 		}
 	}
-	r.appendRow(recent, &want, cells)
+	w.appendRow(recent, &want, cells)
 }
 
 // keyCells takes the buffer, which appendRow gives back.
-func (r *realm) keyCells(keys fields) []etl.Value {
-	cells := r.rows.cells[:0]
-	r.rows.cells = nil
+func (w *rowWriter) keyCells(keys fields) []etl.Value {
+	cells := w.buffer[:0]
+	w.buffer = nil
 	for i, v := range keys.values {
-		cells = append(cells, r.cell(keys.names[i], v))
+		cells = append(cells, w.cells.cell(keys.names[i], v))
 	}
 	return cells
 }
 
-func (r *realm) appendRow(recent *recentShapes, want *signature, cells []etl.Value) {
+func (w *rowWriter) appendRow(recent *recentShapes, want *signature, cells []etl.Value) {
 	const rowBytes, cellBytes = 56, 24
-	size := rowBytes + cellBytes*len(cells)
+	shape, shapeBytes := w.shapes.find(recent, want)
+	size := shapeBytes + rowBytes + cellBytes*len(cells)
 	for i := range cells {
 		size += len(cells[i].Text())
 	}
-	r.produce(size)
-	out := r.out.Append(r.rows.shapes.find(recent, want))
-	copy(out.Values, cells[copy(out.Keys, cells):])
-	r.rows.cells = cells
-}
-
-// tableCell converts the object in column i, which may be {Value, Type}.
-func (r *realm) tableCell(want *signature, i int, v goja.Value) etl.Value {
-	column := want.names[i]
-	o := v.(*goja.Object)
-	typ, ok := r.text(o.Get("Type"))
-	if !ok {
-		return r.cell(column, v)
-	}
-	f := r.fieldsOf(o)
-	declared := declaration{column: i, kind: kindNamed(typ)}
-	value, others := -1, false
-	for j, name := range f.names {
-		switch {
-		case name == "Value":
-			value = j
-		case name == "Precision" && declared.kind == etl.KindDecimal:
-			declared.precision = int(f.values[j].ToInteger())
-		case name == "Scale" && declared.kind == etl.KindDecimal:
-			declared.scale = int(f.values[j].ToInteger())
-		case name != "Type":
-			others = true
-		}
-	}
-	// A document may well hold {"Type": "Mobile", "Value": "555"} as data.
-	if value < 0 || others || declared.kind == etl.KindNull && r.unchanged(o) != nil {
-		return r.cell(column, v)
-	}
-	if declared.kind == etl.KindNull {
-		r.throw("%q has the unknown Type %.40q: use Byte, SByte, Int16, Int32, Int64, UInt16, UInt32, UInt64, "+
-			"Single, Double, Decimal, String, Boolean, Timestamp, Date or Binary", column, typ)
-	}
-	const maxPrecision = 38
-	if declared.precision == 0 && declared.scale != 0 {
-		declared.precision = maxPrecision
-	}
-	if declared.scale < 0 || declared.scale > declared.precision || declared.precision > maxPrecision {
-		r.throw("%q needs a Precision of 1 to %d, and a Scale of 0 to that", column, maxPrecision)
-	}
-	cell, err := r.cell(column, f.values[value]).As(declared.kind)
-	if err != nil {
-		r.throw("%q: %v", column, err)
-	}
-	want.declared = append(want.declared, declared)
-	return cell
-}
-
-// kindNamed accepts .NET's names and this library's, in any case.
-func kindNamed(name string) etl.Kind {
-	name = strings.ToLower(name)
-	switch name {
-	case "byte":
-		return etl.KindUint8
-	case "sbyte":
-		return etl.KindInt8
-	case "single":
-		return etl.KindFloat32
-	case "double":
-		return etl.KindFloat64
-	case "boolean":
-		return etl.KindBool
-	case "datetime":
-		return etl.KindTimestamp
-	}
-	for kind := etl.KindBool; kind <= etl.KindBinary; kind++ {
-		if kind.String() == name {
-			return kind
-		}
-	}
-	return etl.KindNull
-}
-
-func (r *realm) noPartition(c goja.FunctionCall) goja.Value {
-	if len(c.Arguments) > 0 {
-		r.throw("noPartition takes no arguments: give loadTo a partitionBy(...) instead")
-	}
-	key := r.newObject()
-	key.partition = true
-	return key.js
-}
-
-func (r *realm) partitionBy(c goja.FunctionCall) goja.Value {
-	const usage = "partitionBy needs one value, or [name, value] pairs, to make a key for loadTo"
-	pairs := c.Arguments
-	if len(pairs) == 0 {
-		r.throw(usage + "; use noPartition() for none")
-	}
-	key := r.newObject()
-	key.partition = true
-	if len(pairs) == 1 {
-		list := asArray(pairs[0])
-		if list == nil {
-			key.put(defaultKey, pairs[0])
-			return key.js
-		}
-		if asArray(list.GetIdx(0)) != nil {
-			pairs = slices.Collect(r.elements(list))
-		}
-	}
-	for _, v := range pairs {
-		pair := asArray(v)
-		if pair == nil {
-			r.throw(usage+", not %s among several", typeName(v))
-		}
-		if size := pair.Get("length").ToInteger(); size != 2 {
-			r.throw(usage+", not an array of %d", size)
-		}
-		name, ok := r.text(pair.GetIdx(0))
-		if !ok {
-			r.throw(usage + ", and each name must be a string")
-		}
-		if key.Has(name) {
-			r.throw(usage+", and %.40q is named twice", name)
-		}
-		key.put(name, pair.GetIdx(1))
-	}
-	return key.js
-}
-
-func asArray(v goja.Value) *goja.Object {
-	if o, ok := v.(*goja.Object); ok && o.ClassName() == "Array" {
-		return o
-	}
-	return nil
+	w.budget.Output(size)
+	row := w.out.Append(shape)
+	keys := copy(row.Keys, cells)
+	copy(row.Values, cells[keys:])
+	w.written++
+	w.buffer = cells
 }

@@ -1,3 +1,14 @@
+// Package script runs RavenDB's ETL scripts and map-reduce indexes on goja.
+//
+// A script is parsed as the body of a function, and its syntax tree is edited by
+// package rewrite (program.go). Each goroutine runs it in a runtime of its own
+// (runtime.go), within the budget of package limit.
+//
+// A document reaches the script as views, which decode a field only when it is
+// read (views.go, object.go, array.go). Rows leave through loadTo (loadto.go,
+// rows.go), which turns JavaScript values into cells (cell.go). Numbers that a
+// float64 cannot hold have a form of their own (long.go). The other functions that
+// scripts can call are in document.go, library.go and prelude.js.
 package script
 
 import (
@@ -15,7 +26,8 @@ type Script struct{ *program }
 
 // Compile checks and compiles an ETL script. Its errors are [etl.ScriptError].
 func Compile(name, code string) (*Script, error) {
-	p, err := compile(&program{name: name, source: code}, func(p *program, _ []ast.Statement) error {
+	p := &program{source: source{name, code}}
+	err := p.compile(func([]ast.Statement) error {
 		if len(p.tables) == 0 {
 			return p.errorAt(0, errors.New("the script never calls loadTo, so it would write nothing"))
 		}
@@ -27,20 +39,28 @@ func Compile(name, code string) (*Script, error) {
 	return &Script{p}, nil
 }
 
-// Start implements [etl.Transformer].
-func (s *Script) Start(env etl.Env) (etl.TransformFunc, error) {
-	return s.transform(env, func(r *realm) { r.main(goja.FunctionCall{This: r.this.js}) })
+// Slowest returns the script as it runs when goja fails the check of its internals and a long
+// number has been met. The results are the same, which is what tests use it for.
+func (s *Script) Slowest() *Script {
+	p := *s.program
+	p.portable, p.startsLong = true, true
+	return &Script{&p}
 }
 
-// transform returns a function that calls work for each document, which is then the realm's this.
-func (p *program) transform(env etl.Env, work func(*realm)) (etl.TransformFunc, error) {
-	h, err := newHost(p, env)
+// Start implements [etl.Transformer].
+func (s *Script) Start(env etl.Env) (etl.TransformFunc, error) {
+	return s.transform(env, func(r *runtime) { r.main(goja.FunctionCall{This: r.documents.this.js}) })
+}
+
+// transform returns a function that calls work for each document.
+func (p *program) transform(env etl.Env, work func(*runtime)) (etl.TransformFunc, error) {
+	w, err := newWorker(p, env)
 	if err != nil {
 		return nil, err
 	}
 	return func(ctx context.Context, doc *etl.Document, out *etl.Output) error {
-		return h.run(ctx, out, len(doc.JSON), func(r *realm) {
-			r.this = r.document(doc)
+		return w.run(ctx, out, len(doc.JSON), func(r *runtime) {
+			r.documents.this = r.views.document(doc)
 			work(r)
 		})
 	}, nil

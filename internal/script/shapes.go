@@ -53,24 +53,28 @@ func (s *signature) equal(t *signature) bool {
 		slices.Equal(s.declared, t.declared)
 }
 
-func (c *shapeCache) find(recent *recentShapes, want *signature) *etl.Shape {
+// find returns the shape with that signature, and about how many bytes it took if it is new.
+func (c *shapeCache) find(recent *recentShapes, want *signature) (shape *etl.Shape, newBytes int) {
 	for _, k := range recent.known {
 		if k != nil && k.equal(want) {
-			return k.shape
+			return k.shape, 0
 		}
 	}
 	c.key = want.appendKey(c.key[:0])
 	k := c.known[string(c.key)]
 	if k == nil {
-		if c.size += len(c.key); c.known == nil || c.size > maxShapeBytes {
+		c.size += len(c.key)
+		if c.known == nil || c.size > maxShapeBytes {
 			c.known, c.size = map[string]*knownShape{}, len(c.key)
 		}
 		k = want.keep()
 		c.known[string(c.key)] = k
+		const shapeBytes, columnBytes = 96, 40
+		newBytes = shapeBytes + columnBytes*len(want.names) + len(c.key)
 	}
 	recent.known[recent.next] = k
 	recent.next = (recent.next + 1) % len(recent.known)
-	return k.shape
+	return k.shape, newBytes
 }
 
 func (s *signature) appendKey(key []byte) []byte {

@@ -21,11 +21,23 @@ func compile(t testing.TB, code string) *js.Script {
 	return script
 }
 
+// runInput runs a script on both paths, which must agree: the usual one, and the one
+// that keeps to goja's documented API and expects long numbers from the start.
 func runInput(t testing.TB, code string, in etltest.Input) etltest.Results {
 	t.Helper()
-	results, err := etltest.Run(t.Context(), compile(t, code), in)
+	script := compile(t, code)
+	usual, slowest := runOnce(t, script, in), runOnce(t, script.Slowest(), in)
+	if !slices.Equal(lines(usual), lines(slowest)) || !slices.Equal(usual.Log(), slowest.Log()) {
+		t.Errorf("%s\ngives %.1000q %q,\nbut on the slowest path %.1000q %q", code, lines(usual), usual.Log(), lines(slowest), slowest.Log())
+	}
+	return usual
+}
+
+func runOnce(t testing.TB, script *js.Script, in etltest.Input) etltest.Results {
+	t.Helper()
+	results, err := etltest.Run(t.Context(), script, in)
 	if err != nil {
-		t.Fatalf("%v\n%s", err, code)
+		t.Fatalf("%v\n%s", err, script.Source())
 	}
 	return results
 }
@@ -194,22 +206,6 @@ func TestWideDocuments(t *testing.T) {
 	})
 	want := fmt.Sprintf(`T {"sum":%d}`, 2*(2*(299*300/2-8)+1001))
 	wantLines(t, results, want, want)
-}
-
-func TestLongNumbersStayExact(t *testing.T) {
-	expressions(t, `{"Big":9007199254740993,"Even":9007199254740992,"In":{"L":[-9223372036854775807]},"Dec":0.12345678901234567890123,"One":1.00000000000000000001,"Huge":1e999}`,
-		"this.Big", "9007199254740993",
-		"(() => { const a = this.Big, b = this.Even, o = {}; o.x = a; return [b, o, [a].map(v => v)] })()", `[9007199254740992,{"x":9007199254740993},[9007199254740993]]`,
-		"this.In.L[0]", "-9223372036854775807",
-		"({ ...this.In, Big: this.Gone ?? this.Big })", `{"L":[-9223372036854775807],"Big":9007199254740993}`,
-		"load('vans/1').Vin", "9007199254740993",
-		"[this.Dec, this.One, 1, this.Huge]", "[0.12345678901234567890123,1.00000000000000000001,1,1e999]",
-		"[typeof this.Big, this.Big > 5, this.Big / 2, this.One + 1, this.One === 1]", `["number",true,4503599627370496,2,true]`,
-		"[String(this.Big), `${this.Big}`, this.Big.toString(), JSON.stringify([this.Big])]", `["9007199254740993","9007199254740993","9007199254740993","[9007199254740993]"]`,
-		"load('cards/' + this.Big).Owner", `"Ada"`,
-		"BigInt(String(this.Big)) + 2n", "9007199254740995",
-		"scalarToRawString(this, d => d.Big)", "9007199254740993",
-	)
 }
 
 func TestHelpers(t *testing.T) {

@@ -1,4 +1,4 @@
-package script
+package rewrite
 
 import (
 	"reflect"
@@ -14,6 +14,11 @@ type walker struct {
 	// leave is called after them, and returns the node to stand in its place.
 	// Only a node that is held as an interface can be replaced.
 	leave func(ast.Node) ast.Node
+}
+
+// Inspect calls f for n and for every node below it.
+func Inspect(n ast.Node, f func(ast.Node)) {
+	walker{enter: f, leave: func(n ast.Node) ast.Node { return n }}.walk(n)
 }
 
 func (w walker) walk(n ast.Node) { w.visit(reflect.ValueOf(n)) }

@@ -1,0 +1,97 @@
+package script
+
+import (
+	"math"
+	"strconv"
+	"strings"
+
+	"github.com/dop251/goja"
+
+	"github.com/etl/etl"
+)
+
+// tableCell converts the object in column i, which may be {Value, Type}.
+func (w *rowWriter) tableCell(want *signature, i int, v goja.Value) etl.Value {
+	column := want.names[i]
+	o := v.(*goja.Object)
+	typ, ok := w.vm.Text(o.Get("Type"))
+	if !ok {
+		return w.cells.cell(column, v)
+	}
+	f := w.views.fieldsOf(o)
+	declared := declaration{column: i, kind: kindNamed(typ)}
+	value, others := -1, false
+	for j, name := range f.names {
+		switch {
+		case name == "Value":
+			value = j
+		case name == "Precision" && declared.kind == etl.KindDecimal:
+			declared.precision = int(f.values[j].ToInteger())
+		case name == "Scale" && declared.kind == etl.KindDecimal:
+			declared.scale = int(f.values[j].ToInteger())
+		case name != "Type":
+			others = true
+		}
+	}
+	// A document may well hold {"Type": "Mobile", "Value": "555"} as data.
+	if value < 0 || others || declared.kind == etl.KindNull && w.views.unchanged(o) != nil {
+		return w.cells.cell(column, v)
+	}
+	if declared.kind == etl.KindNull {
+		w.vm.Throw("%q has the unknown Type %.40q: use Byte, SByte, Int16, Int32, Int64, UInt16, UInt32, UInt64, "+
+			"Single, Double, Decimal, String, Boolean, Timestamp, Date or Binary", column, typ)
+	}
+	const maxPrecision = 38
+	if declared.precision == 0 && declared.scale != 0 {
+		declared.precision = maxPrecision
+	}
+	if declared.scale < 0 || declared.scale > declared.precision || declared.precision > maxPrecision {
+		w.vm.Throw("%q needs a Precision of 1 to %d, and a Scale of 0 to that", column, maxPrecision)
+	}
+	cell := w.cells.cell(column, f.values[value])
+	if declared.kind == etl.KindFloat64 {
+		cell = nearestFraction(cell)
+	}
+	cell, err := cell.As(declared.kind)
+	if err != nil {
+		w.vm.Throw("%q: %v", column, err)
+	}
+	want.declared = append(want.declared, declared)
+	return cell
+}
+
+// nearestFraction rounds a fraction that is too long for a float64, since a Double was asked for.
+func nearestFraction(v etl.Value) etl.Value {
+	if v.Kind() == etl.KindDecimal && strings.Contains(v.Text(), ".") {
+		f, err := strconv.ParseFloat(v.Text(), 64)
+		if err == nil && f != 0 && math.Abs(f) < 1<<53 {
+			return etl.Float(f)
+		}
+	}
+	return v
+}
+
+// kindNamed accepts .NET's names and this library's, in any case.
+func kindNamed(name string) etl.Kind {
+	name = strings.ToLower(name)
+	switch name {
+	case "byte":
+		return etl.KindUint8
+	case "sbyte":
+		return etl.KindInt8
+	case "single":
+		return etl.KindFloat32
+	case "double":
+		return etl.KindFloat64
+	case "boolean":
+		return etl.KindBool
+	case "datetime":
+		return etl.KindTimestamp
+	}
+	for kind := etl.KindBool; kind <= etl.KindBinary; kind++ {
+		if kind.String() == name {
+			return kind
+		}
+	}
+	return etl.KindNull
+}

@@ -1,0 +1,124 @@
+package transform_test
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"math/big"
+	"math/rand/v2"
+	"strings"
+	"testing"
+
+	"github.com/etl/etl"
+	"github.com/etl/etl/etltest"
+	"github.com/etl/etl/internal/script"
+	"github.com/etl/etl/transform"
+	"github.com/etl/etl/transform/js"
+	"github.com/etl/etl/transform/reporting"
+)
+
+// randomNumber has mostly 15 to 20 digits, around where a float64 ends.
+func randomNumber(rng *rand.Rand) string {
+	digits := fmt.Sprint(1e18+rng.Uint64N(9e18), "", rng.Uint64N(1e18))
+	digits = digits[:min(len(digits), []int{1 + rng.IntN(30), 15 + rng.IntN(6), 16, 17}[rng.IntN(4)])]
+	if point := 1 + rng.IntN(len(digits)+5); point < len(digits) {
+		digits = digits[:point] + "." + digits[point:]
+	}
+	if rng.IntN(8) == 0 {
+		digits += fmt.Sprint("e", rng.IntN(40)-20)
+	}
+	return []string{"", "-"}[rng.IntN(2)] + digits
+}
+
+func sameNumber(a, b string) bool {
+	x, okX := new(big.Rat).SetString(strings.Trim(a, `[]"`))
+	y, okY := new(big.Rat).SetString(b)
+	return okX && okY && x.Cmp(y) == 0
+}
+
+func mustCompile(t *testing.T, code string) etl.Transformer {
+	t.Helper()
+	s, err := js.Compile("digits.js", code)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return s
+}
+
+// copiers each write a document's N to every column, by as many ways as they have.
+func copiers(t *testing.T) map[string]etl.Transformer {
+	type in struct {
+		Value  etl.Value   `json:"N"`
+		Node   etl.Node    `json:"Again"`
+		Number json.Number `json:"Third"`
+	}
+	type out struct {
+		Value, Node, Number any
+		Declared            etl.Value   `etl:",decimal(38,10)"`
+		FromNumber          json.Number `etl:",decimal(38,10)"`
+		Nested              []etl.Value
+	}
+	table := transform.NewTable[out]("T")
+	copyN := mustCompile(t, "loadToT(noPartition(), { N: this.N })")
+	return map[string]etl.Transformer{
+		"script": mustCompile(t, `const n = this.N, empty = ''; let text = ''; text += n;
+			loadToT(partitionBy(n), { n, declared: { Value: n, Type: 'Decimal' }, nested: [n], loaded: load(id(this)).N, spread: { ...this }.N,
+				sum: empty + n, text, template: `+"`${n}`"+`, joined: [n].join(), string: String(n), method: n.toString(), key: Object.keys({ [n]: 1 })[0],
+				json: JSON.stringify(n), parsed: JSON.parse(JSON.stringify(this)).N, converted: Number(n), negated: -(-n) })`),
+		"whole document":       mustCompile(t, "loadToT(noPartition(), this)"),
+		"changed document":     mustCompile(t, "delete this.Third; loadToT(this)"),
+		"reporting as decimal": reporting.Wrap(copyN, reporting.Rules{Numbers: etl.KindDecimal}),
+		"reporting as text":    reporting.Wrap(copyN, reporting.Rules{Columns: []reporting.Column{{Name: "N", Kind: etl.KindString}}}),
+		"typed": transform.Typed(func(_ context.Context, d *in, o *etl.Output) error {
+			table.Write(o, &out{d.Value, d.Node, d.Number, d.Value, d.Number, []etl.Value{d.Value}})
+			return nil
+		}),
+		"nodes": transform.Func(func(_ context.Context, d *etl.Document, o *etl.Output) error {
+			decimal, err := d.Get("N").Value().As(etl.KindDecimal)
+			o.Write("T", nil, etl.F("Value", d.Get("N").Value()), etl.F("Decimal", decimal))
+			return err
+		}),
+	}
+}
+
+func TestNoDigitChanges(t *testing.T) {
+	rng := rand.New(rand.NewPCG(5, 5))
+	numbers := []string{"98765432109876.57", "1200000000000000001", "0.10000000000000001", "1.2345678901234568e18", "1e18", "1e22"}
+	for range 1500 {
+		numbers = append(numbers, randomNumber(rng))
+	}
+	var input etltest.Input
+	for _, n := range numbers {
+		input.Documents = append(input.Documents, etltest.Doc{Body: fmt.Sprintf(`{"N":%s,"Again":%[1]s,"Third":%[1]s}`, n)})
+	}
+	for name, copier := range copiers(t) {
+		results, err := etltest.Run(t.Context(), copier, input)
+		if err != nil || results.Err() != nil || len(results) != len(numbers) {
+			t.Fatalf("%s: %d results, %v, %v", name, len(results), err, results.Err())
+		}
+		for i, result := range results {
+			row := result.Rows[0]
+			for j, v := range append(row.Values, row.Keys...) {
+				if !sameNumber(v.String(), numbers[i]) {
+					t.Fatalf("%s: %s became %s in value %d of %s", name, numbers[i], v, j, row.AppendJSON(nil))
+				}
+			}
+		}
+	}
+
+	index, err := script.CompileIndex("digits.js", "map('Docs', d => d); groupBy(d => d.N).aggregate(g => ({ Key: g.key, Most: Math.max(...g.values.map(d => d.N)) }))")
+	if err != nil {
+		t.Fatal(err)
+	}
+	reducer, err := index.NewReducer()
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, n := range numbers {
+		text, err := reducer.Reduce(nil, []byte(n), [][]byte{[]byte(`{"N":` + n + `}`), []byte(`{"N":-1e99}`)})
+		var got struct{ Key, Most json.Number }
+		if err != nil || json.Unmarshal(text, &got) != nil || !sameNumber(got.Key.String(), n) || !sameNumber(got.Most.String(), n) {
+			t.Fatalf("an aggregate of %s gave %s, %v", n, text, err)
+		}
+	}
+}
