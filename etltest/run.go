@@ -78,7 +78,8 @@ func Run(ctx context.Context, transformer etl.Transformer, in Input) (Results, e
 	if err != nil {
 		return nil, err
 	}
-	if _, err = task.RunOnce(ctx); errors.Is(err, etl.ErrDeadLetters) {
+	_, err = task.RunOnce(ctx)
+	if errors.Is(err, etl.ErrDeadLetters) {
 		err = nil
 	}
 	return recorder.Results(), errors.Join(err, task.Close())
@@ -107,7 +108,8 @@ func put(log *memory.Source, docs []Doc, skipped int) (etl.Position, error) {
 		c.Collection = cmp.Or(d.Collection, "Docs")
 		c.ID = cmp.Or(d.ID, fmt.Sprintf("%s/%d", c.Collection, skipped+i+1))
 		c.Revision = fmt.Sprint(skipped + i + 1)
-		if c.Modified = d.Modified; c.Modified.IsZero() {
+		c.Modified = d.Modified
+		if c.Modified.IsZero() {
 			c.Modified = time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC)
 		}
 		var err error

@@ -99,7 +99,8 @@ func (w *recorder) Commit(ctx context.Context) error {
 		s.committed = append(s.committed, s.staged...)
 		s.commits++
 	}
-	if s.staged = nil; intent == nil {
+	s.staged = nil
+	if intent == nil {
 		return nil
 	}
 	return kv.Put(ctx, w.state, intentKey, nil)

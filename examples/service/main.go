@@ -37,7 +37,8 @@ func main() {
 	if err == nil {
 		err = serve(ctx, listener, "out/service", os.Getenv("OPERATOR_PASSWORD"))
 	}
-	if stop(); err != nil {
+	stop()
+	if err != nil {
 		log.Fatal(err)
 	}
 }

@@ -63,9 +63,10 @@ func (m *Map) decoded(ctx context.Context, probes int) (*decoded, error) {
 			}
 			return true
 		})
-		if pairs = append(merged, pairs...); err != nil {
+		if err != nil {
 			return nil, err
 		}
+		pairs = append(merged, pairs...)
 	}
 	width := bits.Len(uint(len(pairs) / 8))
 	d := &decoded{pairs, make([]uint32, 1<<width+1), 64 - width}

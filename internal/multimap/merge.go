@@ -135,7 +135,8 @@ func (r *runReader) next(ctx context.Context) (bool, error) {
 // putBack stores the unread rest of the open page.
 func (r *runReader) putBack() {
 	w := pageWriter{run: r.run, writes: r.writes}
-	for w.add(r.item); r.decoder.next(); {
+	w.add(r.item)
+	for r.decoder.next() {
 		w.add(r.item)
 	}
 	w.flush()

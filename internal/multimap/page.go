@@ -44,7 +44,8 @@ func (w *pageWriter) add(it item) {
 		w.page = binary.LittleEndian.AppendUint64(binary.AppendUvarint(w.page, it.Value<<2|dead|1), it.Key)
 	}
 	w.last = it.Pair
-	if w.pairs++; len(w.page) >= pageBytes {
+	w.pairs++
+	if len(w.page) >= pageBytes {
 		w.flush()
 	}
 }
@@ -57,7 +58,9 @@ func (w *pageWriter) addList(key, base uint64, list []uint32) {
 		for ; n < len(list) && len(page) > 0 && len(page) < pageBytes; n++ {
 			page = binary.AppendUvarint(page, uint64(list[n]-list[n-1])<<2)
 		}
-		w.page, w.last.Value, w.pairs, list = page, base+uint64(list[n-1]), w.pairs+n-1, list[n:]
+		w.page, w.last.Value = page, base+uint64(list[n-1])
+		w.pairs += n - 1
+		list = list[n:]
 		if len(page) >= pageBytes {
 			w.flush()
 		}

@@ -65,7 +65,8 @@ func text() etl.Transformer {
 	return transform.Typed(func(_ context.Context, a *article, out *etl.Output) error {
 		teaser, count := a.Body, 0
 		for i := range a.Body {
-			if count++; count > 40 {
+			count++
+			if count > 40 {
 				teaser = a.Body[:i]
 				break
 			}
