@@ -145,11 +145,11 @@ func TestDamagedStatesGiveNoCrashAndNoWrongTable(t *testing.T) {
 		case err == nil && !maps.Equal(got, want):
 			t.Errorf("%s: the run succeeded, and the table is wrong", how)
 		case err == nil:
-		case !errors.Is(err, kv.ErrDamaged) || !strings.Contains(err.Error(), "state.db"):
-			t.Errorf("%s: the error does not name the damage: %v", how, err)
+		case !errors.Is(err, kv.ErrDamaged) || !etl.IsPermanent(err) || !strings.Contains(err.Error(), "state.db"):
+			t.Errorf("%s: the error is not permanent, or does not name the damage: %v", how, err)
 		default:
 			refused[trial%3]++
-			for id := range maps.Keys(before) {
+			for id := range before {
 				if got[id] != before[id] && got[id] != want[id] {
 					t.Errorf("%s: the run failed, and left %s as %q, which it never was", how, id, got[id])
 				}
