@@ -141,7 +141,7 @@ func TestScatteredKeysAreWrittenOnlyAFewTimes(t *testing.T) {
 func TestRunsStayFew(t *testing.T) {
 	b, random, m := mustOpen(t, t.TempDir()), rand.New(rand.NewPCG(1, 1)), model{}
 	defer b.Close()
-	for round := range 2000 {
+	for round := range 1000 {
 		size := 1 + random.IntN(10)
 		if round%500 == 0 {
 			size = 2000

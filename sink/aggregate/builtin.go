@@ -16,7 +16,8 @@ func Sum[N Number](values []N) N {
 	var sum N
 	for _, v := range values {
 		before := sum
-		if sum += v; v > 0 && sum < before || v < 0 && sum > before {
+		sum += v
+		if v > 0 && sum < before || v < 0 && sum > before {
 			panic("the sum overflows its type")
 		}
 	}

@@ -32,7 +32,8 @@ func (f valueFormat) append(dst []byte, object *objectWriter, row etl.Row) ([]by
 	}
 	dst = append(dst, packedMark)
 	for i, v := range row.Values {
-		switch c := &f.packed.Columns[i]; c.Kind {
+		c := &f.packed.Columns[i]
+		switch c.Kind {
 		case etl.KindInt64:
 			dst = binary.AppendUvarint(dst, uint64(v.Int()))
 		case etl.KindFloat64:
@@ -82,7 +83,8 @@ type packedField struct {
 // packedFields returns t's fields, or t itself if it is boxed, provided that all can be packed.
 func packedFields(t reflect.Type, boxed bool) (fields []packedField) {
 	if boxed {
-		switch k := t.Kind(); {
+		k := t.Kind()
+		switch {
 		case marshalsItself(t) || t == reflect.TypeFor[json.Number]():
 		case k == reflect.Int, k == reflect.Int64, k == reflect.Float64, k == reflect.String:
 			return []packedField{{kind: k}}
@@ -102,7 +104,8 @@ func packedFields(t reflect.Type, boxed bool) (fields []packedField) {
 func unpack[T any](fields []packedField, value []byte, into *T) error {
 	in := reducetree.Reader{Rest: value[1:]}
 	for _, f := range fields {
-		switch p := unsafe.Add(unsafe.Pointer(into), f.offset); f.kind {
+		p := unsafe.Add(unsafe.Pointer(into), f.offset)
+		switch f.kind {
 		case reflect.Int:
 			*(*int)(p) = int(in.Uint())
 		case reflect.Int64:
