@@ -52,6 +52,9 @@ func (s *Source) Validate() error {
 
 // Open implements [etl.Source].
 func (s *Source) Open(_ context.Context, req etl.Request) (etl.Feed, error) {
+	if err := s.Validate(); err != nil {
+		return nil, etl.Permanent(err)
+	}
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	f := &feed{source: s, goal: len(s.log)}
@@ -110,7 +113,8 @@ func (f *feed) read() (batch etl.Batch, wait <-chan struct{}) {
 	defer s.mu.RUnlock()
 	end := f.goal
 	if f.caughtUp {
-		if end = len(s.log); f.next == end {
+		end = len(s.log)
+		if f.next == end {
 			return batch, s.grown
 		}
 	}
@@ -145,6 +149,10 @@ func (f *feed) Lookup(_ context.Context, ids []string) ([]*etl.Document, error) 
 	docs := make([]*etl.Document, len(ids))
 	for i, id := range ids {
 		docs[i] = f.source.Get(id)
+		// The task takes a nil body for no document, and so would not notice when this one goes.
+		if docs[i] != nil && docs[i].JSON == nil {
+			docs[i].JSON = []byte{}
+		}
 	}
 	return docs, nil
 }

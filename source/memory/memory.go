@@ -130,7 +130,8 @@ func (s *Source) apply(changes []etl.Change) etl.Position {
 
 // retire removes key from index, and makes its entry obsolete as of the entry that is being written.
 func (s *Source) retire(index map[string]int, key string) (at int, ok bool) {
-	if at, ok = index[key]; ok {
+	at, ok = index[key]
+	if ok {
 		s.log[at].until = len(s.log)
 		delete(index, key)
 	}

@@ -120,6 +120,40 @@ func TestBadBodiesAreDeadLetters(t *testing.T) {
 	}
 }
 
+func TestDocumentRecoversWhenTheBadBodyThatItLoadsIsDeleted(t *testing.T) {
+	s := memory.New()
+	s.Put("Docs", "order", "{}")
+	s.Put("Users", "user", func() {})
+	load := transform.Func(func(ctx context.Context, _ *etl.Document, out *etl.Output) error {
+		_, err := out.Load(ctx, "user")
+		return err
+	})
+	task, err := etl.NewTask(etl.Config{
+		Source: s, Sink: new(etltest.Sink), State: etltest.NewStore(),
+		Transforms: []etl.Transform{{Collections: []string{"Docs"}, Transformer: load, Refresh: etl.RefreshOn}},
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = task.Close() })
+	if _, err := task.RunOnce(t.Context()); !errors.Is(err, etl.ErrDeadLetters) {
+		t.Fatalf("got %v, want ErrDeadLetters", err)
+	}
+	s.Delete("user")
+	if _, err := task.RunOnce(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	for letter, err := range task.DeadLetters(t.Context()) {
+		t.Errorf("%v is left, error %v", letter, err)
+	}
+}
+
+func TestOpenRefusesASourceThatNewDidNotMake(t *testing.T) {
+	if _, err := new(memory.Source).Open(t.Context(), etl.Request{}); !etl.IsPermanent(err) {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestATransactionHasNoPositionInside(t *testing.T) {
 	s := memory.New()
 	start := s.Apply()
