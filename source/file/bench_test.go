@@ -97,7 +97,8 @@ func BenchmarkRead(b *testing.B) {
 	eachFormat(b, func(b *testing.B, f *folder) {
 		f.req.Workers = 0
 		for b.Loop() {
-			if f.restart(); f.skim() != benchDocuments {
+			f.restart()
+			if f.skim() != benchDocuments {
 				b.Fatal("documents are missing")
 			}
 		}
@@ -108,7 +109,8 @@ func BenchmarkFirstLookup(b *testing.B) {
 	eachFormat(b, func(b *testing.B, f *folder) {
 		f.req.Workers = 0
 		for b.Loop() {
-			if f.restart(); f.lookup("orders/7-A")[0] == nil {
+			f.restart()
+			if f.lookup("orders/7-A")[0] == nil {
 				b.Fatal("not found")
 			}
 		}
@@ -152,6 +154,35 @@ func BenchmarkEditFirstLine(b *testing.B) {
 		b.StartTimer()
 		if changes := f.skim(); changes != 1 {
 			b.Fatal(changes, "changes")
+		}
+	}
+}
+
+// BenchmarkSeveralCollections reads files whose ids must first be checked against each other.
+func BenchmarkSeveralCollections(b *testing.B) {
+	f := newFolder(b)
+	for _, name := range []string{"a", "b"} {
+		f.write(name+".jsonl", strings.ReplaceAll(lines(numbered(5*benchDocuments)...), `"id":"d`, `"id":"`+name))
+	}
+	f.req.Workers = 0
+	for b.Loop() {
+		f.restart()
+		if f.skim() != 10*benchDocuments {
+			b.Fatal("documents are missing")
+		}
+	}
+}
+
+func BenchmarkManyFiles(b *testing.B) {
+	f := newFolder(b)
+	for i := range benchDocuments / 2 {
+		f.write(fmt.Sprintf("%d/a.jsonl", i), lines(fmt.Sprintf("a/%d=1", i)))
+	}
+	f.req.Workers = 0
+	for b.Loop() {
+		f.restart()
+		if f.skim() != benchDocuments/2 || f.skim() != 0 {
+			b.Fatal("documents are missing or repeated")
 		}
 	}
 }

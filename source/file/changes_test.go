@@ -115,6 +115,13 @@ func TestUnreadCollectionsOverrideNothing(t *testing.T) {
 	f.expect("Orders/2->", "-2", "2->?")
 }
 
+func TestFileWithoutIDsIsPassedOverAsItIsStreamed(t *testing.T) {
+	f := newFolder(t, "orders")
+	f.write("log.jsonl", strings.Repeat(`{"v":1}`+"\n", 5000))
+	f.write("orders.jsonl", lines("1=a")+`{"v":2}`+"\n")
+	f.expect("1=a", "!@orders.jsonl:2")
+}
+
 func TestMissingIDInAFileThatIsNotTransformed(t *testing.T) {
 	f := newFolder(t, "Orders")
 	f.write("export.jsonl", `{"v":1}`+"\n"+`{"v":2,"@metadata":{"@id":"a","@collection":"Orders"}}`+"\n"+lines("-a"))

@@ -58,16 +58,8 @@ func openFeed(ctx context.Context, s *session, source *Source) (f *feed, err err
 	f = &feed{session: s, source: source, view: new(catalog.View), at: position{kind: mainFeed}, thoroughAt: s.Clock.Now()}
 	var seen []*catalog.View
 	if s.From != nil {
-		if f.at, err = decodePosition(s.From, mainFeed); err != nil {
+		if seen, err = f.resume(ctx); err != nil {
 			return nil, err
-		}
-		if f.view, err = s.catalog.Load(ctx, f.at.check); err != nil {
-			return nil, err
-		}
-		if s.index.InUse() {
-			if seen, err = s.catalog.Seen(ctx, f.view); err != nil {
-				return nil, err
-			}
 		}
 	}
 	p, err := f.scanFolder(ctx, true)
@@ -83,7 +75,32 @@ func openFeed(ctx context.Context, s *session, source *Source) (f *feed, err err
 	if err := f.begin(ctx, p, seen); err != nil {
 		return nil, err
 	}
-	return f, nil
+	if !p.dropped {
+		return f, nil
+	}
+	// A rescan that comes before this pass cannot list the delivered view, whose text has gone, so it will list this one.
+	if _, err := s.catalog.Describe(ctx, f.view, p.snapshot()); err != nil {
+		return nil, err
+	}
+	return f, s.catalog.Flush(ctx)
+}
+
+// resume loads the view at the request's position, and returns the later ones that the task has seen.
+func (f *feed) resume(ctx context.Context) (seen []*catalog.View, err error) {
+	if f.at, err = decodePosition(f.From, mainFeed); err != nil {
+		return nil, err
+	}
+	if f.view, err = f.catalog.Load(ctx, f.at.check); err != nil {
+		return nil, err
+	}
+	if seen, err = f.catalog.Seen(ctx, f.view); err != nil || !f.view.Outdated() || !f.index.InUse() {
+		return seen, err
+	}
+	earlier, err := f.catalog.SeenInFirstFormat(ctx, f.view)
+	if earlier != nil {
+		seen = append(seen, earlier)
+	}
+	return seen, err
 }
 
 func sameCollections(a, b identity.Rules) bool {
@@ -95,7 +112,7 @@ func (f *feed) scanFolder(ctx context.Context, thorough bool) (*pass, error) {
 	return f.scan(ctx, f.view, thorough)
 }
 
-// begin starts a pass. seen are the views that lookups of earlier attempts were answered from.
+// begin starts a pass. seen are the views that the task saw ahead of the feed in earlier attempts.
 func (f *feed) begin(ctx context.Context, p *pass, seen []*catalog.View) error {
 	f.startReading(p)
 	f.idle, f.indivisible, f.stream, f.savedAt = !p.changed, false, nil, f.Clock.Now()
@@ -105,7 +122,7 @@ func (f *feed) begin(ctx context.Context, p *pass, seen []*catalog.View) error {
 	f.pass = p
 	f.index.Expire()
 	skip := f.FromNow && f.view.Serial == 0
-	if summary := p.summary(); !skip && f.mayStream(p, summary) {
+	if summary := p.summary(); !skip && len(seen) == 0 && f.mayStream(p, summary) {
 		for _, file := range p.files {
 			file.Reach = identity.ReachAll
 		}
@@ -131,7 +148,7 @@ func (f *feed) mayStream(p *pass, summary *identity.Summary) bool {
 // In a pass that was streaming, pending is a job that was taken from the reader and not delivered.
 func (f *feed) plan(ctx context.Context, seen []*catalog.View, pending ...*job) error {
 	if f.stream != nil && f.stream.delivered != nil {
-		if err := f.catalog.Save(ctx, f.view, f.pass.snapshotUpTo(*f.stream.delivered)); err != nil {
+		if err := f.catalog.Save(ctx, f.view, f.pass.advanceTo(*f.stream.delivered)); err != nil {
 			return err
 		}
 	}
@@ -238,7 +255,7 @@ func (f *feed) deliver(ctx context.Context) (batch etl.Batch, err error) {
 	f.unsaved += j.chunk.Size()
 	resumable := !f.indivisible && j.file != nil && j.Block.IsNew()
 	if resumable && (f.unsaved >= saveBytes || f.Clock.Now().Sub(f.savedAt) >= saveEvery) {
-		batch.Position, err = f.save(ctx, f.pass.snapshotUpTo(j.piece))
+		batch.Position, err = f.save(ctx, f.pass.advanceTo(j.piece))
 	}
 	return batch, err
 }
@@ -262,8 +279,8 @@ func (f *feed) finish(ctx context.Context) (pos etl.Position, err error) {
 	head, _ := f.source.asked()
 	if !f.idle {
 		f.at.order = f.listedAt
+		f.warnOfFileNames(f.pass, f.view.Outdated())
 		pos, err = f.save(ctx, f.pass.snapshot())
-		f.warnOfFileNames(f.pass)
 	} else if head > f.at.order {
 		f.at.order = f.listedAt
 		pos = f.at.encode()
@@ -304,14 +321,23 @@ func (f *feed) updateIndex(ctx context.Context) error {
 	if f.err != nil || f.index.Current() {
 		return f.err
 	}
-	if f.stream != nil {
-		f.err = f.plan(ctx, nil)
-	}
-	if f.err == nil {
-		f.err = f.catalog.MarkSeen(ctx, f.view, f.pass.snapshot())
-	}
-	if f.err == nil {
-		f.err = f.index.Update(ctx, f.pass.snapshot())
-	}
+	f.err = f.indexPass(ctx)
 	return f.err
+}
+
+func (f *feed) indexPass(ctx context.Context) error {
+	if f.stream != nil {
+		if err := f.plan(ctx, nil); err != nil {
+			return err
+		}
+	}
+	snapshot := f.pass.snapshot()
+	serial, err := f.catalog.Describe(ctx, f.view, snapshot)
+	if err != nil {
+		return err
+	}
+	if err := f.catalog.MarkSeen(ctx, serial); err != nil {
+		return err
+	}
+	return f.index.Update(ctx, snapshot)
 }

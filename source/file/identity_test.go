@@ -52,6 +52,27 @@ func TestFirstLoadOfCollectionsThatCountFromOne(t *testing.T) {
 	}
 }
 
+func TestRescanGivesTheIDsOfTheMainFeed(t *testing.T) {
+	f := newFolder(t, "orders")
+	f.write("orders.jsonl", lines("1=order"))
+	f.write("users.jsonl", lines("1=user", "2=user"))
+	f.expect("1=order")
+	f.req.Collections = []string{"orders", "users"}
+	f.expect("-1", "orders/1=order")
+
+	r := &folder{t: t, dir: f.dir, req: f.req}
+	r.req.Rescan, r.req.From, r.req.Until, r.req.Collections = true, nil, f.req.From, []string{"users"}
+	r.expect("users/1=user", "users/2=user")
+
+	// A test run has no main feed.
+	r = &folder{t: t, dir: f.dir, req: newFolder(t).req}
+	r.req.Rescan = true
+	if doc := r.lookup("users/1")[0]; doc == nil || doc.ID != "users/1" {
+		t.Errorf("load gave %v", doc)
+	}
+	r.expect("orders/1=order", "users/1=user", "users/2=user")
+}
+
 func TestIDsThatCannotBeKeptApartAreRefused(t *testing.T) {
 	refused := func(f *folder, cause string) {
 		t.Helper()
@@ -144,6 +165,19 @@ func TestLoadsAmongQualifiedCollections(t *testing.T) {
 	}
 }
 
+func TestLoadsOfAnIDThatOneCollectionHasTwice(t *testing.T) {
+	const labelled = `{"v":"Bob","@metadata":{"@id":"7","@collection":"customers"}}` + "\n"
+	s := newTable(t, "output(load(this.v).v)", "orders")
+	s.write("orders.jsonl", lines("1=7", "2=customers/7"))
+	s.write("customers.jsonl", lines("7=Ann"))
+	s.write("export.jsonl", labelled)
+	s.has("1=Bob", "2=Bob")
+	s.write("products.jsonl", lines("7=Tea"))
+	s.has("1=failed", "2=Bob")
+	s.write("export.jsonl", "")
+	s.has("1=failed", "2=Ann")
+}
+
 func TestLoadFromAMissingCollectionWarnsOnce(t *testing.T) {
 	s := newTable(t, "output([load(this.v, 'prodcut'), load(this.v, 'people'), load('users/x'), load('x', 'Staff')].join(''))", "orders")
 	s.write("orders.jsonl", lines("1=8", "2=9"))
@@ -167,4 +201,39 @@ func TestLookupSawARemovalThatIsUndone(t *testing.T) {
 	must(t, os.Rename(f.path("users.away"), f.path("users.jsonl")))
 	f.expect("users/7->Ann", "7->Ann")
 	f.expect()
+}
+
+func TestRescanSawAnEditThatIsUndone(t *testing.T) {
+	f := newFolder(t)
+	f.write("orders.jsonl", lines("1=a"))
+	f.write("users.jsonl", lines("2=b"))
+	f.expect("1=a", "2=b")
+	f.write("users.jsonl", lines("1=c"))
+	feed := f.open()
+	r := &folder{t: t, dir: f.dir, req: f.req}
+	r.req.Rescan, r.req.From, r.req.Until = true, nil, f.req.From
+	r.expect("orders/1=a", "users/1=c")
+	must(t, feed.Close())
+
+	f.write("users.jsonl", lines("2=b"))
+	f.expect("-orders/1", "-users/1", "1=a", "2=b")
+	f.expect()
+}
+
+// An alias says only where a pass ends, so one that a kill has cut off is still owed after a part of the pass is committed.
+func TestAliasIsNotLostInsideAPass(t *testing.T) {
+	f := newFolder(t, "orders")
+	f.write("users.jsonl", lines("7=Ann"))
+	f.lookup("users/7")
+	f.run()
+	f.write("y/users.jsonl", lines("7=Al"))
+	f.write("z/orders.jsonl", lines("1=a"))
+	f.write("z/users.jsonl", lines("7=Bob"))
+	feed := f.open()
+	batch, err := feed.Next(t.Context())
+	must(t, errors.Join(err, feed.Close()))
+	same(t, brief(batch.Changes), []string{"1=a", "orders/1->a"})
+	f.req.From = batch.Position
+	must(t, os.Remove(f.path("z/users.jsonl")))
+	f.expect("users/7->Al", "7->Al", "orders/1->a")
 }

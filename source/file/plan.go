@@ -20,7 +20,7 @@ type planner struct {
 }
 
 // plan returns the pieces to deliver, and whether they must be committed together.
-// seen are the views that lookups of earlier attempts were answered from.
+// seen are the views that the task saw ahead of the feed in earlier attempts.
 func (p *planner) plan(ctx context.Context, seen []*catalog.View) (todo []piece, indivisible bool, err error) {
 	if err := p.guardAgainstLoss(ctx); err != nil {
 		return nil, false, err
@@ -63,40 +63,44 @@ func (p *planner) plan(ctx context.Context, seen []*catalog.View) (todo []piece,
 		p.Logger.Warn("new lines are ignored, because a file with a later name has the same ids",
 			"lines", plan.Overridden, "file", plan.Example[0], "later", plan.Example[1])
 	}
-	if err := p.planLookups(ctx, &plan, seen); err != nil {
+	if err := p.planRepairs(ctx, &plan, seen); err != nil {
 		return nil, false, err
 	}
 	return marked(&plan, pieces, asWritten, p.pass.era), indivisible || plan.Rewrites, nil
 }
 
-// planLookups adds what the task must hear because of what it may have loaded.
-func (p *planner) planLookups(ctx context.Context, plan *diff.Plan, seen []*catalog.View) error {
-	if !p.index.InUse() {
-		return nil
+// planRepairs adds what the task must hear because of what it got from lookups and rescans.
+func (p *planner) planRepairs(ctx context.Context, plan *diff.Plan, seen []*catalog.View) error {
+	since := func(v *catalog.View) diff.Input {
+		return p.input(ctx, catalog.Listing(v.Files(), v.Rules), catalog.Listing(p.pass.snapshot().Files, p.pass.rules))
 	}
-	after := catalog.Listing(p.pass.snapshot().Files, p.pass.rules)
-	since := func(v *catalog.View) diff.Input { return p.input(ctx, catalog.Listing(v.Files(), v.Rules), after) }
+	// A refresh transforms what it looks up, so after lookups too the sink may be ahead of the feed.
 	for _, v := range seen {
-		// A refresh fetches the documents that it transforms, so the sink too may be ahead of the feed.
 		if err := diff.Documents(plan, since(v)); err != nil {
 			return err
 		}
+	}
+	if !p.index.InUse() {
+		return nil
+	}
+	// Aliases tell only where a pass ends, so they start from where the last complete one did.
+	switch p.view.Settled {
+	case 0:
+	case p.view.Serial:
+		seen = append(seen, p.view)
+	default:
+		settled, err := p.catalog.Load(ctx, p.view.Settled)
+		if err != nil {
+			return err
+		}
+		seen = append(seen, settled)
+	}
+	for _, v := range seen {
 		if err := diff.Aliases(plan, since(v)); err != nil {
 			return err
 		}
 	}
-	// Aliases tell only where a pass ends, so they start from where the last complete one did.
-	settled := p.view
-	if settled.Settled == 0 {
-		return nil
-	}
-	if settled.Settled != settled.Serial {
-		var err error
-		if settled, err = p.catalog.Load(ctx, settled.Settled); err != nil {
-			return err
-		}
-	}
-	return diff.Aliases(plan, since(settled))
+	return nil
 }
 
 // marked returns the pieces that have something to deliver, in order.
@@ -215,11 +219,11 @@ func (p *planner) findOverlap(ctx context.Context) (overlap diff.Overlap, comple
 	return overlap, true, err
 }
 
-// warnOfFileNames reports new files whose names may not do what was meant.
-func (s *session) warnOfFileNames(p *pass) {
+// warnOfFileNames reports the new files, or all, whose names may not do what was meant.
+func (s *session) warnOfFileNames(p *pass, all bool) {
 	var summary *identity.Summary
 	for _, file := range p.files {
-		if !file.unread || file.kept > 0 {
+		if !all && (!file.unread || file.kept > 0) {
 			continue
 		}
 		if summary == nil {

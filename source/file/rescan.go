@@ -14,7 +14,7 @@ import (
 	"github.com/etl/etl/source/file/internal/identity"
 )
 
-// rescan is a feed that lists each existing document once, under the id that the main feed gives it. It writes no state.
+// rescan is a feed that lists each existing document once, under the id that the main feed gives it.
 type rescan struct {
 	*session
 	view    *catalog.View // of the main feed, or empty
@@ -24,9 +24,10 @@ type rescan struct {
 	at      position
 }
 
-// openRescan takes the view at Until if the files still hold it, and else the folder as it is now.
+// openRescan takes the view at Until if the files still hold it. Failing that it takes
+// the one that the main feed is about to deliver, and else the folder as it is now.
 func openRescan(ctx context.Context, s *session) (*rescan, error) {
-	r := &rescan{session: s, view: new(catalog.View), at: position{kind: rescanFeed}}
+	r := &rescan{session: s, view: new(catalog.View)}
 	if at, err := decodePosition(s.Until, mainFeed); err == nil {
 		view, err := s.catalog.Load(ctx, at.check)
 		if err == nil {
@@ -36,6 +37,9 @@ func openRescan(ctx context.Context, s *session) (*rescan, error) {
 		}
 	}
 	p, err := s.scan(ctx, r.view, true)
+	if err == nil && p.dropped {
+		p, err = r.moveAhead(ctx, p)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -47,10 +51,27 @@ func openRescan(ctx context.Context, s *session) (*rescan, error) {
 			}
 		}
 	}
-	r.pass = p
+	r.pass, r.at = p, r.start()
 	s.startReading(p)
 	return r, nil
 }
+
+// moveAhead returns a pass over the main feed's latest view if the files hold that, and else p.
+func (r *rescan) moveAhead(ctx context.Context, p *pass) (*pass, error) {
+	latest, err := r.catalog.Latest(ctx, r.view)
+	if latest == nil {
+		return p, err
+	}
+	ahead, err := r.scan(ctx, latest, true)
+	if err != nil || ahead.dropped {
+		return p, err
+	}
+	r.view = latest
+	return ahead, r.catalog.MarkSeen(ctx, latest.Serial)
+}
+
+// start returns the position before the first block. Positions of other views do not match it.
+func (r *rescan) start() position { return position{kind: rescanFeed, check: r.view.Serial} }
 
 // settle catalogues the folder and works out the rules, once.
 func (r *rescan) settle(ctx context.Context) error {
@@ -98,7 +119,7 @@ func (r *rescan) plan(ctx context.Context) error {
 		}
 		// If what was listed has changed since, the listing starts over.
 		if r.at != from {
-			r.at = position{kind: rescanFeed}
+			r.at = r.start()
 		}
 	}
 	r.reader.todo = r.pieces[r.at.order:]

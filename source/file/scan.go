@@ -25,6 +25,7 @@ type pass struct {
 
 	changed bool
 	dropped bool // text that was delivered has gone
+	reached int  // the files before this one are in a checkpoint
 }
 
 // passFile is a file with what a pass has found out about it. Its Blocks grow as they are cut.
@@ -117,13 +118,15 @@ func (p *pass) snapshot() catalog.Snapshot {
 	return s
 }
 
-// snapshotUpTo returns the folder as it is delivered after a piece.
-func (p *pass) snapshotUpTo(last piece) catalog.Snapshot {
-	s := p.snapshot()
-	at := slices.Index(p.files, last.file)
+// advanceTo returns what the pass has delivered since the last call, up to and with a piece.
+func (p *pass) advanceTo(last piece) catalog.Snapshot {
+	s := catalog.Snapshot{Rules: p.rules, Era: p.era, Partial: true}
+	for ; p.files[p.reached] != last.file; p.reached++ {
+		s.Files = append(s.Files, p.files[p.reached].File)
+	}
 	part := *last.file.File
 	part.Blocks, part.Done, part.Waiting = part.Blocks[:last.index+1], false, 0
-	s.Files, s.Partial = append(s.Files[:at], &part), true
+	s.Files = append(s.Files, &part)
 	return s
 }
 

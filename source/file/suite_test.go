@@ -40,6 +40,21 @@ func TestConformance(t *testing.T) {
 	for name, setup := range map[string]func(*testing.T) etltest.SourceHarness{
 		"lines": appending("Items.jsonl", func(_ testing.TB, text string) string { return text }),
 		"gzip":  appending("Items.jsonl.gz", gzipped),
+		"shared ids": func(t *testing.T) etltest.SourceHarness {
+			f := newFolder(t)
+			f.write("Colours.jsonl", lines("shared=red"))
+			f.write("Sizes.jsonl", lines("shared=large"))
+			return etltest.SourceHarness{
+				Source: file.New(f.dir), Collection: "Items", BadID: "shared",
+				Put: func(key int, value string) string {
+					_, text := item(key, value)
+					f.add("Items.jsonl", strings.Replace(text, "items/", "", 1)+"\n")
+					return fmt.Sprint(key)
+				},
+				Delete: func(key int) { f.add("Items.jsonl", lines(fmt.Sprint("-", key))) },
+				Alias:  func(key int) string { return fmt.Sprint("Items/", key) },
+			}
+		},
 		"array": func(t *testing.T) etltest.SourceHarness {
 			f, items := newFolder(t), map[int]string{}
 			save := func() {

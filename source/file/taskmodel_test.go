@@ -1,6 +1,7 @@
 package file_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/etl/etl"
 	"github.com/etl/etl/etltest"
@@ -25,7 +27,10 @@ var errKilled = errors.New("killed")
 // currentTable is a sink that keeps each document's committed row, and can fail like a process that is killed.
 type currentTable struct {
 	rows, staged map[string]string
-	lives        int // the calls that are left before it fails; 0 is no limit
+	lives        int // the commits that are left before it fails; 0 is no limit
+
+	mu                  sync.Mutex // guards rows and committed while a task follows
+	prepared, committed etl.Position
 }
 
 func (s *currentTable) Open(_ context.Context, env etl.Env) (etl.Writer, error) {
@@ -43,7 +48,8 @@ func (s *currentTable) Write(_ context.Context, results []etl.Result) error {
 	return nil
 }
 
-func (s *currentTable) Prepare(context.Context, etl.Checkpoint) error {
+func (s *currentTable) Prepare(_ context.Context, at etl.Checkpoint) error {
+	s.prepared = at.Position
 	s.lives--
 	if s.lives == 0 {
 		return errKilled
@@ -52,8 +58,20 @@ func (s *currentTable) Prepare(context.Context, etl.Checkpoint) error {
 }
 
 func (s *currentTable) Commit(context.Context) error {
-	s.rows = maps.Clone(s.staged)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.rows, s.committed = maps.Clone(s.staged), s.prepared
 	return nil
+}
+
+// rowsAt returns the rows if they are complete up to a position, and else nil.
+func (s *currentTable) rowsAt(position etl.Position) map[string]string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if bytes.Compare(s.committed, position) < 0 {
+		return nil
+	}
+	return s.rows
 }
 
 func (*currentTable) Close() error { return nil }
@@ -220,31 +238,46 @@ func (s *shop) truth() map[string]string {
 	return rows
 }
 
-func (s *shop) runTask(state etl.Store, sink *currentTable) error {
+func (s *shop) newTask(source etl.Source, state etl.Store, sink *currentTable, retry etl.Retry) *etl.Task {
 	task, err := etl.NewTask(etl.Config{
-		Source: hastySource{file.New(s.dir), s.req.Memory}, Sink: sink, State: state, Workers: s.req.Workers, BatchSize: 2,
-		Logger: slog.New(slog.DiscardHandler), Retry: etl.Retry{Attempts: 1},
+		Source: hastySource{source, s.req.Memory}, Sink: sink, State: state, Workers: s.req.Workers, BatchSize: 2, BatchTime: time.Millisecond,
+		Logger: slog.New(slog.DiscardHandler), Retry: retry,
 		Transforms: []etl.Transform{{Collections: s.collections, Transformer: transform.Func(join)}},
 	})
 	must(s.t, err)
-	_, err = task.RunOnce(s.t.Context())
+	return task
+}
+
+func (s *shop) runTask(state etl.Store, sink *currentTable) error {
+	task := s.newTask(file.New(s.dir), state, sink, etl.Retry{Attempts: 1})
+	_, err := task.RunOnce(s.t.Context())
 	must(s.t, task.Close())
 	return err
 }
 
-func TestTaskEndsEqualToAFreshRun(t *testing.T) {
+// check compares rows with those of a fresh run and, where it can, with the model's own.
+func (s *shop) check(rows map[string]string) {
+	fresh := &currentTable{rows: map[string]string{}}
+	must(s.t, s.runTask(etltest.NewStore(), fresh))
+	if !maps.Equal(rows, fresh.rows) {
+		s.t.Fatalf("reading %v of %v:\n  got %q\nfresh %q", s.collections, s.files, rows, fresh.rows)
+	}
+	if !s.mixed && !maps.Equal(rows, s.truth()) {
+		s.t.Fatalf("reading %v of %v:\n got %q\nwant %q", s.collections, s.files, rows, s.truth())
+	}
+}
+
+func eachShop(t *testing.T, seeds uint64, run func(*shop)) {
 	t.Parallel()
 	// The runs mostly wait for files to settle, so more go at once than t.Parallel would allow.
 	var wg sync.WaitGroup
 	defer wg.Wait()
-	for seed := range uint64(modelSeeds) {
-		wg.Go(func() { t.Run(fmt.Sprint(seed), func(t *testing.T) { followShop(t, seed) }) })
+	for seed := range seeds {
+		wg.Go(func() { t.Run(fmt.Sprint(seed), func(t *testing.T) { run(newShop(t, seed)) }) })
 	}
 }
 
-const modelSeeds = 12
-
-func followShop(t *testing.T, seed uint64) {
+func newShop(t *testing.T, seed uint64) *shop {
 	s := &shop{folder: newFolder(t), rng: rand.New(rand.NewPCG(seed, 1)), files: map[string][]shopLine{}, mixed: seed%2 == 1}
 	s.names = []string{"2024/customers.jsonl", "2024/orders.jsonl", "2024/products.json", "2025/customers.jsonl", "2025/orders.jsonl", "2025/products.jsonl"}
 	if s.mixed {
@@ -253,12 +286,43 @@ func followShop(t *testing.T, seed uint64) {
 	for _, name := range s.names {
 		s.save(name)
 	}
-	choices := [][]string{nil, {"orders"}, {"orders", "customers"}}
-	s.collections, s.ids = choices[seed%3], 3+s.rng.IntN(12)
+	s.collections = [][]string{nil, {"orders"}, {"orders", "customers"}}[seed%3]
+	s.ids = 3 + s.rng.IntN(12)
 	s.req.Workers, s.req.Memory = 1+s.rng.IntN(3), []int64{2 << 10, 32 << 20}[s.rng.IntN(2)]
+	return s
+}
+
+func TestFollowingTaskEqualsAFreshRun(t *testing.T) { eachShop(t, 6, (*shop).follow) }
+
+func (s *shop) follow() {
+	source, sink := file.New(s.dir), &currentTable{rows: map[string]string{}}
+	task := s.newTask(source, s.req.State, sink, etl.Retry{Initial: time.Millisecond, Max: time.Millisecond})
+	ctx, stop := context.WithCancel(s.t.Context())
+	ended := make(chan error, 1)
+	go func() { ended <- task.Run(ctx) }()
+	defer func() {
+		stop()
+		must(s.t, errors.Join(<-ended, task.Close()))
+	}()
+	for range 15 {
+		for range 1 + s.rng.IntN(4) {
+			s.mutate()
+		}
+		head, err := source.Head(ctx)
+		must(s.t, err)
+		for sink.rowsAt(head) == nil && len(ended) == 0 {
+			time.Sleep(5 * time.Millisecond)
+		}
+		s.check(sink.rowsAt(head))
+	}
+}
+
+func TestTaskThatIsKilledEndsEqualToAFreshRun(t *testing.T) { eachShop(t, 12, (*shop).runAndKill) }
+
+func (s *shop) runAndKill() {
 	sink := &currentTable{rows: map[string]string{}}
 	var earlier map[string][]shopLine
-	for step := range 40 {
+	for range 40 {
 		if earlier != nil && s.rng.IntN(2) == 0 {
 			s.files = earlier // what the killed run has seen is undone
 			for _, name := range s.names {
@@ -270,22 +334,21 @@ func followShop(t *testing.T, seed uint64) {
 			s.mutate()
 		}
 		if s.collections != nil && s.rng.IntN(10) == 0 {
-			s.collections = choices[1+s.rng.IntN(2)]
+			s.collections = []string{"orders", "customers"}[:1+s.rng.IntN(2)]
+		}
+		if name := s.names[s.rng.IntN(len(s.names))]; len(s.files[name]) > 0 && strings.HasSuffix(name, ".jsonl") && s.rng.IntN(6) == 0 {
+			text := s.render(name)
+			s.write(name, text[:s.rng.IntN(len(text))])
+			_ = s.runTask(s.req.State, sink) // whatever it makes of half a file must not last
+			s.save(name)
 		}
 		sink.lives = s.rng.IntN(2) * (1 + s.rng.IntN(4))
 		err := s.runTask(s.req.State, sink)
 		if errors.Is(err, errKilled) {
 			continue
 		}
-		must(t, err)
+		must(s.t, err)
 		earlier = nil
-		fresh := &currentTable{rows: map[string]string{}}
-		must(t, s.runTask(etltest.NewStore(), fresh))
-		if !maps.Equal(sink.rows, fresh.rows) {
-			t.Fatalf("step %d, reading %v of %v:\n  got %q\nfresh %q", step, s.collections, s.files, sink.rows, fresh.rows)
-		}
-		if !s.mixed && !maps.Equal(sink.rows, s.truth()) {
-			t.Fatalf("step %d, reading %v of %v:\n got %q\nwant %q", step, s.collections, s.files, sink.rows, s.truth())
-		}
+		s.check(sink.rows)
 	}
 }

@@ -25,7 +25,7 @@ const (
 	serialKey        = "n" // the last serial number, as JSON
 	recordsPrefix    = "r" // + serial: a block's records; see record.Encode
 	checkpointPrefix = "c" // + serial: a checkpoint, as JSON
-	seenPrefix       = "s" // + serial: lookups were answered from that checkpoint's view
+	seenPrefix       = "s" // + serial: see MarkSeen
 )
 
 // Catalog is one feed's access to the state. Records and Acknowledge may run beside its other methods.
@@ -44,7 +44,7 @@ type Catalog struct {
 	bases []uint64 // checkpoints without a parent that are not acknowledged yet
 }
 
-// Open returns the catalog of a request. That of a rescan never writes to the state.
+// Open returns the catalog of a request. That of a rescan saves nothing, except in MarkSeen.
 func Open(ctx context.Context, req etl.Request) (*Catalog, error) {
 	c := &Catalog{Store: kv.NewBuffer(req.State), req: req, flushCtx: ctx}
 	if _, err := kv.GetJSON(ctx, c.Store, serialKey, &c.serial); err != nil {
@@ -108,14 +108,13 @@ func (c *Catalog) Save(ctx context.Context, v *View, s Snapshot) error {
 	if err := v.apply(c.serial, point); err != nil {
 		return err
 	}
-	// Older checkpoints are needed until a pass is complete, as Settled and for what lookups have seen.
-	if !s.Partial && (point.Parent == 0 || v.chain > 2*v.size()+256) {
-		point, v.chain = new(View).checkpointFor(Snapshot{Files: v.Files(), Rules: v.Rules, Era: v.Era}), 0
-		if !c.empty {
-			c.mu.Lock()
-			c.bases = append(c.bases, c.serial)
-			c.mu.Unlock()
-		}
+	// Older checkpoints are needed until a pass is complete, as Settled and for what
+	// was seen. At the end of the very first pass there is nothing to remove.
+	if !s.Partial && !c.empty && (point.Parent == 0 || v.chain > 2*v.size()+256) {
+		point, v.chain = new(View).checkpointFor(s), 0
+		c.mu.Lock()
+		c.bases = append(c.bases, c.serial)
+		c.mu.Unlock()
 	}
 	c.empty = c.empty && s.Partial
 	return cmp.Or(kv.PutJSON(ctx, c.Store, kv.Key(checkpointPrefix, c.serial), point), c.Flush(ctx))
@@ -144,34 +143,54 @@ func (c *Catalog) Load(ctx context.Context, serial uint64) (*View, error) {
 	return v, c.upgrade(ctx, v)
 }
 
-// MarkSeen records that lookups are about to be answered from a complete
-// snapshot, which is the view's own or follows it. The caller must flush.
-//
-// Lookups run ahead of the feed, and the task may commit what they gave. If it
-// then stops, and the files change again, the next feed must put that right.
-func (c *Catalog) MarkSeen(ctx context.Context, v *View, s Snapshot) error {
-	serial := v.Serial
-	if point := v.checkpointFor(s); point.Parent == 0 || len(point.Edits) > 0 || v.Settled != v.Serial {
-		c.serial++
-		serial = c.serial
-		if err := kv.PutJSON(ctx, c.Store, kv.Key(checkpointPrefix, serial), point); err != nil {
-			return err
-		}
+// Describe returns a checkpoint for a complete snapshot, which is the view's own
+// or follows it. Unlike Save it leaves the view as it is. The caller must flush.
+func (c *Catalog) Describe(ctx context.Context, v *View, s Snapshot) (serial uint64, err error) {
+	point := v.checkpointFor(s)
+	if point.Parent != 0 && len(point.Edits) == 0 && v.Settled == v.Serial {
+		return v.Serial, nil
 	}
-	return kv.Put(ctx, c.Store, kv.Key(seenPrefix, serial), []byte{1})
+	c.serial++
+	return c.serial, kv.PutJSON(ctx, c.Store, kv.Key(checkpointPrefix, c.serial), point)
 }
 
-// Seen returns the views that lookups were answered from, and that the feed had not settled at a view.
-func (c *Catalog) Seen(ctx context.Context, v *View) ([]*View, error) {
-	var serials []uint64
-	err := c.Store.Scan(ctx, kv.Key(seenPrefix, v.Settled+1), kv.End(seenPrefix), func(key string, _ []byte) bool {
+// Latest returns the view of the last checkpoint, if that comes after v and is complete. Otherwise it returns nil.
+func (c *Catalog) Latest(ctx context.Context, v *View) (*View, error) {
+	serials, err := c.serialsAfter(ctx, checkpointPrefix, v.Serial)
+	if len(serials) == 0 || err != nil {
+		return nil, err
+	}
+	latest, err := c.Load(ctx, serials[len(serials)-1])
+	if err != nil || latest.Settled != latest.Serial {
+		return nil, err
+	}
+	return latest, nil
+}
+
+func (c *Catalog) serialsAfter(ctx context.Context, prefix string, serial uint64) (serials []uint64, err error) {
+	err = c.Store.Scan(ctx, kv.Key(prefix, serial+1), kv.End(prefix), func(key string, _ []byte) bool {
 		serials = append(serials, kv.Number(key))
 		return true
 	})
-	if err != nil {
-		return nil, err
+	return serials, err
+}
+
+// MarkSeen records that the task is about to get documents from a checkpoint's
+// view, which may be ahead of the main feed. The main feed must then flush.
+//
+// The task may commit what a lookup or a rescan gave it. If it then stops, and
+// the files change again, the next feed must put that right.
+func (c *Catalog) MarkSeen(ctx context.Context, serial uint64) error {
+	var store kv.Store = c.Store
+	if c.req.Rescan {
+		store = c.req.State
 	}
-	views, err := c.seenInFirstFormat(ctx, v)
+	return kv.Put(ctx, store, kv.Key(seenPrefix, serial), []byte{1})
+}
+
+// Seen returns the views that were marked as seen, and that the feed had not settled at v.
+func (c *Catalog) Seen(ctx context.Context, v *View) (views []*View, err error) {
+	serials, err := c.serialsAfter(ctx, seenPrefix, v.Settled)
 	if err != nil {
 		return nil, err
 	}

@@ -46,12 +46,9 @@ func (c *Catalog) upgrade(ctx context.Context, v *View) (err error) {
 	return nil
 }
 
-// seenInFirstFormat returns what lookups may have seen beyond an outdated view:
+// SeenInFirstFormat returns what lookups may have seen beyond an outdated view, or nil:
 // the blocks that were stored after it. Each had its collection's name after its records.
-func (c *Catalog) seenInFirstFormat(ctx context.Context, v *View) ([]*View, error) {
-	if !v.Outdated() {
-		return nil, nil
-	}
+func (c *Catalog) SeenInFirstFormat(ctx context.Context, v *View) (*View, error) {
 	seen := &View{Rules: v.Rules, files: map[string]*File{}}
 	var damage error
 	err := c.Store.Scan(ctx, kv.Key(recordsPrefix, v.firstFormat.Last+1), kv.End(recordsPrefix), func(key string, stored []byte) bool {
@@ -70,5 +67,5 @@ func (c *Catalog) seenInFirstFormat(ctx context.Context, v *View) ([]*View, erro
 		return nil, err
 	}
 	maps.Copy(seen.files, v.files)
-	return []*View{seen}, nil
+	return seen, nil
 }

@@ -99,7 +99,7 @@ type Snapshot struct {
 	Rules identity.Rules
 	// Era counts the times that text has gone from the folder.
 	Era uint64
-	// Partial means that a pass is under way. Files that it has not reached are left out, and stay as they were.
+	// Partial means that a pass is under way. Files that are left out then stay as they were.
 	Partial bool
 }
 
@@ -175,6 +175,10 @@ func (v *View) checkpointFor(s Snapshot) *checkpoint {
 	return point
 }
 
+func impossible(b record.Block) bool {
+	return b.Serial == 0 || b.Offset < 0 || b.Size < 0 || b.Count < 0 || b.Count > decode.MaxRecords
+}
+
 // compactSoon is a cost of the chain that makes the next complete checkpoint one without a parent.
 const compactSoon = math.MaxInt32 / 2
 
@@ -187,8 +191,8 @@ func (v *View) apply(serial uint64, point *checkpoint) error {
 		if old := v.files[f.Name]; old != nil {
 			f.Blocks = old.Blocks
 		}
-		if e.Keep < 0 || e.Keep > len(f.Blocks) {
-			return kv.Damaged("the file source's checkpoint %d does not fit the one before it", serial)
+		if e.Keep < 0 || e.Keep > len(f.Blocks) || slices.ContainsFunc(e.Blocks, impossible) {
+			return kv.Damaged("the file source's checkpoint %d has impossible blocks for %s", serial, f.Name)
 		}
 		if e.Keep < len(f.Blocks) {
 			f.Blocks = slices.Clip(f.Blocks[:e.Keep]) // a pass shares the old ones

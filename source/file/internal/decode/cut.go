@@ -205,7 +205,8 @@ func (c *Cutter) fill() bool {
 		return false
 	}
 	rest := c.buf[c.pos:]
-	size := int64(max(blockBytes, min(2*len(rest), c.pool.MaxBytes+blockBytes)))
+	// A large record gets few, large steps, since each leaves its buffer to the collector.
+	size := int64(max(blockBytes, min(4*len(rest), c.pool.MaxBytes+blockBytes)))
 	if !c.text.coded {
 		// One byte more shows where the file ends.
 		size = min(size, int64(len(rest))+max(c.text.raw.file.Stamp.Size-c.text.offset, 0)+1)

@@ -14,7 +14,7 @@ type Pool struct {
 	// Progress is called whenever bytes were read from a file.
 	Progress func()
 
-	chunks, buffers sync.Pool
+	chunks, blockBuffers, largeBuffers sync.Pool
 }
 
 // NewChunk returns a chunk without text or records.
@@ -29,17 +29,22 @@ func (p *Pool) NewChunk() *Chunk {
 type buffer struct {
 	data  []byte
 	users atomic.Int32
-	pool  *sync.Pool // nil if it is not of the usual size
+	pool  *sync.Pool // nil if it is not reused
 }
 
-// newBuffer returns at least size bytes, with any content.
+// newBuffer returns at least size bytes, with any content. Buffers of two
+// sizes are reused: that of a usual block, and that of the largest document.
 func (p *Pool) newBuffer(size int) *buffer {
-	if size > blockBytes || size < blockBytes/4 {
+	pool, capacity := &p.blockBuffers, blockBytes
+	if size > blockBytes {
+		pool, capacity = &p.largeBuffers, p.MaxBytes+blockBytes
+	}
+	if size > capacity || size < capacity/4 {
 		return (&buffer{data: make([]byte, size)}).share()
 	}
-	b, ok := p.buffers.Get().(*buffer)
+	b, ok := pool.Get().(*buffer)
 	if !ok {
-		b = &buffer{data: make([]byte, blockBytes), pool: &p.buffers}
+		b = &buffer{data: make([]byte, capacity), pool: pool}
 	}
 	return b.share()
 }

@@ -1,6 +1,7 @@
 package diff
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -23,12 +24,12 @@ func Aliases(plan *Plan, in Input) error {
 	}
 	return c.eachGroup(func(before, after []identity.History) {
 		for i := range before {
-			if was := before[i].Answer(); was != nil && !hasAnswer(after, was, sameAnswer) {
-				m.announceGone(was, before, after)
+			if was := before[i].Answer(); was != nil && !hasAnswer(after, was) {
+				m.announceGone(&before[i], before, after)
 			}
 		}
 		for i := range after {
-			if is := after[i].Answer(); is != nil && !is.Has(record.Held) && !hasAnswer(before, is, sameAnswer) {
+			if is := after[i].Answer(); is != nil && !is.Has(record.Held) && !hasAnswer(before, is) {
 				m.announce(is, before, after)
 			}
 		}
@@ -44,59 +45,63 @@ func (m *marker) announce(is *identity.Version, before, after []identity.History
 	}
 }
 
-func (m *marker) announceGone(was *identity.Version, before, after []identity.History) {
-	sameCollection := func(a, b *identity.Version) bool { return strings.EqualFold(a.Collection(), b.Collection()) }
-	if record.IsBare(was.ID) && was.Qualifier() == "" && !hasAnswer(after, was, sameCollection) {
+// announceGone withdraws the names of an old version, unless the document's next version takes them over.
+func (m *marker) announceGone(old *identity.History, before, after []identity.History) {
+	was := old.Answer()
+	var is *identity.Version
+	if now := counterpart(old, after); now != nil {
+		is = now.Answer()
+	}
+	if record.IsBare(was.ID) && was.Qualifier() == "" && (is == nil || !strings.EqualFold(is.Collection(), was.Collection())) {
 		m.markGone(was, AliasQualified)
 	}
-	if !m.recheckShared(was.ID, before, after) && hasOtherID(was) && countAnswers(after, was.ID) == 0 {
+	if !m.recheckShared(was.ID, before, after) && hasOtherID(was) && is == nil {
 		m.markGone(was, AliasID)
 	}
 }
 
-// recheckShared reports whether several collections have or had a bare id. A put
+// recheckShared reports whether several documents have or had a bare id. A put
 // or delete under that id may then say nothing true about its lookup, so the
 // notice goes with the id's last record, where it comes after all of them.
 func (m *marker) recheckShared(id string, before, after []identity.History) bool {
-	var last *identity.Version
-	documents := 0
-	for i := range after {
-		if after[i].ID() != id {
-			continue
-		}
-		documents++
-		if v := after[i].Last(); last == nil || identity.Compare(*v, *last) > 0 {
-			last = v
-		}
-	}
-	had := countAnswers(before, id)
-	if !record.IsBare(id) || last == nil || max(documents, had) < 2 {
+	_, had, wasAmbiguous := sharers(before, id)
+	last, has, isAmbiguous := sharers(after, id)
+	if !record.IsBare(id) || last == nil || max(had, has) < 2 {
 		return false
 	}
-	if had < 2 || countAnswers(after, id) < 2 { // or else it fails as it did
+	if !wasAmbiguous || !isAmbiguous { // or else it fails as it did
 		m.mark(last, Recheck)
 	}
 	return true
 }
 
+// sharers returns the last record of the documents with an id, their number, and whether lookups find it in two collections.
+func sharers(histories []identity.History, id string) (last *identity.Version, count int, ambiguous bool) {
+	var first *identity.Version
+	for i := range histories {
+		h := &histories[i]
+		if h.ID() != id {
+			continue
+		}
+		count++
+		if last == nil || identity.Compare(*h.Last(), *last) > 0 {
+			last = h.Last()
+		}
+		if v := h.Answer(); v != nil {
+			first = cmp.Or(first, v)
+			ambiguous = ambiguous || !strings.EqualFold(first.Collection(), v.Collection())
+		}
+	}
+	return last, count, ambiguous
+}
+
 // hasOtherID reports whether the feed does not carry a version under its own id.
 func hasOtherID(v *identity.Version) bool { return v.LookupOnly() || v.Qualifier() != "" }
 
-func sameAnswer(a, b *identity.Version) bool { return sameText(a, b) && a.Qualifier() == b.Qualifier() }
-
-// hasAnswer reports whether lookups find a document with v's id that is like v.
-func hasAnswer(histories []identity.History, v *identity.Version, like func(a, b *identity.Version) bool) bool {
+// hasAnswer reports whether lookups find a version just like v.
+func hasAnswer(histories []identity.History, v *identity.Version) bool {
 	return slices.ContainsFunc(histories, func(h identity.History) bool {
 		other := h.Answer()
-		return other != nil && other.ID == v.ID && like(other, v)
+		return sameText(other, v) && other.ID == v.ID && other.Qualifier() == v.Qualifier()
 	})
-}
-
-func countAnswers(histories []identity.History, id string) (count int) {
-	for i := range histories {
-		if histories[i].ID() == id && histories[i].Answer() != nil {
-			count++
-		}
-	}
-	return count
 }

@@ -96,20 +96,22 @@ func (c *comparison) eachRecord(b Block, visit func(index int, r *record.Record,
 // filter sets differs and unrelated. Both may let too much through, but never too little.
 func (c *comparison) filter() error {
 	var changed [2][]Block
-	count, total := 0, 0
+	count, kept := 0, 0
 	for i, b := range c.Before {
 		if !c.keptBefore[i] {
 			changed[0], count = append(changed[0], b), count+b.Count
 		}
 	}
 	for i, b := range c.After {
-		total += b.Count
 		if c.inBefore[i] < 0 {
 			changed[1], count = append(changed[1], b), count+b.Count
+		} else {
+			kept += b.Count
 		}
 	}
-	size := max(min(4*count+4096, int(c.Memory/32)), 1)
-	askIndex := c.Unrelated != nil && count <= total/16 && int64(count) < c.Memory/versionBytes
+	// Spare buckets keep the records of kept blocks from being gathered for nothing.
+	size := max(min(count+min(kept, 16*count), int(c.Memory/32)), 1)
+	askIndex := c.Unrelated != nil && count <= kept/16 && int64(count) < c.Memory/versionBytes
 	sums := [2][]uint64{make([]uint64, size), make([]uint64, size)}
 	var keys []uint64
 	for side, blocks := range changed {
