@@ -145,15 +145,14 @@ func (f *feed) mayStream(p *pass, summary *identity.Summary) bool {
 }
 
 // plan catalogues the rest of the pass, and gives the reader the pieces to deliver.
-// In a pass that was streaming, pending is a job that was taken from the reader and not delivered.
-func (f *feed) plan(ctx context.Context, seen []*catalog.View, pending ...*job) error {
+// If the pass was streaming, what it has delivered first becomes part of the view.
+func (f *feed) plan(ctx context.Context, seen []*catalog.View) error {
 	if f.stream != nil && f.stream.delivered != nil {
 		if err := f.catalog.Save(ctx, f.view, f.pass.advanceTo(*f.stream.delivered)); err != nil {
 			return err
 		}
 	}
 	f.stream = nil
-	f.reader.queue = append(pending, f.reader.queue...)
 	if err := f.reader.catalogue(ctx); err != nil {
 		return err
 	}
@@ -233,7 +232,9 @@ func (f *feed) deliver(ctx context.Context) (batch etl.Batch, err error) {
 	if j != nil && f.stream != nil {
 		f.stream.summary.Add(j.Block.File, j.Block.Contents)
 		if f.stream.summary.DeletesMayStray() {
-			if err := f.plan(ctx, nil, j); err != nil {
+			// From here on a line is no longer a change as it is written.
+			f.reader.queue = slices.Insert(f.reader.queue, 0, j)
+			if err := f.plan(ctx, nil); err != nil {
 				return batch, err
 			}
 			return f.deliver(ctx)

@@ -46,7 +46,7 @@ func (m *model) line() modelLine {
 func (m *model) render(name string, lines []modelLine) string {
 	var texts []string
 	for _, l := range lines {
-		texts = append(texts, fmt.Sprintf(`{"v":%q,"pad":%q,"@metadata":{"@id":%q,"@collection":"C","@deleted":%v}}`+"\n",
+		texts = append(texts, fmt.Sprintf(`{"v":%q,"pad":"%s","@metadata":{"@id":%q,"@collection":"C","@deleted":%v}}`+"\n",
 			l.value, strings.Repeat("x", l.padding), l.id, l.value == ""))
 	}
 	switch {

@@ -15,7 +15,7 @@ import (
 
 func item(key int, value string) (id, text string) {
 	id = fmt.Sprintf("items/%d", key)
-	return id, fmt.Sprintf(`{"id":%q,"value":%q,"pad":%q}`, id, value, strings.Repeat("x", 30_000))
+	return id, fmt.Sprintf(`{"id":%q,"value":%q,"pad":"%s"}`, id, value, strings.Repeat("x", 30_000))
 }
 
 func TestConformance(t *testing.T) {

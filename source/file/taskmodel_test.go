@@ -145,7 +145,7 @@ func (s *shop) line() shopLine {
 func (s *shop) render(name string) string {
 	var texts []string
 	for _, l := range s.files[name] {
-		texts = append(texts, fmt.Sprintf(`{"v":%q,"key":%q,"pad":%q,"@metadata":{"@id":%q,"@collection":%q,"@deleted":%v}}`+"\n",
+		texts = append(texts, fmt.Sprintf(`{"v":%q,"key":%q,"pad":"%s","@metadata":{"@id":%q,"@collection":%q,"@deleted":%v}}`+"\n",
 			l.value, l.key, strings.Repeat("x", l.padding), l.id, l.label, l.value == ""))
 	}
 	if strings.HasSuffix(name, ".json") {

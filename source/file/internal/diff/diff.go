@@ -56,9 +56,9 @@ type Action uint8
 const (
 	// Send delivers a record as it is written or, if it has gone, a delete of its document.
 	Send Action = 1 << iota
-	// AliasID and AliasQualified announce that lookups of the record's own id, or of
-	// <collection>/<id>, now give this record or, if it has gone, nothing.
+	// AliasID announces that a lookup of the record's own id now gives this record or, if it has gone, nothing.
 	AliasID
+	// AliasQualified announces the same of <collection>/<id>.
 	AliasQualified
 	// Recheck announces that whatever was loaded under the record's own id must be loaded again.
 	Recheck
