@@ -179,9 +179,11 @@ func text(s string, upper bool) string {
 		return ""
 	}
 	if runes := []rune(s); len(runes) > prefixRunes {
-		if s = string(runes[:prefixRunes]); upper {
+		s = string(runes[:prefixRunes])
+		if upper {
 			// A prefix sorts before the whole, so its last character is raised.
-			if s = strings.TrimRight(s, "\U0010FFFF\uD7FF"); s == "" {
+			s = strings.TrimRight(s, "\U0010FFFF\uD7FF")
+			if s == "" {
 				return ""
 			}
 			last, size := utf8.DecodeLastRuneInString(s)

@@ -134,5 +134,5 @@ func describe(g *RowGroup, i int, c etl.Column, texts *Texts) (string, error) {
 	if err != nil || stats == nil {
 		return string(text), err
 	}
-	return fmt.Sprint(string(text), stats.NullCount(), stats.EncodeMin(), stats.EncodeMax()), nil
+	return fmt.Sprintf("%s %d %x %x", text, stats.NullCount(), stats.EncodeMin(), stats.EncodeMax()), nil
 }

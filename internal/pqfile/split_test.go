@@ -31,7 +31,8 @@ func sparkFile(t *testing.T, rows int) []byte {
 		node("at", schema.NoLogicalType{}, parquet.Types.Int96, -1),
 		node("millis", schema.NewTimestampLogicalType(true, schema.TimeUnitMillis), parquet.Types.Int64, -1),
 	}, -1)))
-	group := w.AppendRowGroup()
+	group, err := w.AppendRowGroupChecked()
+	must(t, err)
 	const julian1970 = 2440588
 	for column := range 5 {
 		cw, err := group.NextColumn()

@@ -56,7 +56,7 @@ func (a *adopter) reconcile(ctx context.Context, p *partition, plans []*filePlan
 	}
 	files, err := p.table.snapshot.Partition(p.inTable(missing[0].stored[0].Name))
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("parquet: %s: table %q: %w", a.stores[0], p.Table, err)
 	}
 	a.env.Logger.Info("indexing files that another program has rewritten", "partition", p.inStore(""))
 	for _, f := range files {

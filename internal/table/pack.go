@@ -129,7 +129,8 @@ func (p *packer) pack(ctx context.Context, m *memtable, r *etl.Result) (*packedD
 	doc := &p.doc
 	doc.hash = p.hash(r.Doc.ID, p.seed)
 	doc.bytes, doc.rows = doc.bytes[:0], doc.rows[:0]
-	if r.Err != nil || r.Deleted || len(r.Rows) == 0 {
+	hasRows := r.Err == nil && !r.Deleted && len(r.Rows) > 0
+	if !hasRows {
 		return doc, nil
 	}
 	p.undo = p.undo[:0]
