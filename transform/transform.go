@@ -8,9 +8,10 @@
 //
 // Input follows the tags and matching rules of encoding/json. Beyond those, a
 // time.Time takes any ISO 8601 date or date-time and is in UTC, an integer may
-// be written 2.0, and a field may be an [etl.Node] or an [etl.Value]. A value that
-// does not fit fails the document with an error that names its path. These tags
-// fill a field of the outermost struct from the document's envelope:
+// be written 2.0, a number that no float64 holds is a json.Number in an any, and a
+// field may be an [etl.Node] or an [etl.Value]. A value that does not fit fails the
+// document with an error that names its path. These tags fill a field of the
+// outermost struct from the document's envelope:
 //
 //	ID         string    `etl:",id"`
 //	Collection string    `etl:",collection"`

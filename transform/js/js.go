@@ -11,8 +11,8 @@
 //	}
 //
 // Reading a field of null or undefined gives null, dates are UTC, nothing carries
-// over from one document to the next, and an endless loop fails only its document.
-// docs/scripts.md is the reference.
+// over from one document to the next, and a script that runs or grows without end
+// fails only its document. docs/scripts.md is the reference.
 package js
 
 import (
