@@ -83,7 +83,8 @@ func (n Node) MarshalJSON() ([]byte, error) { return []byte(cmp.Or(n.Raw(), "nul
 // array is JSON text. A float64 that was printed with spare digits, such as
 // 0.10000000000000001, keeps them when it becomes text or a decimal.
 func (n Node) Value() Value {
-	switch t := tape.Node(n); t.Kind() {
+	t := tape.Node(n)
+	switch t.Kind() {
 	case tape.String:
 		return String(t.Text())
 	case tape.Number:

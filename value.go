@@ -156,7 +156,8 @@ func (v Value) AppendJSON(dst []byte) []byte {
 	case KindTimestamp, KindDate, KindBinary:
 		return append(v.appendText(append(dst, '"')), '"')
 	case KindFloat32, KindFloat64:
-		if f := v.Float(); math.IsNaN(f) || math.IsInf(f, 0) {
+		f := v.Float()
+		if math.IsNaN(f) || math.IsInf(f, 0) {
 			return append(dst, "null"...)
 		}
 	default:
@@ -197,7 +198,8 @@ func (v Value) appendText(dst []byte) []byte {
 
 // appendFloat spells a number as JavaScript does, so that scripts and Go functions agree.
 func appendFloat(dst []byte, f float64, size int) []byte {
-	switch abs := math.Abs(f); {
+	abs := math.Abs(f)
+	switch {
 	case f == 0:
 		return append(dst, '0')
 	case math.IsInf(f, 1):
@@ -266,7 +268,8 @@ func (v Value) exact() (*big.Rat, bool) {
 
 func (v Value) asInteger(kind Kind) (Value, bool) {
 	bits, negative := v.bits, v.kind != KindUint64 && v.Int() < 0
-	if f := v.Float(); v.kind.isFloat() && f == math.Trunc(f) && math.Abs(f) <= 1<<53 {
+	f := v.Float()
+	if v.kind.isFloat() && f == math.Trunc(f) && math.Abs(f) <= 1<<53 {
 		bits, negative = uint64(int64(f)), f < 0
 	} else if !v.kind.isInteger() {
 		r, ok := v.exact()
@@ -299,7 +302,8 @@ func (v Value) asFloat(kind Kind) (Value, bool) {
 		return Float(f), f < 1<<63 && int64(f) == v.Int()
 	}
 	// A float32 widens by its shortest digits, so only narrowing can keep the bits.
-	if f := v.Float(); v.kind.isFloat() && (math.IsNaN(f) || math.IsInf(f, 0) || kind == KindFloat32 && float64(float32(f)) == f) {
+	f := v.Float()
+	if v.kind.isFloat() && (math.IsNaN(f) || math.IsInf(f, 0) || kind == KindFloat32 && float64(float32(f)) == f) {
 		return Value{kind: kind, bits: v.bits}, true
 	}
 	want, ok := v.exact()

@@ -11,7 +11,6 @@ import (
 	"strconv"
 	"strings"
 	"time"
-	"unicode/utf8"
 	"unsafe"
 
 	"github.com/etl/etl"
@@ -20,8 +19,9 @@ import (
 )
 
 // Decoder reads JSON into a T as encoding/json does, except that a time is any
-// ISO 8601 date or date-time and comes out in UTC, and that an integer may be
-// written 2.0 or 2e0. Strings may point into the JSON. It is safe for concurrent use.
+// ISO 8601 date or date-time and comes out in UTC, that an integer may be written
+// 2.0 or 2e0, and that an any gets a long number as a json.Number. Strings may point
+// into the JSON. It is safe for concurrent use.
 type Decoder[T any] struct {
 	root     *plan
 	envelope []field
@@ -51,7 +51,8 @@ func copies(p *plan, seen map[*plan]bool) bool {
 	if seen[p] {
 		return true
 	}
-	switch seen[p] = true; p.op {
+	seen[p] = true
+	switch p.op {
 	case opString, opBool, opInt, opUint, opFloat64, opFloat32, opTime, opJSON, opText:
 		return true
 	case opPointer, opSlice, opBytes, opArray:
@@ -83,7 +84,8 @@ func (d *Decoder[T]) Document(a *Arena, doc *etl.Document, v *T) error {
 	}
 	for i := range d.envelope {
 		f := &d.envelope[i]
-		switch p := unsafe.Add(reach(unsafe.Pointer(v), f.via), f.offset); f.origin {
+		p := unsafe.Add(reach(unsafe.Pointer(v), f.via), f.offset)
+		switch f.origin {
 		case "id":
 			*(*string)(p) = doc.ID
 		case "collection":
@@ -106,7 +108,8 @@ func (e *pathError) Error() string { return strings.TrimPrefix(e.path, ".") + ":
 func (e *pathError) Unwrap() error { return e.err }
 
 func under(step string, err error) error {
-	if e := (*pathError)(nil); errors.As(err, &e) {
+	var e *pathError
+	if errors.As(err, &e) {
 		return &pathError{step + e.path, e.err}
 	}
 	return &pathError{step, err}
@@ -125,10 +128,12 @@ func misfit(p *plan, n tape.Node) error {
 	}
 }
 
+// decode reads n into the value of p's type at to.
 func (a *Arena) decode(p *plan, n tape.Node, to unsafe.Pointer) error {
 	kind := n.Kind()
 	if kind <= tape.Null && p.op != opJSON && p.op != opNode {
-		if k := p.typ.Kind(); k == reflect.Pointer || k == reflect.Slice || k == reflect.Map || k == reflect.Interface || p.op == opValue {
+		k := p.typ.Kind()
+		if k == reflect.Pointer || k == reflect.Slice || k == reflect.Map || k == reflect.Interface || p.op == opValue {
 			reflect.NewAt(p.typ, to).Elem().SetZero()
 		}
 		return nil
@@ -136,13 +141,15 @@ func (a *Arena) decode(p *plan, n tape.Node, to unsafe.Pointer) error {
 	var ok bool
 	switch p.op {
 	case opString:
-		*(*string)(to), ok = a.keep(n.Text()), kind == tape.String
+		ok = kind == tape.String
+		*(*string)(to) = a.keep(n.Text())
 	case opBool:
-		*(*bool)(to), ok = kind == tape.True, kind <= tape.True
+		ok = kind == tape.True || kind == tape.False
+		*(*bool)(to) = kind == tape.True
 	case opInt:
 		i, whole := n.Int()
 		unused := 64 - 8*p.size
-		ok = whole && i<<unused>>unused == i
+		ok = whole && i<<unused>>unused == i // it fits if its high bits only repeat the sign
 		storeBits(to, p.size, uint64(i))
 	case opUint:
 		u, whole := unsigned(n)
@@ -150,14 +157,16 @@ func (a *Arena) decode(p *plan, n tape.Node, to unsafe.Pointer) error {
 		storeBits(to, p.size, u)
 	case opFloat64:
 		f := n.Float()
-		*(*float64)(to), ok = f, kind == tape.Number && !math.IsInf(f, 0)
+		ok = kind == tape.Number && !math.IsInf(f, 0)
+		*(*float64)(to) = f
 	case opFloat32:
 		f, err := strconv.ParseFloat(n.Raw(), 32)
-		*(*float32)(to), ok = float32(f), err == nil
+		ok = err == nil
+		*(*float32)(to) = float32(f)
 	case opTime:
 		*(*time.Time)(to), ok = parseTime(n.Text())
 	case opStruct:
-		if ok = kind == tape.Object; ok {
+		if kind == tape.Object {
 			return a.decodeStruct(p, n, to)
 		}
 	case opPointer:
@@ -189,11 +198,12 @@ func (a *Arena) decodeStruct(p *plan, n tape.Node, to unsafe.Pointer) error {
 	c := n.Children()
 	for c.Next() {
 		name, i := c.Key(), next
-		if name == "" || p.initials>>(name[0]&31)&1 == 0 && name[0] < utf8.RuneSelf {
+		if !p.mayHave(name) {
 			continue
 		}
 		if i >= len(p.members) || p.members[i].name != name {
-			if i = p.find(name); i < 0 {
+			i = p.find(name)
+			if i < 0 {
 				continue
 			}
 		}
@@ -204,7 +214,8 @@ func (a *Arena) decodeStruct(p *plan, n tape.Node, to unsafe.Pointer) error {
 			base = reach(to, m.via)
 		}
 		// The commonest case saves itself a call.
-		if at := unsafe.Add(base, m.offset); m.plan.op == opString && c.Kind() == tape.String {
+		at := unsafe.Add(base, m.offset)
+		if m.plan.op == opString && c.Kind() == tape.String {
 			*(*string)(at) = a.keep(c.Text())
 		} else if err := a.decode(m.plan, c.Node, at); err != nil {
 			return under("."+name, err)
@@ -225,7 +236,8 @@ func (a *Arena) decodeItems(elem *plan, n tape.Node, items unsafe.Pointer, count
 
 // decodeRare keeps the less common types out of decode's stack frame.
 func (a *Arena) decodeRare(p *plan, n tape.Node, to unsafe.Pointer) (err error) {
-	switch kind := n.Kind(); {
+	kind := n.Kind()
+	switch {
 	case p.op == opNode:
 		*(*etl.Node)(to) = etl.Node(n)
 	case p.op == opValue:

@@ -85,15 +85,18 @@ func newCell(f field) (cell, error) {
 	if c.typ.Kind() == reflect.Pointer {
 		c.hops, c.offset, c.typ = append(c.hops, c.offset), 0, c.typ.Elem()
 	}
-	if t := c.typ; t.PkgPath() == "database/sql" && strings.HasPrefix(t.Name(), "Null") {
+	t := c.typ
+	if t.PkgPath() == "database/sql" && strings.HasPrefix(t.Name(), "Null") {
 		c.valid, c.typ = t.Field(1).Offset, t.Field(0).Type
 	}
 	// A type with both methods, such as a decimal or an enum, is better as text than as JSON.
 	text := reflect.TypeFor[encoding.TextMarshaler]()
-	if c.op = opOf(c.typ, reflect.TypeFor[json.Marshaler](), text); c.op == opJSON && reflect.PointerTo(c.typ).Implements(text) {
+	c.op = opOf(c.typ, reflect.TypeFor[json.Marshaler](), text)
+	if c.op == opJSON && reflect.PointerTo(c.typ).Implements(text) {
 		c.op = opText
 	}
 	c.size = c.typ.Size()
+	// The integer kinds of each sign stand in order of width.
 	width := etl.Kind(bits.TrailingZeros(uint(c.size)))
 	switch c.op {
 	case opString, opText:
@@ -140,8 +143,9 @@ func newCell(f field) (cell, error) {
 	case f.precision > 0:
 		c.kind = etl.KindDecimal
 	}
-	c.plain = c.hops == nil && c.valid == 0 && (c.kind == etl.KindString && c.op == opString ||
-		!c.nullZero && c.size == 8 && (c.kind == etl.KindInt64 || c.kind == etl.KindFloat64))
+	plainText := c.kind == etl.KindString && c.op == opString
+	plainNumber := !c.nullZero && c.size == 8 && (c.kind == etl.KindInt64 || c.kind == etl.KindFloat64)
+	c.plain = c.hops == nil && c.valid == 0 && (plainText || plainNumber)
 	return c, nil
 }
 
@@ -193,13 +197,15 @@ func (e *Encoder[T]) Encode(row etl.Row, v *T) error {
 func encode(cells []cell, values []etl.Value, from, onHeap unsafe.Pointer) (err error) {
 	values = values[:len(cells)]
 	for i := range cells {
-		switch c := &cells[i]; {
+		c := &cells[i]
+		switch {
 		case !c.plain:
 			if values[i], err = c.value(from, onHeap); err != nil {
 				return fmt.Errorf("%s: %w", c.name, err)
 			}
 		case c.op == opString:
-			if s := *(*string)(unsafe.Add(from, c.offset)); s != "" || !c.nullZero {
+			s := *(*string)(unsafe.Add(from, c.offset))
+			if s != "" || !c.nullZero {
 				values[i] = etl.String(s)
 			}
 		case c.op == opInt:
@@ -214,16 +220,19 @@ func encode(cells []cell, values []etl.Value, from, onHeap unsafe.Pointer) (err 
 // locate returns the address of the cell's value in the struct at p, or nil for a null.
 func (c *cell) locate(p unsafe.Pointer) unsafe.Pointer {
 	for _, offset := range c.hops {
-		if p = *(*unsafe.Pointer)(unsafe.Add(p, offset)); p == nil {
+		p = *(*unsafe.Pointer)(unsafe.Add(p, offset))
+		if p == nil {
 			return nil
 		}
 	}
-	if p = unsafe.Add(p, c.offset); c.valid != 0 && !*(*bool)(unsafe.Add(p, c.valid)) {
+	p = unsafe.Add(p, c.offset)
+	if c.valid != 0 && !*(*bool)(unsafe.Add(p, c.valid)) {
 		return nil
 	}
 	return p
 }
 
+// value converts the field of the struct at from. onHeap is a copy of that struct, if reflection needs one.
 func (c *cell) value(from, onHeap unsafe.Pointer) (v etl.Value, err error) {
 	p := c.locate(from)
 	if p == nil {
@@ -236,7 +245,7 @@ func (c *cell) value(from, onHeap unsafe.Pointer) (v etl.Value, err error) {
 	case opBool:
 		v, zero = etl.Bool(*(*bool)(p)), !*(*bool)(p)
 	case opInt:
-		unused := 64 - 8*c.size
+		unused := 64 - 8*c.size // shifting these bits out and in again extends the sign
 		v = etl.Int(int64(loadBits(p, c.size)) << unused >> unused)
 		zero = v.Int() == 0
 	case opUint:
@@ -250,7 +259,8 @@ func (c *cell) value(from, onHeap unsafe.Pointer) (v etl.Value, err error) {
 		zero = v.Float() == 0
 	case opTime:
 		t := *(*time.Time)(p)
-		if zero = t.IsZero(); c.kind == etl.KindDate {
+		zero = t.IsZero()
+		if c.kind == etl.KindDate {
 			year, month, day := t.Date()
 			t = time.Date(year, month, day, 0, 0, 0, 0, time.UTC)
 		}
@@ -260,11 +270,7 @@ func (c *cell) value(from, onHeap unsafe.Pointer) (v etl.Value, err error) {
 	case opValue:
 		v = *(*etl.Value)(p)
 	case opNumber:
-		if digits := *(*string)(p); digits != "" {
-			if v, err = etl.String(digits).As(etl.KindDecimal); err == nil && c.kind == etl.KindNull {
-				v, err = parseValue([]byte(digits))
-			}
-		}
+		v, err = c.number(*(*string)(p))
 	case opBytes:
 		if b := *(*[]byte)(p); b != nil {
 			v = etl.Bytes(b)
@@ -281,8 +287,22 @@ func (c *cell) value(from, onHeap unsafe.Pointer) (v etl.Value, err error) {
 	return v.As(c.kind)
 }
 
+// number converts a json.Number, which may hold any text.
+func (c *cell) number(digits string) (etl.Value, error) {
+	if digits == "" {
+		return etl.Value{}, nil
+	}
+	v, err := etl.String(digits).As(etl.KindDecimal)
+	if err != nil || c.kind != etl.KindNull {
+		return v, err
+	}
+	return parseValue([]byte(digits))
+}
+
+// marshal converts a value of a type that needs reflection.
 func (c *cell) marshal(pointer reflect.Value) (etl.Value, error) {
-	if v := pointer.Elem(); v.IsZero() && (c.nullZero || v.Kind() == reflect.Slice || v.Kind() == reflect.Map) {
+	v := pointer.Elem()
+	if v.IsZero() && (c.nullZero || v.Kind() == reflect.Slice || v.Kind() == reflect.Map) {
 		return etl.Value{}, nil
 	}
 	if c.op == opText {

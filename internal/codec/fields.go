@@ -37,7 +37,8 @@ func parseOptions(tag string) (options, error) {
 			scale, tag, _ = strings.Cut(tag, ",")
 			option += "," + strings.TrimSpace(scale)
 		}
-		switch option = strings.TrimSpace(option); {
+		option = strings.TrimSpace(option)
+		switch {
 		case o.origin == "" && (option == "id" || option == "collection" || option == "modified"):
 			o.origin = option
 		case o.role == "" && (option == "partition" || option == "attribute"):
@@ -71,6 +72,7 @@ type field struct {
 	quoted bool // the json tag has ",string"
 }
 
+// A hop is an embedded pointer on the way to a field.
 type hop struct {
 	offset uintptr
 	to     reflect.Type
@@ -85,24 +87,35 @@ func fieldsOf(t reflect.Type, output bool) ([]field, error) {
 		return nil, err
 	}
 	var visible []field
-next:
 	for i, f := range all {
+		hidden := false
 		for j, g := range all {
-			if i == j || f.name != g.name || f.depth < g.depth || !output && (f.origin != "" || g.origin != "") {
+			if i == j || !competes(f, g, output) {
 				continue
 			}
 			if f.depth == g.depth && output {
 				return nil, fmt.Errorf("%s: the fields %s and %s are both named %q", t, f.goName, g.goName, f.name)
 			}
+			// At the same depth, the only tagged field wins.
 			if f.depth > g.depth || !f.tagged || g.tagged {
-				continue next
+				hidden = true
+				break
 			}
 		}
-		visible = append(visible, f)
+		if !hidden {
+			visible = append(visible, f)
+		}
 	}
 	return visible, nil
 }
 
+// competes reports whether g may hide f. A field that is filled from the envelope takes no JSON name.
+func competes(f, g field, output bool) bool {
+	fromEnvelope := !output && (f.origin != "" || g.origin != "")
+	return f.name == g.name && f.depth >= g.depth && !fromEnvelope
+}
+
+// collect lists all fields of t, which stands at at. within has the structs on the way there.
 func collect(t reflect.Type, at field, output bool, within []reflect.Type) ([]field, error) {
 	var all []field
 	for sf := range t.Fields() {

@@ -11,14 +11,26 @@ import (
 	"github.com/etl/etl/internal/tape"
 )
 
-// memo is a loaded document as a T. A transform may load one document as
-// several types, so the memos form a list.
-type memo[T any] struct {
-	value T
-	next  any
+// Many documents load the same few others, so each loaded document is decoded once,
+// and kept in a memo beside it in the task's cache. Every caller gets a copy of the
+// memo's value. A copier knows which pointers and slices such a copy must not share.
+
+// memo is a loaded document as one type. A transform may load a document as several, so memos form a list.
+type memo struct {
+	// value points to the decoded value.
+	value any
+	next  *memo
 }
 
-func (m *memo[T]) rest() any { return m.next }
+// recall returns the memo's value of type T in the list, or nil.
+func recall[T any](list *memo) *T {
+	for m := list; m != nil; m = m.next {
+		if v, ok := m.value.(*T); ok {
+			return v
+		}
+	}
+	return nil
+}
 
 // Loaded returns a document from [etl.Output.Load] as a T, which it decodes
 // only once. The caller must copy the T and not change the original. Nothing
@@ -29,25 +41,25 @@ func (d *Decoder[T]) Loaded(ctx context.Context, doc *etl.Document) (*T, error) 
 		v := new(T)
 		return v, d.Document(nil, doc, v)
 	}
-	m, found := (*slot).(*memo[T])
-	for at := *slot; !found && at != nil; m, found = at.(*memo[T]) {
-		if other, ok := at.(interface{ rest() any }); ok {
-			at = other.rest()
-		} else {
-			at = nil // the slot holds something of the caller's own
-		}
-	}
-	if !found {
-		m = &memo[T]{next: *slot}
-		if err := d.Document(nil, doc, &m.value); err != nil {
+	list, _ := (*slot).(*memo)
+	kept := recall[T](list)
+	if kept == nil {
+		// One allocation holds both, so that one fetch from memory brings both.
+		first := &struct {
+			memo
+			decoded T
+		}{}
+		kept = &first.decoded
+		if err := d.Document(nil, doc, kept); err != nil {
 			return nil, err
 		}
-		*slot = m
+		first.memo = memo{kept, list}
+		*slot = &first.memo
 	}
 	if len(d.copier.shared) == 0 {
-		return &m.value, nil
+		return kept, nil
 	}
-	v := m.value
+	v := *kept
 	d.copier.unshare(unsafe.Pointer(&v))
 	return &v, nil
 }
@@ -113,6 +125,7 @@ func selfContained(t reflect.Type) bool {
 	}
 }
 
+// unshare gives the shallow copy at value its own memory behind each pointer and slice.
 func (c *copier) unshare(value unsafe.Pointer) {
 	for i := range c.shared {
 		r := &c.shared[i]

@@ -53,7 +53,8 @@ func opOf(t, jsonMethod, textMethod reflect.Type) op {
 	case reflect.TypeFor[json.Number]():
 		return opNumber
 	}
-	switch k := t.Kind(); {
+	k := t.Kind()
+	switch {
 	case reflect.PointerTo(t).Implements(jsonMethod):
 		return opJSON
 	case reflect.PointerTo(t).Implements(textMethod):
@@ -201,6 +202,11 @@ func quotable(t reflect.Type) bool {
 	return t.Kind() == reflect.String || reflect.Bool <= t.Kind() && t.Kind() <= reflect.Float64
 }
 
+// mayHave is a quick test that rules out most names which are no member's.
+func (p *plan) mayHave(name string) bool {
+	return name != "" && (p.initials>>(name[0]&31)&1 != 0 || name[0] >= utf8.RuneSelf)
+}
+
 // find returns the member with that name, else the first that differs only in case, else -1.
 func (p *plan) find(name string) int {
 	if p.exact != nil {
@@ -216,7 +222,7 @@ func (p *plan) find(name string) int {
 	for i := range p.members {
 		m := p.members[i].name
 		if (name[0]^m[0])&^0x20 != 0 && name[0]|m[0] < utf8.RuneSelf {
-			continue
+			continue // their first letters are ASCII, and differ by more than case
 		}
 		if m == name {
 			return i

@@ -21,9 +21,11 @@ func Parse(s string) (time.Time, bool) {
 	nanos := 0
 	if len(s) > 1 && s[0] == '.' && s[1]-'0' <= 9 {
 		scale := int(time.Second)
-		for s = s[1:]; s != "" && s[0]-'0' <= 9; s = s[1:] {
+		s = s[1:]
+		for s != "" && s[0]-'0' <= 9 {
 			scale /= 10
 			nanos += int(s[0]-'0') * scale
+			s = s[1:]
 		}
 	}
 	offset, ok := zone(s)
@@ -43,6 +45,7 @@ func Days(s string) (int64, bool) {
 		return 0, false
 	}
 	t := time.Date(century*100+year, time.Month(month), day, 0, 0, 0, 0, time.UTC)
+	// time.Date carries a day that the month lacks into the next month.
 	return t.Unix() / 86400, day <= 28 || day <= 31 && t.Day() == day
 }
 

@@ -80,7 +80,8 @@ func (a *array) SetLen(n int) bool {
 		a.list()
 	}
 	a.change()
-	if more := n - len(a.items); more > 0 {
+	more := n - len(a.items)
+	if more > 0 {
 		const itemBytes = 40
 		a.owner.budget.Steps(more)
 		a.owner.budget.Reserve(more, itemBytes)

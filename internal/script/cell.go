@@ -121,11 +121,13 @@ func (c *converter) objectLeaf(column string, o *goja.Object, useToJSON bool) (e
 			c.budget.CheckValue(column, len(bytes))
 			return etl.Bytes(bytes), nil
 		}
-		if tag := o.GetSymbol(goja.SymToStringTag); tag != nil && (tag.String() == "Map" || tag.String() == "Set") {
+		tag := o.GetSymbol(goja.SymToStringTag)
+		if tag != nil && (tag.String() == "Map" || tag.String() == "Set") {
 			c.vm.Throw("%q is a %s: convert it with Array.from or Object.fromEntries", column, tag)
 		}
 	}
-	if toJSON := engine.Callable(o.Get("toJSON")); toJSON != nil && useToJSON {
+	toJSON := engine.Callable(o.Get("toJSON"))
+	if toJSON != nil && useToJSON {
 		v := engine.Call(toJSON, o, c.vm.String(column))
 		if o, ok := v.(*goja.Object); ok {
 			return c.objectLeaf(column, o, false)

@@ -60,7 +60,8 @@ func (d *documents) getMetadata(c goja.FunctionCall) goja.Value {
 		return c.Argument(0)
 	}
 	v := d.objectArgument("getMetadata", c).Get(metadataKey)
-	if meta := d.views.object(v); meta != nil && meta.about != nil {
+	meta := d.views.object(v)
+	if meta != nil && meta.about != nil {
 		meta.complete()
 	}
 	return v
@@ -178,7 +179,8 @@ func (d *documents) memoOf(doc *etl.Document) *memo {
 	slot := hook.Memo(d.ctx, tape.Node(doc.Root))
 	if slot == nil {
 		// A wrapper has replaced the task's context, so memos last for one run only.
-		if i := slices.IndexFunc(d.loaded, func(o *object) bool { return o.doc == doc }); i >= 0 {
+		i := slices.IndexFunc(d.loaded, func(o *object) bool { return o.doc == doc })
+		if i >= 0 {
 			return d.loaded[i].memo
 		}
 		return new(memo)

@@ -29,7 +29,8 @@ func (w *rowWriter) loadTo(suffix string) engine.Func {
 			w.vm.Throw("%s takes (partitionBy(...) or noPartition(), row) for a table, or (data, attributes) for a queue", name)
 		}
 		first, second := c.Argument(0), c.Argument(1)
-		if partition := w.views.object(first); partition != nil && partition.partition {
+		partition := w.views.object(first)
+		if partition != nil && partition.partition {
 			if !isRow(second) {
 				w.vm.Throw("%s needs an object as the row after its partition, not %s", name, engine.TypeName(second))
 			}
@@ -62,7 +63,8 @@ func (w *rowWriter) attributes(helper string, v goja.Value) fields {
 	if !isRow(v) {
 		w.vm.Throw("%s needs an object as an event's attributes, not %s; a table row starts with partitionBy(...) or noPartition()", helper, engine.TypeName(v))
 	}
-	if o := w.views.object(v); o != nil && o.partition {
+	o := w.views.object(v)
+	if o != nil && o.partition {
 		w.vm.Throw("%s needs partitionBy(...) or noPartition() before the row, not after it", helper)
 	}
 	return w.views.fieldsOf(v.(*goja.Object))
@@ -100,7 +102,8 @@ func (w *rowWriter) partitionBy(c goja.FunctionCall) goja.Value {
 		if pair == nil {
 			w.vm.Throw(usage+", not %s among several", engine.TypeName(v))
 		}
-		if size := pair.Get("length").ToInteger(); size != 2 {
+		size := pair.Get("length").ToInteger()
+		if size != 2 {
 			w.vm.Throw(usage+", not an array of %d", size)
 		}
 		name, ok := w.vm.Text(pair.GetIdx(0))

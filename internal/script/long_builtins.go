@@ -22,7 +22,8 @@ func installLongNumbers(l *longNumbers) {
 
 	// A long number is an object, which these would take for no number at all.
 	wrap("Number", "isFinite isInteger isNaN isSafeInteger", func(c goja.FunctionCall, original engine.Func) goja.Value {
-		if x := l.exact(c.Argument(0)); x != nil && !x.IsInt() {
+		x := l.exact(c.Argument(0))
+		if x != nil && !x.IsInt() {
 			return engine.Call(original, c.This, vm.Number(0.5)) // its float may be whole
 		}
 		return engine.Call(original, c.This, l.asFloat(c.Argument(0)))
@@ -45,7 +46,8 @@ func installLongNumbers(l *longNumbers) {
 	}
 	keepWhole := func(c goja.FunctionCall, original engine.Func) goja.Value {
 		decimal := engine.Absent(c.Argument(1)) || c.Argument(1).ToInteger() == 10
-		if x := l.exact(c.Argument(0)); x != nil && x.IsInt() && decimal {
+		x := l.exact(c.Argument(0))
+		if x != nil && x.IsInt() && decimal {
 			return c.Argument(0)
 		}
 		return original(c)
@@ -104,7 +106,8 @@ func installLongText(l *longNumbers, wrap func(path, names string, f func(goja.F
 		if radix == 0 || radix == 10 {
 			return vm.String(n.Raw())
 		}
-		if x := l.exact(c.This); x != nil && x.IsInt() && 2 <= radix && radix <= 36 {
+		x := l.exact(c.This)
+		if x != nil && x.IsInt() && 2 <= radix && radix <= 36 {
 			return vm.String(x.Num().Text(radix))
 		}
 		return original(c)

@@ -105,7 +105,8 @@ func (m *memberList) dropRepeats() {
 	var nodes []tape.Node
 	seen := make([]bool, len(m.names))
 	for _, name := range m.names {
-		if last := m.index[name]; !seen[last] {
+		last := m.index[name]
+		if !seen[last] {
 			seen[last] = true
 			names, nodes = append(names, name), append(nodes, m.nodes[last])
 		}

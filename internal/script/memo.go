@@ -38,7 +38,8 @@ type memoScalar struct {
 
 func (m *memo) scalar(name string) goja.Value {
 	for i := range m.scalars {
-		if s := &m.scalars[i]; s.name == name {
+		s := &m.scalars[i]
+		if s.name == name {
 			return s.value
 		}
 	}
@@ -77,7 +78,8 @@ func (m *memo) hold(text string) string {
 // intern lets all memos share one copy of a name, which then stays in the processor's cache.
 func (s *views) intern(name string) string {
 	const maxInterned = 64
-	if i := slices.Index(s.interned, name); i >= 0 {
+	i := slices.Index(s.interned, name)
+	if i >= 0 {
 		return s.interned[i]
 	}
 	name = strings.Clone(name)

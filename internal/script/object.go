@@ -74,7 +74,8 @@ type child struct {
 // Get implements goja.DynamicObject.
 func (o *object) Get(name string) goja.Value {
 	if !o.lazy {
-		if i := o.find(name); i >= 0 {
+		i := o.find(name)
+		if i >= 0 {
 			return o.values[i]
 		}
 		return o.implied(name)
@@ -88,7 +89,8 @@ func (o *object) Get(name string) goja.Value {
 		return o.children[0].value
 	}
 	n := o.member(name)
-	switch kind := n.Kind(); {
+	kind := n.Kind()
+	switch {
 	case kind == tape.Missing:
 		return o.implied(name)
 	case kind >= tape.Array || len(n.Raw()) >= longValueBytes:
@@ -247,7 +249,8 @@ func (o *object) ownNames() {
 }
 
 func (o *object) put(name string, v goja.Value) {
-	if i := o.find(name); i >= 0 {
+	i := o.find(name)
+	if i >= 0 {
 		o.values[i] = v
 		return
 	}

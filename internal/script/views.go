@@ -157,7 +157,8 @@ func (s *views) object(v goja.Value) *object {
 	}
 	// A function's arguments are mostly the objects that were made last.
 	for i := s.objects.used - 1; i >= max(s.objects.used-4, 0); i-- {
-		if o := s.objects.all[i]; o.js == js {
+		o := s.objects.all[i]
+		if o.js == js {
 			return o
 		}
 	}

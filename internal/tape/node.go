@@ -96,7 +96,8 @@ func unescape(s string) string {
 		r := hex(s)
 		s = s[4:]
 		if strings.HasPrefix(s, `\u`) {
-			if pair := utf16.DecodeRune(r, hex(s[2:])); pair != unicode.ReplacementChar {
+			pair := utf16.DecodeRune(r, hex(s[2:]))
+			if pair != unicode.ReplacementChar {
 				r, s = pair, s[6:]
 			}
 		}
@@ -117,7 +118,8 @@ func (n Node) Get(name string) Node {
 	for i := 1; i < len(t); i += t[i].size() {
 		e := &t[i]
 		if int(e.keyEnd-e.key) == len(name) || e.meta&escapedKey != 0 {
-			if member := (Node{e, n.src}); member.Key() == name {
+			member := Node{e, n.src}
+			if member.Key() == name {
 				found = member
 			}
 		}
@@ -219,7 +221,8 @@ func AppendQuoted(dst []byte, s string) []byte {
 		}
 		dst = append(dst, s[from:i]...)
 		from = i + 1
-		if short := strings.IndexByte("\"\\\b\f\n\r\t", c); short >= 0 {
+		short := strings.IndexByte("\"\\\b\f\n\r\t", c)
+		if short >= 0 {
 			dst = append(dst, '\\', `"\bfnrt`[short])
 		} else {
 			dst = append(dst, '\\', 'u', '0', '0', hex[c>>4], hex[c&15])

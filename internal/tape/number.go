@@ -50,7 +50,8 @@ func (n Node) Float() float64 {
 	// Both the digits and the power of ten are exact, so one division rounds correctly.
 	digits, scale := int64(0), int64(0)
 	for i := range len(s) {
-		switch d := s[i] - '0'; {
+		d := s[i] - '0'
+		switch {
 		case d <= 9:
 			digits, scale = digits*10+int64(d), scale*10
 		case s[i] == '.':

@@ -55,7 +55,8 @@ func plainEnd(s string, i int) int {
 	for ; i <= len(s)-8; i += 8 {
 		w := binary.LittleEndian.Uint64((*[8]byte)(unsafe.Add(unsafe.Pointer(unsafe.StringData(s)), i))[:])
 		// Flipping bit 1 moves the quote below the space, next to the control characters.
-		if m := (((w ^ ones*2) - ones*0x21) | ((w ^ ones*'\\') - ones) | w) & highs; m != 0 {
+		m := (((w ^ ones*2) - ones*0x21) | ((w ^ ones*'\\') - ones) | w) & highs
+		if m != 0 {
 			return i + bits.TrailingZeros64(m)>>3
 		}
 	}

@@ -10,53 +10,53 @@ import (
 	"github.com/etl/etl"
 )
 
-// sort is a family of kinds, named like its field of Defaults.
-type sort string
+// A family is a group of kinds, named like its field of Defaults.
+type family string
 
 const (
-	text    sort = "Text"
-	number  sort = "Number"
-	truth   sort = "Bool"
-	instant sort = "Time"
+	text     family = "Text"
+	number   family = "Number"
+	boolean  family = "Bool"
+	temporal family = "Time"
 )
 
 func isNumber(k etl.Kind) bool {
 	return etl.KindInt8 <= k && k <= etl.KindFloat64 || k == etl.KindDecimal
 }
 
-func sortOf(k etl.Kind) sort {
+func familyOf(k etl.Kind) family {
 	switch {
 	case k == etl.KindString:
 		return text
 	case isNumber(k):
 		return number
 	case k == etl.KindBool:
-		return truth
+		return boolean
 	case k == etl.KindTimestamp || k == etl.KindDate:
-		return instant
+		return temporal
 	default:
 		return ""
 	}
 }
 
-// admits reports whether v is of the sort. Documents spell their times as text.
-func (s sort) admits(v etl.Value) bool {
-	if s == instant {
+// admits reports whether v belongs to the family. Documents spell their times as text.
+func (s family) admits(v etl.Value) bool {
+	if s == temporal {
 		_, err := v.As(etl.KindTimestamp)
 		return err == nil
 	}
-	return sortOf(v.Kind()) == s
+	return familyOf(v.Kind()) == s
 }
 
-func (d *Defaults) of(s sort) etl.Value {
+func (d *Defaults) of(s family) etl.Value {
 	switch s {
 	case text:
 		return d.Text
 	case number:
 		return d.Number
-	case truth:
+	case boolean:
 		return d.Bool
-	case instant:
+	case temporal:
 		return d.Time
 	default:
 		return etl.Value{}
@@ -77,7 +77,7 @@ type step struct {
 	// kind is what values are converted to, or KindNull.
 	kind etl.Kind
 	// expect is set if only the default says what the column holds.
-	expect   sort
+	expect   family
 	fallback etl.Value
 }
 
@@ -114,7 +114,8 @@ func (r *Rules) plan(in *etl.Shape) (*plan, error) {
 		}
 		add(c, step{from: from})
 		for j := range r.Codes {
-			if code := &r.Codes[j]; code.Column == c.Name && (code.Table == "" || code.Table == in.Table) {
+			code := &r.Codes[j]
+			if code.Column == c.Name && (code.Table == "" || code.Table == in.Table) {
 				addText(code.Description, fromDescription, code)
 				addText(code.Combined, fromCombined, nil)
 			}
@@ -132,8 +133,8 @@ func (r *Rules) plan(in *etl.Shape) (*plan, error) {
 		}
 	}
 	for i := range p.steps {
-		if err := r.settle(in.Table, &p.shape.Columns[i], &p.steps[i]); err != nil {
-			return nil, p.blame(i, err)
+		if err := r.chooseType(in.Table, &p.shape.Columns[i], &p.steps[i]); err != nil {
+			return nil, p.columnError(i, err)
 		}
 	}
 	return p, nil
@@ -143,12 +144,12 @@ func hasColumn(columns []etl.Column, name string) bool {
 	return slices.ContainsFunc(columns, func(c etl.Column) bool { return c.Name == name })
 }
 
-func (p *plan) blame(column int, err error) error {
+func (p *plan) columnError(column int, err error) error {
 	return fmt.Errorf("reporting: %s.%s: %w", p.shape.Table, p.shape.Columns[column].Name, err)
 }
 
-// settle decides a column's type and default.
-func (r *Rules) settle(table string, c *etl.Column, s *step) (err error) {
+// chooseType decides a column's type and default.
+func (r *Rules) chooseType(table string, c *etl.Column, s *step) (err error) {
 	var rule Column
 	for _, candidate := range r.Columns {
 		if candidate.Name == c.Name && (candidate.Table == table || candidate.Table == "" && rule.Name == "") {
@@ -160,7 +161,8 @@ func (r *Rules) settle(table string, c *etl.Column, s *step) (err error) {
 	}
 	if c.Kind == etl.KindNull && !rule.Default.IsNull() {
 		// Whole or fractional is left to the values, since a table widens by itself.
-		switch s.expect = sortOf(rule.Default.Kind()); {
+		s.expect = familyOf(rule.Default.Kind())
+		switch {
 		case s.expect != number:
 			c.Kind, s.kind = rule.Default.Kind(), rule.Default.Kind()
 		case r.Numbers == etl.KindNull:
@@ -176,7 +178,7 @@ func (r *Rules) settle(table string, c *etl.Column, s *step) (err error) {
 	if !rule.Default.IsNull() {
 		s.fallback, err = fit(rule.Default, *c)
 	} else if !rule.KeepNull {
-		s.fallback, _ = fit(r.Nulls.of(sortOf(c.Kind)), *c) // a column that is too narrow keeps its nulls
+		s.fallback, _ = fit(r.Nulls.of(familyOf(c.Kind)), *c) // a column that is too narrow keeps its nulls
 	}
 	return err
 }

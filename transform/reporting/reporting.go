@@ -138,8 +138,9 @@ func (r *Rules) check() error {
 	if r.Numbers != etl.KindNull && r.Numbers != etl.KindFloat64 && r.Numbers != etl.KindDecimal {
 		return fmt.Errorf("reporting: Rules.Numbers is %s, and must be float64 or decimal", r.Numbers)
 	}
-	for _, s := range []sort{text, number, truth, instant} {
-		if v := r.Nulls.of(s); !v.IsNull() && !s.admits(v) {
+	for _, s := range []family{text, number, boolean, temporal} {
+		v := r.Nulls.of(s)
+		if !v.IsNull() && !s.admits(v) {
 			return fmt.Errorf("reporting: Rules.Nulls.%s cannot be the %s %.40q", s, v.Kind(), v)
 		}
 	}

@@ -11,6 +11,8 @@ import (
 // maxPlans bounds the cache when column names come from the data.
 const maxPlans = 4096
 
+// A worker applies the rules for one goroutine. It lets the inner transformer run, takes its rows
+// back, and writes each again by a plan that is made once for the row's shape.
 type worker struct {
 	inner etl.TransformFunc
 	rules *Rules
@@ -33,11 +35,12 @@ func (w *worker) transform(ctx context.Context, doc *etl.Document, out *etl.Outp
 	return nil
 }
 
-func (w *worker) plan(shape *etl.Shape) (p *plan, err error) {
-	if p = w.plans[shape]; p != nil {
+func (w *worker) plan(shape *etl.Shape) (*plan, error) {
+	if p, ok := w.plans[shape]; ok {
 		return p, nil
 	}
-	if p, err = w.rules.plan(shape); err != nil {
+	p, err := w.rules.plan(shape)
+	if err != nil {
 		return nil, err
 	}
 	if w.plans == nil || len(w.plans) >= maxPlans {
@@ -50,9 +53,10 @@ func (w *worker) plan(shape *etl.Shape) (p *plan, err error) {
 func (w *worker) rewrite(ctx context.Context, p *plan, id string, in etl.Row, out *etl.Output) (err error) {
 	row := out.Append(p.shape)
 	for i, key := range in.Keys {
-		if row.Keys[i] = key; !p.shape.Event {
-			row.Keys[i] = w.trim(key)
+		if !p.shape.Event {
+			key = w.trim(key)
 		}
+		row.Keys[i] = key
 	}
 	var last etl.Value // the latest of the inner row's values, which a description takes as its code
 	for i := range p.steps {
@@ -66,7 +70,8 @@ func (w *worker) rewrite(ctx context.Context, p *plan, id string, in etl.Row, ou
 		case fromDescription:
 			v, err = w.describe(ctx, s.code, last, out)
 		case fromCombined:
-			if description := row.Values[i-1]; !last.IsNull() && !description.IsNull() {
+			description := row.Values[i-1]
+			if !last.IsNull() && !description.IsNull() {
 				v = etl.String(last.String() + " - " + description.Text())
 			} else {
 				v, err = last.As(etl.KindString)
@@ -76,7 +81,7 @@ func (w *worker) rewrite(ctx context.Context, p *plan, id string, in etl.Row, ou
 			v, err = w.convert(s, p.shape.Columns[i].Kind, last)
 		}
 		if err != nil {
-			return p.blame(i, err)
+			return p.columnError(i, err)
 		}
 		if v.IsNull() {
 			v = s.fallback

@@ -42,7 +42,8 @@ func NewText(length int, at func(int) uint16, unicode bool) Text {
 	for i := range t {
 		t[i] = rune(at(i))
 		if unicode && i > 0 && utf16.IsSurrogate(t[i]) {
-			if whole := utf16.DecodeRune(t[i-1], t[i]); whole > 0xFFFF {
+			whole := utf16.DecodeRune(t[i-1], t[i])
+			if whole > 0xFFFF {
 				t[i-1], t[i] = whole, continued
 			}
 		}

@@ -104,7 +104,8 @@ func (b *Boxes) Number(f float64) goja.Value {
 	}
 	// To goja a safe whole number, other than -0, is an integer.
 	typ, bits := b.types.float, math.Float64bits(f)
-	if i := int64(f); float64(i) == f && -maxSafeInteger <= i && i <= maxSafeInteger && bits != 1<<63 {
+	i := int64(f)
+	if float64(i) == f && -maxSafeInteger <= i && i <= maxSafeInteger && bits != 1<<63 {
 		typ, bits = b.types.integer, uint64(i)
 	}
 	if len(b.numbers) == cap(b.numbers) {
@@ -133,7 +134,8 @@ func (b *Boxes) StringAt(s *string) goja.Value {
 
 // Text returns the content of v if it is a string.
 func (b *Boxes) Text(v goja.Value) (string, bool) {
-	if i := open(v); b.types != nil && i.typ == b.types.ascii {
+	i := open(v)
+	if b.types != nil && i.typ == b.types.ascii {
 		return *(*string)(i.data), true
 	}
 	if s, ok := v.(goja.String); ok {
@@ -144,7 +146,8 @@ func (b *Boxes) Text(v goja.Value) (string, bool) {
 
 // Float returns the value of v if it is a number.
 func (b *Boxes) Float(v goja.Value) (float64, bool) {
-	switch i := open(v); {
+	i := open(v)
+	switch {
 	case b.types == nil:
 		if goja.IsNumber(v) {
 			return v.ToFloat(), true

@@ -77,7 +77,8 @@ func span(c goja.FunctionCall, at int) int {
 		if !goja.IsNumber(v) {
 			return otherwise
 		}
-		if i := v.ToInteger(); i < 0 {
+		i := v.ToInteger()
+		if i < 0 {
 			return max(length+i, 0)
 		}
 		return min(v.ToInteger(), length)

@@ -146,11 +146,12 @@ func (b *Budget) hurry(work, wanted int64) {
 func (b *Budget) check(wanted int64) {
 	b.untilCheck = checkEvery
 	b.vm.Check(b.ctx.Err())
-	if limit := baseSteps + b.input*stepsPerByte; b.steps > limit {
-		b.abort("the script used up its budget of %d steps: is there an endless loop?", limit)
+	maxSteps, maxWork := baseSteps+b.input*stepsPerByte, baseWork+b.input*workPerByte
+	if b.steps > maxSteps {
+		b.abort("the script used up its budget of %d steps: is there an endless loop?", maxSteps)
 	}
-	if limit := baseWork + b.input*workPerByte; b.work > limit {
-		b.abort("the script used up its budget of %d units of work in built-in functions: is there an endless loop, or a huge array?", limit)
+	if b.work > maxWork {
+		b.abort("the script used up its budget of %d units of work in built-in functions: is there an endless loop, or a huge array?", maxWork)
 	}
 	b.checkMemory(wanted)
 }
@@ -187,14 +188,16 @@ func (b *Budget) abort(format string, args ...any) { b.vm.Abort(fmt.Errorf(forma
 // Output counts bytes of rows and of log lines.
 func (b *Budget) Output(bytes int) {
 	b.output += int64(bytes)
-	if limit := baseOutput + b.input*outputPerByte; b.output > limit {
+	limit := baseOutput + b.input*outputPerByte
+	if b.output > limit {
 		b.abort("the script wrote more than %d MiB for one document", limit>>20)
 	}
 }
 
 // CheckValue refuses a value of so many bytes in a row.
 func (b *Budget) CheckValue(column string, bytes int) {
-	if limit := b.maxValueBytes(); int64(bytes) > limit {
+	limit := b.maxValueBytes()
+	if int64(bytes) > limit {
 		b.abort("the value of %q is larger than %d MiB", column, limit>>20)
 	}
 }

@@ -171,7 +171,8 @@ func (g *Guards) guardIterators() {
 	for _, path := range []string{"Object", "Map"} {
 		g.replace(path, "fromEntries groupBy", func(c goja.FunctionCall, original engine.Func) goja.Value {
 			items := c.Argument(0)
-			if o := engine.OfClass(items, "Array"); o == nil && isIterable(items) {
+			o := engine.OfClass(items, "Array")
+			if o == nil && isIterable(items) {
 				items = engine.Call(from, array, items)
 			}
 			g.budget.Reserve(engine.Length(items), propertyBytes/2)
@@ -198,7 +199,8 @@ func size(v goja.Value) int {
 
 func (g *Guards) guardObjects() {
 	listing := func(c goja.FunctionCall, original engine.Func) goja.Value {
-		if o := engine.OfClass(c.Argument(0), "Object"); o == nil || o.ExportType().Kind() == reflect.Slice {
+		o := engine.OfClass(c.Argument(0), "Object")
+		if o == nil || o.ExportType().Kind() == reflect.Slice {
 			g.budget.Enumerate(c.Argument(0)) // an array or a string, whose items take less memory than their names will
 		}
 		result := original(c)

@@ -31,7 +31,8 @@ func (b *Budget) Hold(v goja.Value) { b.held = append(b.held, v) }
 // Arguments pays for spreading list into a call. goja grows its stack by 1,024
 // values at a time, so the work of the longest list is quadratic.
 func (b *Budget) Arguments(list goja.Value) {
-	if count := engine.Length(list); count > b.mostArguments {
+	count := engine.Length(list)
+	if count > b.mostArguments {
 		b.Spend(count-b.mostArguments, count/1024)
 		b.mostArguments = count
 	}

@@ -39,8 +39,8 @@ type Regexps struct {
 
 	// caseless holds the bounds of patterns with the flag i, and bounds those of the rest.
 	bounds, caseless cache[*bounds]
-	parsed cache[*backtrack.Pattern]
-	linear cache[*regexp.Regexp]
+	parsed           cache[*backtrack.Pattern]
+	linear           cache[*regexp.Regexp]
 	// never is a RegExp that matches nothing.
 	never goja.Value
 	exec  goja.Value

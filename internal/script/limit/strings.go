@@ -129,7 +129,8 @@ func (g *Guards) replacedLength(text, replacement goja.Value, matches int) int64
 func (g *Guards) substitute(c goja.FunctionCall, original engine.Func, text goja.Value, matches int) (result goja.Value) {
 	g.budget.Reserve(matches, matchBytes)
 	// The bound is loose, so only a result that may be far too long is refused in advance.
-	if bound := g.replacedLength(text, c.Argument(1), matches); bound > 4*g.budget.maxCharacters() {
+	bound := g.replacedLength(text, c.Argument(1), matches)
+	if bound > 4*g.budget.maxCharacters() {
 		g.budget.checkString(bound)
 	}
 	if fn := engine.Callable(c.Argument(1)); fn != nil {

@@ -57,11 +57,13 @@ func (o operators) result(e ast.Expression) ast.Expression {
 
 func (o operators) binary(n *ast.BinaryExpression) ast.Expression {
 	grows := o.grows(n.Operator, n.Left, n.Right)
-	if inner := o.checked[n.Left]; inner != nil && n.Operator == token.PLUS {
+	inner := o.checked[n.Left]
+	if inner != nil && n.Operator == token.PLUS {
 		n.Left, grows = inner, true // one check serves a whole chain
 	}
 	at := n.Left.Idx0()
-	switch kind := o.operandHook(n.Operator, n.Left, n.Right); {
+	kind := o.operandHook(n.Operator, n.Left, n.Right)
+	switch {
 	case kind == CompareStrict && isNumberLiteral(n.Left):
 		n.Right = o.w.call(AsFloat, at, n.Right)
 	case kind == CompareStrict && isNumberLiteral(n.Right), o.longNumbers && n.Operator == token.INSTANCEOF:
@@ -90,7 +92,8 @@ func (o operators) grows(op token.Token, left, right ast.Expression) bool {
 // operandHook returns the hook that must see both operands, or "".
 func (o operators) operandHook(op token.Token, left, right ast.Expression) Kind {
 	if o.bigInts {
-		if kind := map[token.Token]Kind{token.EXPONENT: Power, token.SHIFT_LEFT: ShiftLeft, token.SHIFT_RIGHT: ShiftRight}[op]; kind != "" {
+		kind := map[token.Token]Kind{token.EXPONENT: Power, token.SHIFT_LEFT: ShiftLeft, token.SHIFT_RIGHT: ShiftRight}[op]
+		if kind != "" {
 			return kind
 		}
 	}

@@ -39,7 +39,8 @@ func (w walker) visit(v reflect.Value) {
 		}
 		w.enter(n)
 		w.visit(pointer.Elem())
-		if other := w.leave(n); other != n {
+		other := w.leave(n)
+		if other != n {
 			v.Set(reflect.ValueOf(other))
 		}
 	case reflect.Slice:
