@@ -10,6 +10,9 @@ import (
 // safeDigits is how many decimal digits always survive a float64.
 const safeDigits = 15
 
+// shortNumber is the most characters with which no number is lossy. 1e400 has one more.
+const shortNumber = 4
+
 // Int returns a number that is whole and fits, however it is written (2, 2.0, 2e0).
 func (n Node) Int() (int64, bool) {
 	if n.Kind() != Number {
@@ -24,7 +27,7 @@ func (n Node) Int() (int64, bool) {
 		}
 		return v, true
 	case n.e.meta&fraction == 0:
-	case strings.ContainsAny(s, "eE"):
+	case hasExponent(s):
 		f := n.Float()
 		return int64(f), f == math.Trunc(f) && math.Abs(f) < 1<<53 && !n.Lossy()
 	default:
@@ -70,7 +73,9 @@ func parseFloat(s string) float64 {
 
 // Lossy reports whether n is a number that may come back with other digits after
 // it has been held in a float64. Whoever copies such a number must keep its text.
-func (n Node) Lossy() bool { return n.fit() != fitsFloat }
+func (n Node) Lossy() bool {
+	return n.e != nil && n.e.end-n.e.val > shortNumber && n.fit() != fitsFloat
+}
 
 // Long reports whether n is a number that is not a float64 at all, such as
 // 9007199254740993 or 98765432109876.57.
@@ -110,8 +115,8 @@ func (n Node) fit() fit {
 		}
 		return fitsFloat
 	}
-	hasExponent := strings.ContainsAny(s, "eE")
-	if len(s) <= safeDigits && !hasExponent {
+	scientific := hasExponent(s)
+	if len(s) <= safeDigits && !scientific {
 		return fitsFloat
 	}
 	digits := appendDigits(make([]byte, 0, 32), s)
@@ -126,7 +131,7 @@ func (n Node) fit() fit {
 		return fitsFloat
 	case len(digits) > 17 || math.IsInf(f, 0):
 		return exceedsFloat
-	case len(digits) > safeDigits && f >= 1<<53 && !hasExponent:
+	case len(digits) > safeDigits && f >= 1<<53 && !scientific:
 		return exceedsFloat // like a whole number without the point
 	case printsAs(-1):
 		if 1<<53 <= f && f < 1<<63 && !printsAs(18) {
@@ -138,6 +143,16 @@ func (n Node) fit() fit {
 	default:
 		return exceedsFloat
 	}
+}
+
+// hasExponent is quicker than strings.ContainsAny. Of a number's characters, only e and E come after 9.
+func hasExponent(number string) bool {
+	for i := range len(number) {
+		if number[i] > '9' {
+			return true
+		}
+	}
+	return false
 }
 
 // appendDigits appends a number's significant digits: those before any exponent, without zeros at either end.

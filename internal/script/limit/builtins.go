@@ -29,7 +29,7 @@ type Guards struct {
 	nesting int
 
 	// relay stands in for the callback that callback describes.
-	relay    goja.Value
+	relay    [1]goja.Value
 	callback callback
 }
 
@@ -44,7 +44,7 @@ type callback struct {
 // Install wraps the built-in functions. It must come before any script runs.
 func Install(vm *engine.VM, budget *Budget) *Guards {
 	g := &Guards{vm: vm, budget: budget}
-	g.relay = vm.Function("", g.relayCall)
+	g.relay[0] = vm.Function("", g.relayCall)
 	(&arrayGuards{Guards: g}).install()
 	stringGuards{g}.install()
 	g.Regexps = newRegexps(g)
@@ -115,8 +115,12 @@ func (g *Guards) relayed(original engine.Func, c goja.FunctionCall, at int, with
 		g.callback, g.budget.held = outer, g.budget.held[:held]
 	}()
 	g.callback = with
-	c.Arguments = []goja.Value{c.Argument(0), c.Argument(1), c.Argument(2)}
-	c.Arguments[at] = g.relay
+	if len(c.Arguments) == 1 && at == 0 {
+		c.Arguments = g.relay[:] // the usual call allocates nothing
+	} else {
+		c.Arguments = []goja.Value{c.Argument(0), c.Argument(1), c.Argument(2)}
+		c.Arguments[at] = g.relay[0]
+	}
 	return original(c)
 }
 
