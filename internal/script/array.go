@@ -36,7 +36,7 @@ func (a *array) Len() int {
 }
 
 func (a *array) list() {
-	a.items = slices.Grow(a.items, a.Len())
+	a.items = slices.Grow(a.items, max(a.length, 0))
 	a.listed = true
 	c := a.node.Children()
 	for c.Next() {

@@ -11,6 +11,7 @@ import (
 	"github.com/etl/etl"
 	"github.com/etl/etl/etltest"
 	"github.com/etl/etl/internal/testenv"
+	"github.com/etl/etl/source/memory"
 	"github.com/etl/etl/transform"
 )
 
@@ -171,4 +172,35 @@ func TestGuardedBuiltInsKeepTheirMeaning(t *testing.T) {
 		`[{"__proto__":1,"a":[2]},"{\"a\":{\"b\":2},\"b\":1}","[\n {}\n]"]`,
 		"(() => { try { JSON.parse('{') } catch (e) { return e instanceof SyntaxError } })()", "true",
 	)
+}
+
+func TestACancelledTaskLeavesNoDeadLetter(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	inner, err := compile(t, "loadToT({}); for (;;);").Start(etl.Env{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	source := memory.New()
+	source.Put("Docs", "docs/1", `{"Text":"`+strings.Repeat("a budget for minutes ", 7e5)+`"}`)
+	stopped := make(chan error, 1)
+	task, err := etl.NewTask(etl.Config{
+		Name: "cancelled", Source: source, Sink: new(etltest.Sink), State: etltest.NewStore(), Workers: 1, StopTimeout: 100 * time.Millisecond,
+		Transforms: []etl.Transform{{Transformer: transform.Func(func(ctx context.Context, doc *etl.Document, out *etl.Output) error {
+			cancel()
+			err := inner(ctx, doc, out)
+			stopped <- err
+			return err
+		})}},
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer task.Close()
+	if _, err := task.RunOnce(ctx); err == nil || errors.Is(err, etl.ErrDeadLetters) {
+		t.Errorf("the run ended with %v", err)
+	}
+	if err := <-stopped; !errors.Is(err, context.Canceled) {
+		t.Errorf("the script ended with %v", err)
+	}
 }

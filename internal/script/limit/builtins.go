@@ -101,8 +101,9 @@ func (g *Guards) leave(nesting int) { g.nesting = nesting }
 // paidFor pays for a result that is a new string.
 func (g *Guards) paidFor(result goja.Value) {
 	if s, ok := result.(goja.String); ok {
-		g.budget.Spend(s.Length(), WorkPerCharacter)
-		g.budget.checkString(int64(s.Length()))
+		length := s.Length()
+		g.budget.Spend(length, WorkPerCharacter)
+		g.budget.checkString(int64(length))
 	}
 }
 

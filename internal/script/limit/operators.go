@@ -18,6 +18,9 @@ const propertyBytes = 160
 // Result checks a string or BigInt that an operator has made. It costs no work
 // for a string, because goja joins strings without copying them.
 func (b *Budget) Result(v goja.Value) {
+	if _, isNumber := b.vm.Float(v); isNumber {
+		return
+	}
 	if s, ok := v.(goja.String); ok {
 		b.checkString(int64(s.Length()))
 	} else if goja.IsBigInt(v) {

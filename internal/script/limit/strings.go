@@ -120,6 +120,9 @@ func (g stringGuards) replaceText(c goja.FunctionCall, original engine.Func, all
 func (g *Guards) replacedLength(text, replacement goja.Value, matches int) int64 {
 	length := int64(engine.Length(text))
 	template, _ := g.vm.Text(replacement)
+	if !strings.Contains(template, "$") {
+		return length + int64(matches)*int64(len(template))
+	}
 	// $` and $' copy the text around each match. The other patterns copy no more than the matches.
 	around := int64(strings.Count(template, "$`") + strings.Count(template, "$'"))
 	return length*int64(1+strings.Count(template, "$")) + int64(matches)*(int64(len(template))+around*length)
