@@ -116,6 +116,10 @@ func (h *hooks) value(hook rewrite.Hook) goja.Value {
 		return r.vm.Function("", r.views.recordMaker(newLayout(hook.Keys), true))
 	case rewrite.Row:
 		return r.vm.Function("loadTo"+hook.Name, r.rows.literalRow(hook.Name, newLayout(hook.Keys), newLayout(hook.Columns)))
+	case rewrite.Columns:
+		return r.vm.Function("loadTo"+hook.Name, r.rows.literalColumns(hook.Name, newLayout(hook.Columns)))
+	case rewrite.RegExp:
+		return r.vm.Function("", r.guards.Regexps.Literal(hook.Name, hook.Flags))
 	default:
 		return r.vm.Function(string(hook.Kind), h.functions[hook.Kind])
 	}

@@ -85,6 +85,21 @@ func (w *rowWriter) literalRow(table string, keys, columns *layout) engine.Func 
 	}
 }
 
+// literalColumns is literalRow for a partition that is no literal. It may also turn out to be an event's data.
+func (w *rowWriter) literalColumns(table string, columns *layout) engine.Func {
+	recent := new(recentShapes)
+	loadTo, record := w.loadTo(table), w.views.recordMaker(columns, false)
+	return func(c goja.FunctionCall) goja.Value {
+		first, values := c.Arguments[0], c.Arguments[1:]
+		partition := w.views.object(first)
+		if partition == nil || !partition.partition {
+			return engine.Call(loadTo, nil, first, engine.Call(record, nil, values...))
+		}
+		w.write(recent, table, tableRow, fields{partition.names, partition.values, partition.layout}, fields{columns.names, values, columns})
+		return nil
+	}
+}
+
 // writeObject appends an object to the output as a row.
 func (w *rowWriter) writeObject(recent *recentShapes, table string, kind rowKind, keys fields, row *goja.Object) {
 	hosted := w.views.object(row)

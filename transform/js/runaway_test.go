@@ -114,6 +114,7 @@ func TestSingleCallsThatAskTooMuch(t *testing.T) {
 		nested+"JSON.stringify(a)", recursion,
 		"const e = new Error(); e.message = e; String(e)", recursion,
 		"const a = []; a.join = a.toString; a + ''", recursion,
+		`const re = /a/; re.test('a'); re.compile('^(a+)+\\b$').test('a'.repeat(90) + '!')`, moves,
 		`regex('a'.repeat(90) + '!', '^(?=(a+)+$)')`, moves,
 		`('a'.repeat(90) + '!').replace(/^(a+)+\1$/, '')`, moves,
 		`new RegExp('\\b(a|aa)+$', 'u')?.exec('a'.repeat(90) + '!')`, moves,

@@ -187,8 +187,8 @@ func (p *Pattern) holds(n *syntax.RegexNode, pos int) bool {
 	case syntax.NtEol:
 		return last || syntax.IsECMALineTerminator(p.text[pos])
 	case syntax.NtECMABoundary, syntax.NtNonECMABoundary:
-		before := !first && syntax.IsECMAWordChar(p.text[pos-1])
-		after := !last && syntax.IsECMAWordChar(p.text[pos])
+		before := !first && syntax.IsECMAWordCharWithOptions(n.Options, p.text[pos-1])
+		after := !last && syntax.IsECMAWordCharWithOptions(n.Options, p.text[pos])
 		return (before != after) == (n.T == syntax.NtECMABoundary)
 	case syntax.NtUpdateBumpalong:
 		p.skipTo = max(p.skipTo, pos)

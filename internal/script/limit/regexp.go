@@ -9,6 +9,7 @@ package limit
 
 import (
 	"errors"
+	"math"
 	"math/bits"
 	"regexp"
 	"strings"
@@ -37,13 +38,17 @@ type Regexps struct {
 	budget *Budget
 	vm     *engine.VM
 
-	// caseless holds the bounds of patterns with the flag i, and bounds those of the rest.
-	bounds, caseless cache[*bounds]
-	parsed           cache[*backtrack.Pattern]
-	linear           cache[*regexp.Regexp]
+	// patterns is keyed by source, which starts with "i/" for the flag i and otherwise with "/".
+	patterns cache[*pattern]
+	parsed   cache[*backtrack.Pattern]
+	linear   cache[*regexp.Regexp]
 	// never is a RegExp that matches nothing.
 	never goja.Value
 	exec  goja.Value
+
+	// last is the RegExp that was made or used last. Asking one for its source is slow.
+	last    *goja.Object
+	pattern *pattern
 
 	// The last text is kept, since a loop over exec searches the same one many times.
 	text        goja.String
@@ -51,8 +56,11 @@ type Regexps struct {
 	textRunes   backtrack.Text
 }
 
-// bounds holds at i the most moves that a pattern can take in a text of under 2^i characters.
-type bounds [32]float64
+type pattern struct {
+	source string
+	// bounds holds at i the most moves that it can take in a text of under 2^i characters.
+	bounds [32]float64
+}
 
 type cache[T any] map[string]T
 
@@ -71,8 +79,8 @@ func (c *cache[T]) get(key string, build func(string) T) T {
 
 // A search is one call of a RegExp's method.
 type search struct {
+	*pattern
 	re     *goja.Object
-	source string
 	text   goja.String
 	method string
 }
@@ -90,6 +98,7 @@ func newRegexps(g *Guards) *Regexps {
 	for _, method := range []string{"test", "@match", "@matchAll", "@replace", "@search", "@split"} {
 		r.guard(method)
 	}
+	g.guard("RegExp.prototype", "compile", func(goja.FunctionCall) { r.last = nil })
 	return r
 }
 
@@ -102,6 +111,18 @@ func (r *Regexps) guard(method string) {
 // GuardExec wraps RegExp.prototype.exec. goja then takes a slower path for all
 // other methods too, so a script that only calls exec uses [Regexps.Receiver] instead.
 func (r *Regexps) GuardExec() { r.guard("exec") }
+
+// Literal returns a function to which a script shows each RegExp that one literal makes.
+func (r *Regexps) Literal(source, flags string) engine.Func {
+	var p *pattern
+	return func(c goja.FunctionCall) goja.Value {
+		if p == nil {
+			p = r.analyse(source, strings.Contains(flags, "i"))
+		}
+		r.last, r.pattern = c.Arguments[0].(*goja.Object), p
+		return r.last
+	}
+}
 
 // Receiver returns what to call exec on in place of v.
 func (r *Regexps) Receiver(v goja.Value) goja.Value {
@@ -120,10 +141,10 @@ type execReceiver struct {
 
 func (e execReceiver) Get(string) goja.Value { return e.exec }
 
-// Release drops the last text, whose memory a later run may use again.
+// Release drops the last RegExp and text, whose memory a later run may use again.
 func (r *Regexps) Release() {
-	if r.text != nil {
-		r.text, r.textRunes = nil, nil
+	if r.last != nil || r.text != nil {
+		r.last, r.text, r.textRunes = nil, nil, nil
 	}
 }
 
@@ -137,7 +158,10 @@ func (r *Regexps) call(method string, c goja.FunctionCall, original engine.Func)
 		text = r.vm.AsString(c.Argument(0))
 		c.Arguments = []goja.Value{text, c.Argument(1)}
 	}
-	s := search{re: re, source: re.Get("source").String(), text: text, method: method}
+	if re != r.last {
+		r.last, r.pattern = re, r.analyse(re.Get("source").String(), re.Get("ignoreCase").ToBoolean())
+	}
+	s := search{pattern: r.pattern, re: re, text: text, method: method}
 	matches := text.Length() + 1
 	gathers := method == "@replace" || method == "@match" || method == "@split"
 	mustCount := gathers && text.Length() > shortText ||
@@ -162,12 +186,7 @@ func (r *Regexps) call(method string, c goja.FunctionCall, original engine.Func)
 func (r *Regexps) payIfQuick(s search) bool {
 	length := s.text.Length()
 	sizeClass := bits.Len(uint(length))
-	// Reading all flags would be slow, so m and s, which can only add work, are taken as set.
-	known, flags := &r.bounds, "ms"
-	if s.re.Get("ignoreCase").ToBoolean() {
-		known, flags = &r.caseless, "ims"
-	}
-	moves := known.get(s.source, func(source string) *bounds { return r.boundsOf(source, flags) })[sizeClass]
+	moves := s.bounds[sizeClass]
 	quick := moves <= quickMoves+movesPerCharacter*float64(int64(1)<<sizeClass)
 	// A search that goes on from an earlier match was paid for by the first one.
 	if length <= 256 || engine.Count(s.re.Get("lastIndex")) == 0 {
@@ -181,28 +200,36 @@ func (r *Regexps) payIfQuick(s search) bool {
 	return quick
 }
 
-func (r *Regexps) boundsOf(source, flags string) *bounds {
-	r.budget.Spend(len(source), WorkPerStep)
-	p, err := backtrack.Parse(source, flags)
-	b := new(bounds)
-	for i := range b {
-		b[i] = 1 << 62
-		if err == nil {
-			b[i] = p.Bound(1<<i - 1)
-		}
+func (r *Regexps) analyse(source string, ignoreCase bool) *pattern {
+	key := "/" + source
+	if ignoreCase {
+		key = "i" + key
 	}
-	return b
+	return r.patterns.get(key, func(key string) *pattern {
+		flag, source, _ := strings.Cut(key, "/")
+		r.budget.Spend(len(source), WorkPerStep)
+		// Reading all flags would be slow, so m and s, which can only add work, are taken as set.
+		parsed, err := backtrack.Parse(source, flag+"ms")
+		p := &pattern{source: source}
+		for i := range p.bounds {
+			p.bounds[i] = math.Inf(1)
+			if err == nil {
+				p.bounds[i] = parsed.Bound(1<<i - 1)
+			}
+		}
+		return p
+	})
 }
 
 // rehearse returns the number of matches. If possible is false there is none, and goja must not look.
 func (r *Regexps) rehearse(s search) (matches int, possible bool) {
 	flags := s.re.Get("flags").String()
 	has := func(flag string) bool { return strings.Contains(flags, flag) }
-	pattern := r.parsed.get(flags+"/"+s.source, func(string) *backtrack.Pattern {
+	parsed := r.parsed.get(flags+"/"+s.source, func(string) *backtrack.Pattern {
 		p, _ := backtrack.Parse(s.source, flags) // goja has parsed it, so this fails only if goja's parser is another
 		return p
 	})
-	if pattern == nil {
+	if parsed == nil {
 		r.budget.abort("the regular expression /%.100s/ cannot be checked for endless backtracking", s.source)
 	}
 	single := s.method == "test" || s.method == "exec" || s.method == "@search"
@@ -216,7 +243,7 @@ func (r *Regexps) rehearse(s search) (matches int, possible bool) {
 	perText := movesPerCharacter * int64(len(text))
 	var moves int64
 	var askedGo, noMatch bool
-	matches, err := pattern.Rehearse(text, from, all, func() bool {
+	matches, err := parsed.Rehearse(text, from, all, func() bool {
 		r.budget.Spend(backtrack.MovesPerReport, workPerMove)
 		moves += backtrack.MovesPerReport
 		if moves > quickMoves+perText && from == 0 && !askedGo {

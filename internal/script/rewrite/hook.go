@@ -3,9 +3,11 @@ package rewrite
 // A Hook describes a value that the rewritten script needs from its runtime.
 type Hook struct {
 	Kind Kind
-	// Name is that of a Global, or the table of a Row.
+	// Name is that of a Global, the table of a Row or Columns, or the pattern of a RegExp.
 	Name string
-	// Keys are the names in a Partition or Row, and Columns those in a Record or Row.
+	// Flags are those of a RegExp.
+	Flags string
+	// Keys are the names in a Partition or Row, and Columns those in a Record, Row or Columns.
 	Keys, Columns []string
 }
 
@@ -43,6 +45,10 @@ const (
 	Spread Kind = "spread"
 	// Row writes a row whose keys and then columns are the arguments.
 	Row Kind = "row"
+	// Columns stands for a loadTo whose first argument is any value, and whose second is a literal of the rest.
+	Columns Kind = "columns"
+	// RegExp is given the object that a literal has made, and returns it.
+	RegExp Kind = "regexp"
 	// NewDate stands for new Date.
 	NewDate Kind = "date"
 )

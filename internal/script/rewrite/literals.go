@@ -106,16 +106,15 @@ func (w *rewriter) partition(n *ast.CallExpression) ast.Expression {
 	return call
 }
 
-// row makes one call of a loadTo whose arguments are literals and whose result is not used.
+// row makes one call of a loadTo whose row is a literal and whose result is not used.
 func (w *rewriter) row(e ast.Expression) {
 	n, ok := e.(*ast.CallExpression)
-	if !ok || len(n.ArgumentList) != 2 {
+	if !ok || len(n.ArgumentList) != 2 || spreads(n.ArgumentList) {
 		return
 	}
 	callee, isName := n.Callee.(*ast.Identifier)
-	partition, isCall := n.ArgumentList[0].(*ast.CallExpression)
 	columns, isRecord := w.records[n.ArgumentList[1]]
-	if !isName || !isCall || !isRecord {
+	if !isName || !isRecord {
 		return
 	}
 	name := callee.Name.String()
@@ -123,11 +122,15 @@ func (w *rewriter) row(e ast.Expression) {
 	if !isLoadTo || table == "" || w.declared[name] || !w.bound[name] {
 		return
 	}
-	keys, isLiteral := w.partitions[partition]
-	if isLiteral || w.isGlobal(partition.Callee, "noPartition") && len(partition.ArgumentList) == 0 {
-		n.Callee = w.own(Hook{Kind: Row, Name: table, Keys: keys, Columns: columns}, callee.Idx)
-		n.ArgumentList = slices.Concat(partition.ArgumentList, n.ArgumentList[1].(*ast.CallExpression).ArgumentList)
+	hook, first := Hook{Kind: Columns, Name: table, Columns: columns}, n.ArgumentList[:1]
+	if partition, ok := first[0].(*ast.CallExpression); ok {
+		keys, isLiteral := w.partitions[partition]
+		if isLiteral || w.isGlobal(partition.Callee, "noPartition") && len(partition.ArgumentList) == 0 {
+			hook.Kind, hook.Keys, first = Row, keys, partition.ArgumentList
+		}
 	}
+	n.Callee = w.own(hook, callee.Idx)
+	n.ArgumentList = slices.Concat(first, n.ArgumentList[1].(*ast.CallExpression).ArgumentList)
 }
 
 // looksLikeIndex reports whether a name may be an array index, which JavaScript lists before other names.

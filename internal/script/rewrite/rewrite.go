@@ -12,6 +12,7 @@
 //	{...a, y: b}             SPREAD(SPREAD(RECORD(), a), RECORD(b))
 //	partitionBy(['k', v])    PARTITION(v)
 //	loadToT(PARTITION(v), RECORD(a));    ROW(v, a);
+//	loadToT(key, RECORD(a));             COLUMNS(key, a);
 //	new Date(a)              NEWDATE(a)
 //	a + b                    RESULT(a + b); see operators.go
 //
@@ -147,6 +148,8 @@ func (w *rewriter) leave(node ast.Node) ast.Node {
 		w.row(n.Expression)
 	case *ast.ObjectLiteral:
 		return w.record(n)
+	case *ast.RegExpLiteral:
+		return callOf(w.own(Hook{Kind: RegExp, Name: n.Pattern, Flags: n.Flags}, n.Idx), n.Idx, n)
 	case *ast.CallExpression:
 		w.arguments(n.Callee, n.ArgumentList)
 		w.operators.conversion(n)
