@@ -5,6 +5,7 @@ package js_test
 import (
 	"fmt"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/etl/etl/etltest"
@@ -28,7 +29,7 @@ func TestGrowthWithoutEnd(t *testing.T) {
 		"const a = [1]; for (;;) a.push(...a)", "budget",
 		"const a = []; a.length = 4e9; [...a]", "budget",
 		"[...'x'.repeat(3e7)]", "budget",
-		"'x'.repeat(3e7).match(/x/g)", memory128,
+		"'x'.repeat(3e7).match(/x/g)", work,
 		"[...'x'.repeat(1e7).matchAll(/x/g)]", memory128,
 		"let a = [1]; "+doubling+"a = [a, a]; a.flat(Infinity)", work,
 		"let a = [1]; "+doubling+"a = [a, a]; String(a)", "budget",
@@ -74,4 +75,24 @@ func TestLargeScriptsAreNotRefused(t *testing.T) {
 			t.Errorf("%s: %s", c[1], got)
 		}
 	}
+}
+
+// Under the race detector this also shows that measuring reads nothing that another worker writes.
+func TestWorkersAreMeasuredApart(t *testing.T) {
+	script := compile(t, `const kept = [], limit = 'the longest literal that ' + 'goja would join while it compiles', van = load('vans/1');
+		for (let i = 0; i < 3000; i++) kept[this.Leaks ? i : 0] = [`+heavy+`, /a+/.test(limit), van.Depot];
+		loadToT({})`)
+	var workers sync.WaitGroup
+	for _, leaks := range []bool{true, false, true, false} {
+		workers.Go(func() {
+			results, err := etltest.Run(t.Context(), script, etltest.Input{
+				Documents: []etltest.Doc{{Body: map[string]bool{"Leaks": leaks}}},
+				Lookups:   []etltest.Doc{{ID: "vans/1", Body: `{"Depot":"Moss"}`}},
+			})
+			if err != nil || (results.Err() != nil) != leaks {
+				t.Errorf("leaks is %v, and the errors are %v and %v", leaks, err, results.Err())
+			}
+		})
+	}
+	workers.Wait()
 }

@@ -33,7 +33,11 @@ func (g *arrayGuards) install() {
 	}
 	g.guard(array, "toString", nil)
 	g.guard(array, "with toReversed toSpliced", func(c goja.FunctionCall) { g.copyItems(engine.Length(c.This)) })
-	g.guard(array, "slice", func(c goja.FunctionCall) { g.copyItems(span(c, 0)) })
+	g.guard(array, "slice", func(c goja.FunctionCall) {
+		count := span(c, 0)
+		g.budget.Spend(count, WorkPerProperty) // goja defines each item as a property
+		g.budget.Reserve(count, itemBytes)
+	})
 	g.guard(array, "fill", func(c goja.FunctionCall) { g.copyItems(span(c, 1)) })
 	g.guard(array, "concat", func(c goja.FunctionCall) {
 		count := int64(engine.Length(c.This))
