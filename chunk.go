@@ -219,7 +219,7 @@ func (s *session) record(ctx context.Context, c *chunk, change *Change, results 
 		s.state.Version++
 		err = s.fail(ctx, nil, s.state.Version, change, change.Err)
 	default:
-		err = s.tracker.Mended(ctx, change.ID, change.Place, change.Line)
+		err = s.tracker.ClearUnclaimed(ctx, change.ID, change.Place, change.Line)
 	}
 	if err != nil || len(results) == 0 {
 		return err

@@ -4,10 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"math/rand/v2"
-	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/etl/etl"
@@ -123,7 +121,7 @@ func TestFailuresDoNotEmptyOneOfACollectionsTables(t *testing.T) {
 	r.ends(nil, 50, 0)
 	broken = true
 	check(t, r.task().Reset(t.Context(), ""))
-	if _, err := r.task().RunOnce(t.Context()); !errors.Is(err, etl.ErrTooManyFailures) || !strings.Contains(err.Error(), "Rare would be left without") {
+	if _, err := r.task().RunOnce(t.Context()); !errors.Is(err, etl.ErrTooManyFailures) || !strings.Contains(err.Error(), "leave Rare without rows") {
 		t.Error(err)
 	}
 }
@@ -275,94 +273,154 @@ func TestAMisspeltCollectionEndsNoRows(t *testing.T) {
 	r.ends(nil, 0, 0)
 }
 
-// guardModel adds mass failures and their mending to the random model, with the guard on.
-type guardModel struct{ *model }
-
-// documents returns the ids of a collection's documents, and of those that fail.
-func (m guardModel) documents(collection string) (all, failing []string) {
-	for i := range m.docs {
-		doc := m.src.Get(fmt.Sprint("d", i))
-		if doc == nil || doc.Collection != collection {
-			continue
-		}
-		all = append(all, doc.ID)
-		if _, _, err := chain(doc, func(id string) (*etl.Document, error) { return m.src.Get(id), nil }, plainField); err != nil {
-			failing = append(failing, doc.ID)
-		}
+func TestStandingLettersHideNoMassFailure(t *testing.T) {
+	r := newRig(t)
+	r.fill("orders", 0, 500, "x")
+	r.fill("orders", 500, 1000, "!")
+	r.ends(etl.ErrDeadLetters, 500, 500)
+	r.fill("orders", 500, 1000, "!!")
+	for i := 500; i < 1000; i++ {
+		r.src.Delete(fmt.Sprint("orders/", i))
 	}
-	return all, failing
+	r.fill("orders", 0, 500, "!")
+	r.ends(etl.ErrTooManyFailures, 500, 500)
 }
 
-func (m guardModel) run() (*etl.Task, error) {
-	task := m.task()
-	_, err := task.RunOnce(m.Context())
-	if errors.Is(err, etl.ErrDeadLetters) {
-		err = nil
+func TestDiscardingEndsTheStreak(t *testing.T) {
+	r := newRig(t)
+	r.fill("orders", 0, 1000, "x")
+	r.ends(nil, 1000, 0)
+	r.fill("orders", 1000, 1099, "!")
+	r.ends(etl.ErrDeadLetters, 1000, 99)
+	check(t, r.task().DiscardDeadLetters(t.Context()))
+	for i := 1000; i < 1099; i++ {
+		r.src.Delete(fmt.Sprint("orders/", i))
 	}
-	return task, err
+	r.ends(nil, 1000, 0)
+	r.fill("orders", 2000, 2001, "!")
+	r.ends(etl.ErrDeadLetters, 1000, 1)
 }
 
-// settle runs the task, and mends the data if the guard asks for that.
-func (m guardModel) settle() {
-	task, err := m.run()
-	if errors.Is(err, etl.ErrTooManyFailures) {
-		mended := 0
-		for _, collection := range []string{"Orders", "Products"} {
-			_, failing := m.documents(collection)
-			for _, id := range failing {
-				if m.rng.IntN(3) == 0 {
-					m.src.Delete(id)
-				} else {
-					m.src.Put(collection, id, body("m", ""))
+func TestAnUpdateDoesNotGetABrokenRescanThrough(t *testing.T) {
+	r := newRig(t)
+	r.cfg.BatchSize = 100
+	r.cfg.Transforms[0].Collections = []string{"orders", "returns"}
+	r.fill("orders", 0, 3000, "x")
+	r.fill("returns", 0, 3, "x")
+	r.ends(nil, 3003, 0)
+	r.cfg.Transforms[0].Transformer = failing("returns")
+	check(t, r.task().Reset(t.Context(), "a"))
+	r.ends(etl.ErrTooManyFailures, 3003, 0)
+	r.fill("returns", 0, 3, "y") // an ordinary update; the script is still broken
+	r.ends(etl.ErrTooManyFailures, 3003, 0)
+}
+
+func TestARenamedTransformThatFailsEmptiesNothing(t *testing.T) {
+	r := newRig(t)
+	r.fill("orders", 0, 500, "x")
+	r.ends(nil, 500, 0)
+	r.cfg.Transforms[0].Name, r.cfg.Transforms[0].Transformer = "b", failing("orders")
+	r.ends(etl.ErrTooManyFailures, 500, 0)
+	r.cfg.Transforms[0].Transformer = named
+	r.ends(nil, 500, 0)
+}
+
+func TestFewFailuresThatReplaceACollectionEmptyNothing(t *testing.T) {
+	for _, name := range []string{"a", "renamed"} {
+		r := newRig(t)
+		r.cfg.BatchSize = 100
+		r.fill("orders", 0, 500, "x")
+		r.fill("returns", 0, 50, "!")
+		r.ends(nil, 500, 0)
+		r.cfg.Transforms[0].Name, r.cfg.Transforms[0].Collections = name, []string{"returns"}
+		task := r.task()
+		if _, err := task.RunOnce(t.Context()); !errors.Is(err, etl.ErrTooManyFailures) || len(r.sink.rows(t)) == 0 {
+			t.Fatal(err)
+		}
+		r.fill("returns", 0, 1, "y")
+		r.ends(etl.ErrDeadLetters, 1, 49)
+	}
+}
+
+func TestFailingDocumentsWithNewIDsEmptyNothing(t *testing.T) {
+	r := newRig(t)
+	r.fill("orders", 0, 5, "x")
+	r.ends(nil, 5, 0)
+	for i := range 5 {
+		r.src.Delete(fmt.Sprint("orders/", i))
+	}
+	r.fill("orders", 10, 15, "!")
+	r.ends(etl.ErrTooManyFailures, 5, 0)
+}
+
+func TestASweepInALaterCommitEmptiesNothing(t *testing.T) {
+	r := newRig(t)
+	r.fill("orders", 0, 500, "x")
+	r.ends(nil, 500, 0)
+	doc := etl.Document{Collection: "orders"}
+	r.src.Apply(etl.Change{Op: etl.OpMark, Document: doc})
+	r.fill("orders", 1000, 1050, "!")
+	r.ends(etl.ErrDeadLetters, 500, 50)
+	r.src.Apply(etl.Change{Op: etl.OpSweep, Document: doc})
+	r.ends(etl.ErrTooManyFailures, 500, 50)
+}
+
+func TestABusySourceDoesNotKeepARefusedTaskGoing(t *testing.T) {
+	r := newRig(t)
+	r.fill("orders", 0, 20, "x")
+	r.ends(nil, 20, 0)
+	var calls atomic.Int64
+	r.cfg.Transforms[0].Transformer = transform.Func(func(_ context.Context, d *etl.Document, _ *etl.Output) error {
+		if d.ID == "orders/0" { // stands for an application that keeps updating one row
+			r.src.Put("orders", "orders/0", body(fmt.Sprint(calls.Add(1)), ""))
+		}
+		return errInjected
+	})
+	check(t, r.task().Reset(t.Context(), "a"))
+	r.ends(etl.ErrTooManyFailures, 20, 0)
+}
+
+func TestAResetIsJudgedAsAWhole(t *testing.T) {
+	for _, size := range []int{0, 100} {
+		t.Run(fmt.Sprint(size), func(t *testing.T) {
+			r := newRig(t)
+			r.cfg.BatchSize = size
+			r.fill("orders", 0, 4096, "x")
+			r.fill("orders", 4096, 4246, "late")
+			r.ends(nil, 4246, 0)
+			r.cfg.Transforms[0].Transformer = transform.Func(func(ctx context.Context, d *etl.Document, o *etl.Output) error {
+				if d.Get("Name").Text() == "late" {
+					return errInjected
 				}
-			}
-			mended += len(failing)
-		}
-		if mended == 0 {
-			m.Fatalf("no document fails, yet: %v", err)
-		}
-		task, err = m.run()
-	}
-	check(m.T, err)
-	if diff := m.difference(task); diff != "" {
-		m.Fatal(diff)
-	}
-}
-
-// breakAll makes every document of a collection fail. Its rows must not all go.
-func (m guardModel) breakAll(collection string) {
-	ids, _ := m.documents(collection)
-	hasRows := func() bool {
-		rows := m.sink.rows(m.T)
-		return slices.ContainsFunc(ids, func(id string) bool { return rows["b "+id] != "" })
-	}
-	hadRows := hasRows()
-	for _, id := range ids {
-		m.src.Put(collection, id, body("!", ""))
-	}
-	if _, err := m.run(); hadRows && (!errors.Is(err, etl.ErrTooManyFailures) || !hasRows()) {
-		m.Fatalf("%v, with the rows %v", err, slices.Sorted(maps.Keys(m.sink.rows(m.T))))
-	}
-}
-
-func TestRandomHistoriesWithMassFailures(t *testing.T) {
-	for seed := range uint64(*seeds / 2) {
-		t.Run(fmt.Sprint(seed), func(t *testing.T) {
-			m := guardModel{newModel(t, seed)}
-			m.rng = rand.New(rand.NewPCG(seed, 2))
-			m.cfg.MaxFailures, m.cfg.Memory = []int{3, 100}[m.rng.IntN(2)], 1<<20
-			for range 8 {
-				m.write()
-				if op := m.rng.IntN(8); op < 2 {
-					m.persist(func() error { return m.task().Reset(t.Context(), []string{"", "b"}[op]) })
-				}
-				m.settle()
-				m.breakAll([]string{"Orders", "Products"}[m.rng.IntN(2)])
-				for range m.rng.IntN(8) {
-					m.write() // The mend may be further on than a batch can reach.
-				}
-				m.settle()
-			}
+				return named(ctx, d, o)
+			})
+			check(t, r.task().Reset(t.Context(), ""))
+			r.ends(etl.ErrDeadLetters, 4096, 150)
 		})
 	}
+}
+
+func TestMendingCommittedFailuresLetsTheTaskGoOn(t *testing.T) {
+	r := newRig(t)
+	r.cfg.Memory = 1 << 20
+	r.fill("orders", 0, 1000, "x")
+	r.ends(nil, 1000, 0)
+	r.fill("orders", 1000, 1099, "!")
+	r.ends(etl.ErrDeadLetters, 1000, 99)
+	r.fill("orders", 1099, 1100, "!")
+	r.ends(etl.ErrTooManyFailures, 1000, 99)
+	r.fill("products", 0, 6000, "p")
+	r.fill("orders", 1000, 1099, "y")
+	r.ends(etl.ErrDeadLetters, 1099, 1)
+}
+
+func TestDocumentsThatMoveAndFailEmptyNothing(t *testing.T) {
+	r := newRig(t)
+	r.cfg.Transforms[0].Collections = []string{"orders", "returns"}
+	r.fill("orders", 0, 50, "x")
+	r.ends(nil, 50, 0)
+	for i := range 50 {
+		r.src.Put("returns", fmt.Sprint("orders/", i), body("!", ""))
+	}
+	r.ends(etl.ErrTooManyFailures, 50, 0)
 }

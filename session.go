@@ -39,6 +39,7 @@ type session struct {
 	state   *state.Task
 	tracker *tracker.Tracker
 
+	hooks  hook.Run
 	traits SinkTraits
 	origin string // Result.task
 	writer Writer
@@ -47,31 +48,45 @@ type session struct {
 	pool   *pipeline.Pool[chunk]
 	// chunkLength is how many changes the reader puts in a chunk. Workers lower it when rows are large.
 	chunkLength atomic.Int64
-	// superseded holds failing versions that the feed will mend; see guard.LookAhead.
-	superseded guard.Superseded
+	// reprieve is set after a session was refused for failures that the feed goes on to replace.
+	reprieve *tracker.Reprieve
 
 	committer commit.Committer
 	outcome   docindex.Outcome
 	jobChunks []*pipeline.Item[chunk]
 }
 
-// attempt runs a session. If that is refused for failures which the feed goes on to mend, it runs another.
+// maxReprieves is how many sessions in a row may be refused, and commit nothing, before that is final.
+const maxReprieves = 3
+
+// attempt runs a session, and another if that is refused for failures which the feed goes on to replace.
 func (t *Task) attempt(ctx context.Context, a *supervisor.Attempt) error {
 	store, err := t.store.Keep()
 	if err != nil {
 		return Permanent(err)
 	}
 	saved := a.Watch.Store(store)
-	for superseded := guard.Superseded(nil); ; {
-		s := &session{Task: t, supervision: a, watch: &a.Watch, saved: saved, pending: kv.NewBuffer(saved), superseded: superseded}
+	var reprieve *tracker.Reprieve
+	for fruitless := 1; ; fruitless++ {
+		s := &session{Task: t, supervision: a, watch: &a.Watch, saved: saved, pending: kv.NewBuffer(saved), reprieve: reprieve}
+		commits := t.meter.Totals().Commits
 		err := s.run(ctx, kv.Prefix(store, state.SinkPrefix))
-		if err == nil && a.Once {
-			return t.countNewLetters(ctx)
-		}
-		if !errors.Is(err, errMended) {
+		refusal, refused := errors.AsType[*tracker.Refusal](err)
+		if !refused {
+			if err == nil && a.Once {
+				return t.countNewLetters(ctx)
+			}
 			return err
 		}
-		superseded = s.superseded
+		if t.meter.Totals().Commits > commits {
+			fruitless, s.reprieve = 0, nil // Most of its versions now lie behind the position.
+		}
+		if reprieve, err = s.reconsider(hook.With(ctx, s.hooks), refusal); err != nil {
+			return err
+		}
+		if reprieve == nil || fruitless > maxReprieves {
+			return Permanent(fmt.Errorf("%w: %v; the last was %s", ErrTooManyFailures, refusal.Error(), publicLetter(&refusal.Last, "", true)))
+		}
 	}
 }
 
@@ -79,15 +94,15 @@ func (s *session) run(ctx context.Context, sinkSaved kv.Store) (err error) {
 	if err := s.loadState(ctx); err != nil {
 		return err
 	}
-	commits := s.meter.Totals().Commits
 	unused := s.state.Position == nil && s.state.Version == 0
-	ctx, cancel := context.WithCancel(hook.With(ctx, hook.Run{
+	s.hooks = hook.Run{
 		Saved: sinkSaved, Restarted: s.state.ResetWanted || s.state.Restarted(), ReuseDocuments: s.cfg.copiesDocuments(),
 		IsAbandoned: func() bool {
 			return unused && !s.committer.Attempted && (IsPermanent(err) || errors.As(err, new(*tracker.Refusal)))
 		},
 		OnHeartbeat: func() { s.watch.Beat(supervisor.Sink) },
-	}))
+	}
+	ctx, cancel := context.WithCancel(hook.With(ctx, s.hooks))
 	defer cancel()
 	if err := s.openSink(ctx); err != nil {
 		return err
@@ -96,24 +111,22 @@ func (s *session) run(ctx context.Context, sinkSaved kv.Store) (err error) {
 	if err := s.openTracker(ctx); err != nil {
 		return err
 	}
-	err = s.withFeed(ctx, s.request(), s.watch, func(ctx context.Context, feed Feed) error {
+	return s.withFeed(ctx, s.request(), s.watch, func(ctx context.Context, feed Feed) error {
 		err = s.work(ctx, feed) // IsAbandoned reads it when the feed is closed.
 		return err
 	})
-	if refusal, ok := errors.AsType[*tracker.Refusal](err); ok {
-		if s.meter.Totals().Commits > commits {
-			s.superseded = nil // Most of those now lie behind the position.
-		}
-		return s.reconsider(ctx, refusal)
-	}
-	return err
 }
 
-// errMended ends a session whose successor can pass over the failures that stopped it.
-var errMended = errors.New("the failing documents have been mended")
+// superseded returns the versions that the session passes over.
+func (s *session) superseded() guard.Superseded {
+	if s.reprieve == nil {
+		return nil
+	}
+	return s.reprieve.Superseded
+}
 
-func (s *session) reconsider(ctx context.Context, refusal *tracker.Refusal) (err error) {
-	s.superseded, err = s.tracker.Reconsider(ctx, refusal, s.superseded, 2*s.budget.HoldChanges, func(visit func(*state.Change)) error {
+func (s *session) reconsider(ctx context.Context, refusal *tracker.Refusal) (*tracker.Reprieve, error) {
+	return s.tracker.Reconsider(ctx, refusal, s.superseded(), 2*s.budget.HoldChanges, func(visit func(*state.Change)) error {
 		return s.scan(ctx, s.request(), func(change *Change) bool {
 			if change.Op != OpAlias {
 				visit(new(storeChange(change)))
@@ -121,13 +134,6 @@ func (s *session) reconsider(ctx context.Context, refusal *tracker.Refusal) (err
 			return true
 		})
 	})
-	switch {
-	case err != nil:
-		return err
-	case s.superseded != nil:
-		return errMended
-	}
-	return Permanent(fmt.Errorf("%w: %v; the last was %s", ErrTooManyFailures, refusal.Error(), publicLetter(&refusal.Last, "", true)))
 }
 
 func (t *Task) closePart(watch *supervisor.Watch, part supervisor.Part, closer func() error) {
@@ -221,7 +227,7 @@ func (s *session) openTracker(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	cfg := tracker.Config{State: s.state, Saved: s.saved, Pending: s.pending, MaxFailures: s.cfg.MaxFailures, Logger: s.logger}
+	cfg := tracker.Config{State: s.state, Saved: s.saved, Pending: s.pending, MaxFailures: s.cfg.MaxFailures, Logger: s.logger, Reprieve: s.reprieve}
 	for _, t := range s.cfg.Transforms {
 		cfg.Names = append(cfg.Names, t.Name)
 		cfg.Refresh = append(cfg.Refresh, t.Refresh == RefreshOn || t.Refresh == RefreshDefault && s.traits.Current)

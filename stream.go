@@ -7,7 +7,6 @@ import (
 	"strconv"
 
 	"github.com/etl/etl/internal/commit"
-	"github.com/etl/etl/internal/guard"
 	"github.com/etl/etl/internal/pipeline"
 	"github.com/etl/etl/internal/supervisor"
 	"github.com/etl/etl/internal/tracker"
@@ -45,9 +44,8 @@ func (s *session) pumpStreams(ctx context.Context) error {
 
 // pump moves a stream through the workers to the sink, and commits.
 func (s *session) pump(ctx context.Context, st *stream) error {
-	superseded := s.superseded
 	chunks := s.pool.Open(ctx, s.budget.Window, s.budget.Input, func(ctx context.Context, chunks *pipeline.Stream[chunk]) error {
-		return s.read(ctx, st, superseded, chunks)
+		return s.read(ctx, st, chunks)
 	})
 	defer chunks.Close()
 	policy := commit.Config{
@@ -114,7 +112,8 @@ func (s *session) deferredStream(t *tracker.Transform) *stream {
 }
 
 // read cuts a stream into chunks for the workers. It runs on a goroutine of its own.
-func (s *session) read(ctx context.Context, st *stream, superseded guard.Superseded, chunks *pipeline.Stream[chunk]) error {
+func (s *session) read(ctx context.Context, st *stream, chunks *pipeline.Stream[chunk]) error {
+	superseded := s.superseded()
 	for batch := (Batch{CaughtUp: st.atEnd}); st.follow || !batch.CaughtUp; {
 		if batch.CaughtUp {
 			superseded = nil // The feed has passed all that a look-ahead saw.

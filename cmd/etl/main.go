@@ -49,6 +49,8 @@ func command(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		c.warn("interrupted before it had caught up")
 	case errors.Is(err, etl.ErrHistoryLost):
 		c.warn("%v; --reset reads the source again", err)
+	case errors.Is(err, etl.ErrTooManyFailures):
+		c.warn("%v; mend the script or the data, or let the failures through with --max-failures -1", err)
 	default:
 		c.warn("%v", err)
 	}

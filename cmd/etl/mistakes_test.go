@@ -89,3 +89,15 @@ func TestMissingDateAndMongoIDs(t *testing.T) {
 		t.Errorf("beside a new dead letter: %s", o.stdout)
 	}
 }
+
+func TestAFileReplacedByAnErrorPage(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, copyN)
+	p.write("data/Orders.jsonl", "a title\n"+`{"id":"a","N":1}`+"\n")
+	p.run(exitDeadLetters)
+	p.write("data/Orders.jsonl", "<html>502 Bad Gateway</html>\n")
+	p.run(exitFailed).warns("leave T without rows", "--max-failures")
+	p.expect("T N=1 _id=a")
+	p.run(exitDeadLetters, "--max-failures", "-1")
+	p.expect()
+}

@@ -47,6 +47,7 @@ Flags of run:
   --new-only                     on the first run, skip the documents that exist already
   --reset                        transform every document again; rebuilds a table whose folder is deleted
   --retry-dead-letters           transform the documents that failed again
+  --max-failures N               stop when N documents of a collection newly fail (100); -1 lets all failures through
 
 AWS settings come from the SDK's usual chain, AWS_ENDPOINT_URL included.
 Exit status: 0 done, 1 failed, 2 wrong usage, 3 done with new dead letters.
@@ -59,6 +60,7 @@ type options struct {
 	aggregates, idColumns                 []pair
 	history, delta, pathStyle             bool
 	follow, newOnly, reset, retry         bool
+	maxFailures                           int
 	schedule                              etl.Schedule
 
 	from etl.Source
@@ -139,6 +141,7 @@ func (o *options) flags() *flag.FlagSet {
 	} {
 		flags.BoolVar(set, name, false, "")
 	}
+	flags.IntVar(&o.maxFailures, "max-failures", 0, "")
 	flags.Func("every", "", func(expr string) (err error) {
 		o.schedule, err = etl.Cron(expr, nil)
 		return err

@@ -138,6 +138,7 @@ func (j *job) buildAggregates(documents etl.Source, script string) (etl.Source, 
 
 func (j *job) add(cfg etl.Config) error {
 	cfg.CustomPartitionValue, cfg.Logger = j.partitionValue, j.console.logger(j.lasts())
+	cfg.MaxFailures = j.maxFailures
 	if j.test {
 		cfg.StateDir, cfg.State, cfg.MaxFailures, cfg.Retry.Attempts = "", new(kv.Buffer), -1, 1
 	}

@@ -47,17 +47,20 @@ type Committer struct {
 	// Attempted is set once a commit may have been saved.
 	Attempted bool
 
-	policy   *Policy // of the present stream
-	mainFeed bool
-	// jobsUnknown means that the last commit did not look for jobs in time to do them, so another must follow.
-	jobsUnknown bool
-	// caughtUp means that the feed has said so, and that the sink has not been told yet.
-	caughtUp bool
+	// These are the present stream's.
+	stream *tracker.Selector
+	policy *Policy
+
+	// flushLate means that this commit, or the last, flushes the tracker beside the sink's
+	// work. The jobs which that finds come too late for it, so another must follow.
+	flushLate bool
+	// owesCaughtUp means that the feed has caught up, and that the sink has not been told yet.
+	owesCaughtUp bool
 }
 
 func (c *Committer) batch() Batch {
 	size := Size{Changes: c.Batch.Changes, Bytes: int64(c.Pending.Size())}
-	return Batch{Size: size, FollowUp: c.jobsUnknown || c.Tracker.HasJobs()}
+	return Batch{Size: size, FollowUp: c.flushLate || c.Tracker.HasJobs()}
 }
 
 // largeBatch is the number of changes from which flushing the indexes takes a while.
@@ -65,9 +68,8 @@ const largeBatch = 1 << 14
 
 // commit adds to the batch what follows from it, and commits that unless the guard objects.
 func (c *Committer) commit(ctx context.Context) error {
-	// After a large batch the indexes are flushed beside the sink's work, and the jobs that this finds wait for the next commit.
-	c.jobsUnknown = c.Batch.Changes >= largeBatch && !c.Tracker.HasJobs() && !c.Tracker.MustJudge()
-	if !c.jobsUnknown {
+	c.flushLate = c.Batch.Changes >= largeBatch && !c.Tracker.HasJobs() && !c.Tracker.MustJudge()
+	if !c.flushLate {
 		if err := c.Tracker.Flush(ctx); err != nil {
 			return err
 		}
@@ -81,7 +83,7 @@ func (c *Committer) commit(ctx context.Context) error {
 	if err := c.commitBatch(ctx); err != nil {
 		return err
 	}
-	if c.policy.cfg.Follow && c.policy.ended {
+	if c.policy.cfg.Follow && c.policy.everCaughtUp {
 		c.Attempt.Progressed() // A quiet feed is healthy too.
 	}
 	c.policy.Committed()
@@ -97,7 +99,7 @@ func (c *Committer) judge(ctx context.Context, mayPostpone bool) (postponed bool
 	case mayPostpone && c.policy.Postpone(c.batch()):
 		return true, nil
 	case verdict.Level == guard.Refused:
-		return false, &tracker.Refusal{Verdict: verdict, AtEnd: c.mainFeed && c.policy.atEnd && !c.Tracker.HasJobs()}
+		return false, &tracker.Refusal{Verdict: verdict, Stream: c.stream, AtEnd: c.policy.atEnd && !c.Tracker.HasJobs()}
 	}
 	return false, nil
 }
@@ -111,7 +113,7 @@ func (c *Committer) commitEarly(ctx context.Context, reason error) error {
 	if verdict, err := c.Tracker.Judge(ctx); err != nil || verdict.Level != guard.Sound {
 		return cmp.Or(err, reason)
 	}
-	c.jobsUnknown = true
+	c.flushLate = true
 	if err := c.commitBatch(ctx); err != nil {
 		return err
 	}
@@ -152,13 +154,13 @@ func (c *Committer) commitBatch(ctx context.Context) error {
 func (c *Committer) prepare(ctx context.Context) error {
 	var position []byte
 	var caughtUp bool
-	c.caughtUp = c.caughtUp || c.policy.CaughtUp()
+	c.owesCaughtUp = c.owesCaughtUp || c.policy.CaughtUp()
 	if !c.batch().FollowUp && !c.Tracker.Rebuilding() {
-		position, caughtUp = c.State.Position, c.caughtUp
-		c.caughtUp = false
+		position, caughtUp = c.State.Position, c.owesCaughtUp
+		c.owesCaughtUp = false
 	}
 	var flush errgroup.Group
-	if c.jobsUnknown {
+	if c.flushLate {
 		flush.Go(func() error { return c.Tracker.Flush(ctx) })
 	}
 	err := c.Attempt.Watch.Call(supervisor.Sink, func() error { return c.Prepare(ctx, position, caughtUp) })
@@ -168,7 +170,7 @@ func (c *Committer) prepare(ctx context.Context) error {
 	if err = cmp.Or(err, flush.Wait()); err != nil {
 		return err
 	}
-	return c.Tracker.EndBatch(ctx, c.policy.ended)
+	return c.Tracker.EndBatch(ctx, c.policy.everCaughtUp)
 }
 
 // release lets the source forget what is committed, and deletes an outbox's documents there.

@@ -68,10 +68,10 @@ const (
 type Policy struct {
 	cfg Config
 
-	resumable bool // the sink has nothing past the feed's last position
-	atEnd     bool // the latest chunk said CaughtUp
-	ended     bool // some chunk has said so
-	stopping  bool
+	resumable    bool // the sink has nothing past the feed's last position
+	atEnd        bool // the latest chunk said CaughtUp
+	everCaughtUp bool // some chunk has said so
+	stopping     bool
 
 	batch
 	timer <-chan time.Time
@@ -82,7 +82,7 @@ type Policy struct {
 type batch struct {
 	dirty     bool // there is something to commit
 	due       bool
-	caughtUp  bool // the feed has said so
+	caughtUp  bool // some chunk of this batch has said CaughtUp
 	postponed bool
 	base      Size // where the batch stood when it was last postponed
 	inspected Size
@@ -95,7 +95,7 @@ func NewPolicy(cfg Config) *Policy { return &Policy{cfg: cfg, resumable: true, a
 
 // Next returns what to do now.
 func (p *Policy) Next(b Batch) Action {
-	drained := p.ended && !p.cfg.Follow
+	drained := p.everCaughtUp && !p.cfg.Follow
 	switch {
 	case drained && !p.due && !p.dirty && !b.FollowUp:
 		return Done
@@ -147,8 +147,8 @@ func (p *Policy) Applied(chunk Applied) (firstEnd bool) {
 	if !chunk.CaughtUp {
 		return false
 	}
-	firstEnd = !p.ended
-	p.ended, p.caughtUp = true, true
+	firstEnd = !p.everCaughtUp
+	p.everCaughtUp, p.caughtUp = true, true
 	p.due = p.due || firstEnd || p.postponed
 	return firstEnd
 }
@@ -160,7 +160,7 @@ func (p *Policy) Stopping() { p.stopping = true }
 func (p *Policy) CanCommit() bool { return p.dirty && p.resumable }
 
 // CaughtUp reports whether the feed has caught up during this batch, or for good.
-func (p *Policy) CaughtUp() bool { return p.caughtUp || p.ended && !p.cfg.Follow }
+func (p *Policy) CaughtUp() bool { return p.caughtUp || p.everCaughtUp && !p.cfg.Follow }
 
 // Postpone asks to put off a commit whose failures may yet be mended or
 // outnumbered. It agrees if more work is at hand, and the batch has room for it.

@@ -23,7 +23,7 @@ func Pump[T any](
 	ctx context.Context, c *Committer, cfg Config, selector *tracker.Selector,
 	chunks *pipeline.Stream[T], apply func(*pipeline.Item[T]) (Applied, error),
 ) (err error) {
-	c.policy, c.mainFeed = NewPolicy(cfg), selector.Only == nil
+	c.stream, c.policy = selector, NewPolicy(cfg)
 	take := func(item *pipeline.Item[T]) error {
 		applied, err := apply(item)
 		if err != nil {

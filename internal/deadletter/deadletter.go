@@ -74,8 +74,8 @@ type header struct {
 // Log is one transform's letters. It is not safe for concurrent use. To be written
 // to, its store must be a buffer that is saved as a whole, after Flush.
 type Log struct {
-	// OnRemove, if set, hears of each letter that ends, and whether a later one takes its place.
-	OnRemove func(letter *Letter, replaced bool)
+	// OnRemove, if set, hears of each letter that is cleared or replaced.
+	OnRemove func(*Letter)
 
 	store    kv.Store
 	head     header
@@ -141,35 +141,28 @@ func (l *Log) Flush(ctx context.Context) error {
 	multimap.Sort(letters)
 	multimap.Sort(cleared)
 
-	var ended []ending
-	var latest []multimap.Pair
+	var latest, ended []multimap.Pair
 	for letter, newest := range multimap.Matches(letters, letters) {
 		if letter == newest {
 			latest = append(latest, letter)
 		} else {
-			ended = append(ended, ending{pair: letter, replaced: true})
+			ended = append(ended, letter)
 		}
 	}
 	for letter, last := range multimap.Matches(latest, cleared) {
 		if letter.Number() <= last.Number() {
-			ended = append(ended, ending{pair: letter})
+			ended = append(ended, letter)
 		}
 	}
 	return l.settle(ctx, added, ended)
 }
 
-// ending is a letter that is to be removed.
-type ending struct {
-	pair     multimap.Pair
-	replaced bool
-}
-
 // settle brings the pages, the multimap and the header in line with the letters that were added and have ended.
-func (l *Log) settle(ctx context.Context, added []multimap.Pair, ended []ending) error {
+func (l *Log) settle(ctx context.Context, added, ended []multimap.Pair) error {
 	if len(added)+len(ended) == 0 {
 		return nil
 	}
-	slices.SortFunc(ended, func(a, b ending) int { return cmp.Compare(a.pair.Number(), b.pair.Number()) })
+	slices.SortFunc(ended, func(a, b multimap.Pair) int { return cmp.Compare(a.Number(), b.Number()) })
 	if err := l.removeFromPages(ctx, ended); err != nil {
 		return err
 	}
@@ -181,13 +174,14 @@ func (l *Log) settle(ctx context.Context, added []multimap.Pair, ended []ending)
 	var remove []multimap.Pair
 	standing := added[:0]
 	for _, e := range ended {
-		for len(added) > 0 && added[0].Number() < e.pair.Number() {
-			standing, added = append(standing, added[0]), added[1:]
+		for len(added) > 0 && added[0].Number() < e.Number() {
+			standing = append(standing, added[0])
+			added = added[1:]
 		}
-		if len(added) > 0 && added[0] == e.pair {
+		if len(added) > 0 && added[0] == e {
 			added = added[1:]
 		} else {
-			remove = append(remove, e.pair)
+			remove = append(remove, e)
 		}
 	}
 	if err := l.versions.Update(ctx, append(standing, added...), remove); err != nil {
@@ -210,13 +204,13 @@ func (l *Log) RemoveWhere(ctx context.Context, match func(*Letter) bool) error {
 	if err := l.Flush(ctx); err != nil {
 		return err
 	}
-	var ended []ending
+	var ended []multimap.Pair
 	for letter, err := range l.After(ctx, 0) {
 		if err != nil {
 			return err
 		}
 		if match(letter) {
-			ended = append(ended, ending{pair: multimap.Named(letter.name(), l.head.Seed, letter.Version)})
+			ended = append(ended, multimap.Named(letter.name(), l.head.Seed, letter.Version))
 		}
 	}
 	return l.settle(ctx, nil, ended)

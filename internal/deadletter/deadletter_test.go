@@ -33,7 +33,7 @@ func TestALogEqualsAMapOfEachIDsLatestLetter(t *testing.T) {
 		for range 12 {
 			log, err := deadletter.Open(ctx, store, 1)
 			check(t, err)
-			log.OnRemove = func(*deadletter.Letter, bool) { standing-- }
+			log.OnRemove = func(*deadletter.Letter) { standing-- }
 			clearOneIn := 1 + rng.IntN(3)
 			for range rng.IntN(2 * ids) {
 				id := fmt.Sprint("d", rng.IntN(ids))

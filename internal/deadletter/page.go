@@ -11,6 +11,7 @@ import (
 	"github.com/klauspost/compress/s2"
 
 	"github.com/etl/etl/internal/kv"
+	"github.com/etl/etl/internal/multimap"
 )
 
 // A page is a gob of []Letter, compressed. It is closed when it passes this size
@@ -78,25 +79,25 @@ func (l *Log) readPage(ctx context.Context, version uint64) (key string, letters
 }
 
 // removeFromPages takes letters in order of version.
-func (l *Log) removeFromPages(ctx context.Context, ended []ending) error {
+func (l *Log) removeFromPages(ctx context.Context, ended []multimap.Pair) error {
 	for len(ended) > 0 {
-		key, letters, err := l.readPage(ctx, ended[0].pair.Number())
+		key, letters, err := l.readPage(ctx, ended[0].Number())
 		if err != nil {
 			return err
 		}
 		before := len(ended)
 		letters = slices.DeleteFunc(letters, func(letter Letter) bool {
-			if len(ended) == 0 || letter.Version != ended[0].pair.Number() {
+			if len(ended) == 0 || letter.Version != ended[0].Number() {
 				return false
 			}
 			if l.OnRemove != nil {
-				l.OnRemove(&letter, ended[0].replaced)
+				l.OnRemove(&letter)
 			}
 			ended = ended[1:]
 			return true
 		})
 		if len(ended) == before {
-			return kv.Damaged("the dead letter of version %d is missing", ended[0].pair.Number())
+			return kv.Damaged("the dead letter of version %d is missing", ended[0].Number())
 		}
 		if err := l.writePage(ctx, key, letters); err != nil {
 			return err

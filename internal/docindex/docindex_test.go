@@ -77,7 +77,7 @@ func TestAnIndexEqualsAMapOfEachIDsLatestOutcome(t *testing.T) {
 				t.Fatalf("seed %d: %d documents, want %d", seed, len(got), len(want))
 			}
 			got := ""
-			check(t, x.OutcomesOf(t.Context(), []string{"d1", "none"}, func(o *docindex.Outcome) { got += fmt.Sprint(*o) }))
+			check(t, x.OutcomesOf(t.Context(), []docindex.Entry{{ID: "d1"}, {ID: "none"}}, func(_ uint64, o *docindex.Outcome) { got += fmt.Sprint(*o) }))
 			if got != want["d1"] {
 				t.Fatalf("seed %d: d1 has %q, want %q", seed, got, want["d1"])
 			}

@@ -191,11 +191,11 @@ func (x *Index) Runs(ctx context.Context, from uint64, visit func(Run) bool) err
 	return nil
 }
 
-// OutcomesOf visits the outcome of each flushed document that has one of these ids.
-func (x *Index) OutcomesOf(ctx context.Context, ids []string, visit func(*Outcome)) error {
-	wanted := make([]multimap.Pair, len(ids))
-	for i, id := range ids {
-		wanted[i] = x.pair(id)
+// OutcomesOf visits each flushed document that has the id of one of docs, which may be another index's.
+func (x *Index) OutcomesOf(ctx context.Context, docs []Entry, visit func(ordinal uint64, outcome *Outcome)) error {
+	wanted := make([]multimap.Pair, len(docs))
+	for i, doc := range docs {
+		wanted[i] = x.pair(doc.ID)
 	}
 	stored, err := x.ordinals.FindPairs(ctx, wanted)
 	if err != nil {
@@ -216,7 +216,7 @@ func (x *Index) OutcomesOf(ctx context.Context, ids []string, visit func(*Outcom
 		}
 		for _, run := range runs {
 			for ; len(ordinals) > 0 && ordinals[0] < run.Below; ordinals = ordinals[1:] {
-				visit(run.Outcome)
+				visit(ordinals[0], run.Outcome)
 			}
 		}
 	}

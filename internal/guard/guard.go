@@ -2,10 +2,11 @@
 // from being committed. Its rule is that failures never empty a table, and that
 // mended data always lets the task go on.
 //
-// A [Guard] judges each collection of one transform by itself, just before a
-// commit, and by each document's latest version. A batch is refused if
+// A [Guard] judges each collection of one transform by itself, just before a commit.
+// It counts from the document index, and so by each document's latest version. A
+// batch is refused if
 //
-//   - its failures would take the collection's last rows out of a current table; or
+//   - its failures would take the collection's last rows out of a current table (tables.go); or
 //   - enough documents newly fail, and they outnumber those that succeed.
 //
 // The second count runs over a [Streak], which begins with a batch that has a
@@ -28,11 +29,11 @@ import (
 
 // State is what a guard saves.
 type State struct {
-	// FirstLoad keeps streaks open until the transform has read the existing
-	// documents, so that bad ones which lie together count against all the good.
-	FirstLoad bool `json:",omitempty"`
-	// Streaks is by lower-case collection.
-	Streaks map[string]*Streak `json:",omitempty"`
+	// Load is set while the transform reads the existing documents, to where that began. Streaks
+	// then cover the whole load, so that bad documents which lie together count against all the good.
+	Load *Point `json:",omitempty"`
+	// Streaks is by lower-case collection. The empty name is for records whose collection is unknown.
+	Streaks map[string]Streak `json:",omitempty"`
 }
 
 // Point is a moment in a transform's work: its index's next ordinal, and the task's last version.
@@ -42,102 +43,133 @@ type Point struct{ Ordinal, Version uint64 }
 type Streak struct {
 	Start Point
 	// Failed counts the documents that began to fail since Start, and still do.
-	Failed int
-
-	// These are about the batch since the last commit.
-	newlyFailed int
-	unreadable  bool // a record without an id failed, which may have been any document
-	touched     bool
-	ended       bool
+	// Unreadable is how many more records without an id there are.
+	Failed, Unreadable int
 }
+
+// OpenIndex returns an index as it was at the last commit.
+type OpenIndex func(context.Context) (*docindex.Index, error)
 
 // Config describes a guard.
 type Config struct {
 	// Limit is Config.MaxFailures. If it is negative, the guard lets everything pass.
 	Limit int
 	// Current means that a failure takes the document's rows out of the sink.
-	Current bool
-	State   *State
-	Index   *docindex.Index
-	// OpenSaved returns the index as it was at the last commit.
-	OpenSaved func(context.Context) (*docindex.Index, error)
+	Current   bool
+	State     *State
+	Index     *docindex.Index
+	OpenSaved OpenIndex
 }
 
 // Guard watches one transform.
 type Guard struct {
 	Config
-	batchStart Point
-	swept      bool // the batch has deleted documents that a listing did not meet
+	batch
+}
+
+// batch is what has happened since the last commit.
+type batch struct {
+	start Point
+	// suspects holds the collections that must be judged, in lower case.
+	suspects map[string]*suspect
+	// deletes means that documents have gone.
+	deletes bool
+	// swept holds, for the collections whose sweep has begun, the ordinal below which all will go.
+	swept map[string]uint64
+	// predecessors are the indexes whose documents are being withdrawn to make way for a load.
+	predecessors []OpenIndex
+}
+
+type suspect struct {
+	// moreUnreadable is the net change in the number of records without an id, and newUnreadable how many of the batch's own stand.
+	moreUnreadable, newUnreadable int
+
+	// Judge sets these.
+	judged  bool
+	streak  Streak
+	outdone bool // successes have caught up
 }
 
 // New returns a guard for the batch that starts after a version.
 func New(cfg Config, version uint64) *Guard {
-	return &Guard{Config: cfg, batchStart: Point{cfg.Index.Next(), version}}
+	g := &Guard{Config: cfg}
+	g.startBatch(version)
+	return g
 }
 
-// Failed notes a new dead letter.
-func (g *Guard) Failed(collection string, hasID bool) {
-	if g.Limit < 0 {
-		return
-	}
+func (g *Guard) startBatch(version uint64) {
+	g.batch = batch{start: Point{g.Index.Next(), version}, suspects: map[string]*suspect{}, swept: map[string]uint64{}}
+}
+
+func (g *Guard) suspect(collection string) *suspect {
 	name := strings.ToLower(collection)
-	streak := g.State.Streaks[name]
-	if streak == nil {
-		streak = &Streak{Start: g.batchStart}
-		if g.State.FirstLoad {
-			streak.Start = Point{}
-		}
-		if g.State.Streaks == nil {
-			g.State.Streaks = map[string]*Streak{}
-		}
-		g.State.Streaks[strings.Clone(name)] = streak
+	if g.suspects[name] == nil {
+		g.suspects[strings.Clone(name)] = &suspect{}
 	}
-	streak.Failed++
-	streak.newlyFailed++
-	streak.unreadable = streak.unreadable || !hasID
-	streak.touched = true
+	return g.suspects[name]
 }
 
-// Succeeded notes a good result.
+// covers treats the records whose collection is unknown as belonging to any.
+func covers(suspect, collection string) bool {
+	return suspect == "" || strings.EqualFold(suspect, collection)
+}
+
+// BeginLoad notes that the transform starts to read the existing documents.
+func (g *Guard) BeginLoad(version uint64) { *g.State = State{Load: &Point{g.Index.Next(), version}} }
+
+// Failed notes that a document has failed.
+func (g *Guard) Failed(collection string) { g.suspect(collection) }
+
+// Succeeded notes a good result, which may end a streak.
 func (g *Guard) Succeeded(collection string) {
-	for name, streak := range g.State.Streaks {
-		if !streak.touched && !g.State.FirstLoad && covers(name, collection) {
-			streak.touched = true
+	for name := range g.State.Streaks {
+		if g.State.Load == nil && g.suspects[name] == nil && covers(name, collection) {
+			g.suspect(name)
 		}
 	}
 }
 
-// covers treats the streak of records whose collection is unknown as that of all.
-func covers(streak, collection string) bool {
-	return streak == "" || strings.EqualFold(streak, collection)
+// Unreadable notes a record without an id.
+func (g *Guard) Unreadable(collection string) {
+	s := g.suspect(collection)
+	s.moreUnreadable++
+	s.newUnreadable++
 }
 
-// LetterEnded notes that a dead letter was cleared, or replaced by one that Failed has counted.
-func (g *Guard) LetterEnded(collection string, version uint64, replaced bool) {
-	streak := g.State.Streaks[strings.ToLower(collection)]
-	if streak == nil {
+// UnreadableGone notes that the dead letter of such a record has been cleared or replaced.
+func (g *Guard) UnreadableGone(collection string, version uint64) {
+	s := g.suspect(collection)
+	s.moreUnreadable--
+	if version > g.start.Version {
+		s.newUnreadable--
+	}
+}
+
+// Deleted notes that a document has gone.
+func (g *Guard) Deleted() { g.deletes = true }
+
+// Swept notes that a sweep is deleting a collection's documents below an ordinal.
+func (g *Guard) Swept(collection string, below uint64) {
+	g.swept[strings.ToLower(collection)] = below
+	for name := range g.State.Streaks {
+		g.suspect(name)
+	}
+}
+
+// Replaces notes that the documents of an index, this transform's or a removed one's, are being withdrawn.
+// If the transform is loading, its own documents are presumably meant to take their place.
+func (g *Guard) Replaces(predecessor OpenIndex) {
+	if g.State.Load == nil {
 		return
 	}
-	if replaced || version > streak.Start.Version {
-		streak.Failed = max(streak.Failed-1, 0)
-	}
-	if replaced || version > g.batchStart.Version {
-		streak.newlyFailed = max(streak.newlyFailed-1, 0)
+	g.predecessors = append(g.predecessors, predecessor)
+	for name := range g.State.Streaks {
+		g.suspect(name)
 	}
 }
-
-// Swept notes that the batch deletes documents which a listing did not meet.
-func (g *Guard) Swept() { g.swept = true }
 
 // HasWork reports whether the batch must be judged before it is committed.
-func (g *Guard) HasWork() bool {
-	for _, streak := range g.State.Streaks {
-		if streak.touched {
-			return true
-		}
-	}
-	return false
-}
+func (g *Guard) HasWork() bool { return g.Limit >= 0 && len(g.suspects) > 0 }
 
 // Level says how a batch stands.
 type Level int
@@ -155,6 +187,8 @@ type Verdict struct {
 	Level             Level
 	Collection        string
 	Failed, Succeeded int
+	// Since is the version above which dead letters are worth a look-ahead. A load may have too many for that.
+	Since uint64
 	// Emptied means that a table would lose the collection's last rows. Table is empty if its name is not known.
 	Emptied bool
 	Table   string
@@ -164,12 +198,11 @@ type Verdict struct {
 
 // Judge judges the batch. The index and the dead letters must have been flushed.
 func (g *Guard) Judge(ctx context.Context) (worst Verdict, err error) {
-	for _, name := range slices.Sorted(maps.Keys(g.State.Streaks)) {
-		streak := g.State.Streaks[name]
-		if !streak.touched || g.Limit < 0 {
-			continue
-		}
-		verdict, err := g.judge(ctx, name, streak)
+	if !g.HasWork() {
+		return worst, nil
+	}
+	for _, name := range slices.Sorted(maps.Keys(g.suspects)) {
+		verdict, err := g.judge(ctx, name, g.suspects[name])
 		if err != nil {
 			return Verdict{}, err
 		}
@@ -180,52 +213,133 @@ func (g *Guard) Judge(ctx context.Context) (worst Verdict, err error) {
 	return worst, nil
 }
 
-func (g *Guard) judge(ctx context.Context, name string, streak *Streak) (Verdict, error) {
-	v := Verdict{Collection: name, Failed: streak.Failed}
-	err := g.Index.Runs(ctx, streak.Start.Ordinal, func(run docindex.Run) bool {
-		if !run.Failed && covers(name, run.Collection) {
-			v.Succeeded += run.Live
+func (g *Guard) judge(ctx context.Context, name string, s *suspect) (Verdict, error) {
+	streak, open := g.State.Streaks[name]
+	if !open {
+		streak.Start = g.start
+		if g.State.Load != nil {
+			streak.Start = *g.State.Load
 		}
-		return v.Succeeded < v.Failed
-	})
-	streak.ended = v.Succeeded >= v.Failed
+	}
+	failures, err := g.failures(ctx, name, streak.Start.Ordinal)
 	if err != nil {
+		return Verdict{}, err
+	}
+	// The index cannot tell an earlier commit's new failures from its repeated ones, so the saved count caps it.
+	streak.Failed = min(streak.Failed, failures.earlier) + failures.fresh
+	streak.Unreadable = max(streak.Unreadable+s.moreUnreadable, 0)
+	v := Verdict{Collection: name, Failed: streak.Failed + streak.Unreadable, Since: streak.Start.Version}
+	if g.State.Load != nil {
+		v.Since = g.start.Version
+	}
+	if v.Succeeded, err = g.successes(ctx, name, streak.Start.Ordinal, v.Failed); err != nil {
 		return v, err
 	}
-	if streak.newlyFailed > 0 && v.Failed >= g.Limit && !streak.ended {
+	s.judged, s.streak, s.outdone = true, streak, v.Succeeded >= v.Failed
+
+	growing := failures.fresh > 0 || s.moreUnreadable > 0
+	if growing && !s.outdone && v.Failed >= g.Limit {
 		v.Level, v.Excess = Refused, v.Failed-max(v.Succeeded, g.Limit-1)
 		return v, nil
 	}
-	if !g.Current || streak.newlyFailed == 0 {
+	if !g.Current {
 		return v, nil
 	}
-	// Without an id, or if a listing brought nothing but failures, any document that has gone may be one of them.
-	anyDocument := streak.unreadable || g.swept && v.Succeeded == 0
-	tables, err := g.tablesAtRisk(ctx, name, anyDocument)
+	tables, err := g.tablesAtRisk(ctx, name, s, failures)
 	if err != nil || len(tables) == 0 {
 		return v, err
 	}
-	if !streak.ended {
+	if !s.outdone {
 		v.Level = Doubtful
 	}
 	if err := g.dropSurviving(ctx, tables); err != nil || len(tables) == 0 {
 		return v, err
 	}
-	v.Level, v.Emptied, v.Excess = Refused, true, 1
-	v.Table = strings.TrimPrefix(slices.MinFunc(slices.Collect(maps.Keys(tables)), compareTables).name, docindex.UnknownTable)
+	v.Level, v.Emptied, v.Table, v.Excess = Refused, true, tables.firstName(), 1
 	return v, nil
+}
+
+// successes counts, up to about limit, the documents of a collection whose latest version succeeded at or after an ordinal.
+func (g *Guard) successes(ctx context.Context, collection string, from uint64, limit int) (count int, err error) {
+	err = g.Index.Runs(ctx, from, func(run docindex.Run) bool {
+		if !run.Failed && covers(collection, run.Collection) {
+			count += run.Live
+		}
+		return count < limit
+	})
+	return count, err
+}
+
+// failures describes the documents of one collection whose latest version fails.
+type failures struct {
+	// fresh counts those that were not failing at the last commit, and earlier those that failed in the streak before it.
+	fresh, earlier int
+	// tables are where the fresh ones had rows.
+	tables tableSet
+}
+
+func (g *Guard) failures(ctx context.Context, collection string, streakStart uint64) (f failures, err error) {
+	f.tables = tableSet{}
+	total := 0
+	var ordinals []uint64 // of the batch's failures
+	err = g.Index.Runs(ctx, streakStart, func(run docindex.Run) bool {
+		if run.Failed && covers(collection, run.Collection) {
+			total += run.Live
+			for ordinal := max(run.From, g.start.Ordinal); ordinal < run.Below; ordinal++ {
+				ordinals = append(ordinals, ordinal)
+			}
+		}
+		return true
+	})
+	if err != nil {
+		return f, err
+	}
+	saved, err := g.OpenSaved(ctx)
+	if err != nil {
+		return f, err
+	}
+	f.earlier = total
+	for some := range slices.Chunk(ordinals, 1<<16) {
+		entries, err := g.Index.Entries(ctx, some)
+		if err != nil {
+			return f, err
+		}
+		f.fresh += len(entries)
+		f.earlier -= len(entries)
+		err = saved.OutcomesOf(ctx, entries, func(ordinal uint64, before *docindex.Outcome) {
+			if before.Failed {
+				f.fresh--
+			}
+			if before.Failed && ordinal >= streakStart {
+				f.earlier++
+			}
+			// A document that has moved here may have left its old collection empty for good reason.
+			f.tables.add(before, !covers(collection, before.Collection))
+		})
+		if err != nil {
+			return f, err
+		}
+	}
+	return f, nil
 }
 
 // Committed starts the next batch. loaded means that the transform has now read all existing documents.
 func (g *Guard) Committed(version uint64, loaded bool) {
-	g.batchStart, g.swept = Point{g.Index.Next(), version}, false
-	if g.State.FirstLoad && loaded || g.Limit < 0 {
-		*g.State = State{}
+	if g.State.Streaks == nil {
+		g.State.Streaks = map[string]Streak{}
 	}
-	for name, streak := range g.State.Streaks {
-		if streak.Failed == 0 || streak.ended && !g.State.FirstLoad {
+	for name, s := range g.suspects {
+		if !s.judged { // The last flush has only cleared letters.
+			s.streak = g.State.Streaks[name]
+			s.streak.Unreadable = max(s.streak.Unreadable+s.moreUnreadable, 0)
+		}
+		g.State.Streaks[name] = s.streak
+		if s.streak.Failed+s.streak.Unreadable == 0 || s.outdone && g.State.Load == nil {
 			delete(g.State.Streaks, name)
 		}
-		*streak = Streak{Start: streak.Start, Failed: streak.Failed}
 	}
+	if g.State.Load != nil && loaded || g.Limit < 0 {
+		*g.State = State{}
+	}
+	g.startBatch(version)
 }

@@ -36,7 +36,7 @@ func judge(t *testing.T, current bool, before, failing, passing string) guard.Ve
 	}, 0)
 	put(failing, docindex.Outcome{Collection: "Orders", Failed: true})
 	for range failing {
-		g.Failed("Orders", true)
+		g.Failed("Orders")
 	}
 	put(passing, good)
 	verdict, judgeErr := g.Judge(ctx)

@@ -90,7 +90,7 @@ func (a *LookAhead) Mark(collection string) {
 }
 
 // Result returns the superseded versions, and how many failing documents have a later one.
-func (a *LookAhead) Result() (superseded Superseded, mended int) {
+func (a *LookAhead) Result() (superseded Superseded, changed int) {
 	for _, document := range a.documents {
 		a.superseded[document.failed] = Replaced
 		if document.deleted {
@@ -99,8 +99,8 @@ func (a *LookAhead) Result() (superseded Superseded, mended int) {
 			delete(a.superseded, document.latest)
 		}
 		if a.superseded[document.failed] != Stands {
-			mended++
+			changed++
 		}
 	}
-	return a.superseded, mended
+	return a.superseded, changed
 }

@@ -72,7 +72,7 @@ func (b *books) run(t *testing.T, size int, list ...jobs.Job) (steps string, occ
 		}
 		room := size
 		b.runner.Room = func() int { return room }
-		b.runner.Deliver = func(_ context.Context, _ jobs.Kind, delivered []jobs.Step) error {
+		b.runner.Deliver = func(_ context.Context, _ *jobs.Job, delivered []jobs.Step) error {
 			room -= len(delivered)
 			for _, s := range delivered {
 				steps += " " + map[state.Op]string{state.Delete: "-", state.Withdraw: "~"}[s.Op] + s.ID

@@ -38,7 +38,7 @@ type Runner struct {
 	// StepBytes is about how large the documents of one call to Deliver may be.
 	StepBytes int64
 	// Deliver transforms changes, hands the results to the sink and records them.
-	Deliver func(context.Context, Kind, []Step) error
+	Deliver func(context.Context, *Job, []Step) error
 	// Flush makes the index and the letters reflect what was delivered.
 	Flush func(context.Context) error
 }
@@ -94,7 +94,7 @@ func (c *cursor) run(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if err := c.Deliver(ctx, c.Kind, steps); err != nil {
+		if err := c.Deliver(ctx, &c.Job, steps); err != nil {
 			return err
 		}
 		bytes := int64(0)

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/etl/etl/internal/guard"
 	"github.com/etl/etl/internal/kv"
 )
 
@@ -36,7 +37,7 @@ func (st *Task) Register(cfg Config) {
 	}
 	for name, t := range st.Transforms {
 		if !slices.ContainsFunc(cfg.Transforms, func(c TransformConfig) bool { return c.Name == name }) {
-			t.Removed, t.Disabled, t.Configured = true, false, false
+			t.Removed, t.Disabled, t.DisabledInConfig = true, false, false
 		}
 	}
 	for _, c := range cfg.Transforms {
@@ -44,7 +45,7 @@ func (st *Task) Register(cfg Config) {
 		switch {
 		case t == nil:
 			t = &Transform{Number: st.NextNumber(), Collections: c.Collections, Fingerprint: c.Fingerprint}
-			t.Guard.FirstLoad = true
+			t.Guard.Load = &guard.Point{Version: st.Version}
 			if !cfg.FromNow && (st.Position != nil || c.Disabled) {
 				t.Rebuild = &Rebuild{}
 			}
@@ -56,8 +57,8 @@ func (st *Task) Register(cfg Config) {
 		if t.Fingerprint != c.Fingerprint {
 			t.Fingerprint, t.OlderRows = c.Fingerprint, st.Version > 0
 		}
-		if t.Configured != c.Disabled {
-			t.Configured, t.Disabled = c.Disabled, c.Disabled
+		if t.DisabledInConfig != c.Disabled {
+			t.DisabledInConfig, t.Disabled = c.Disabled, c.Disabled
 		}
 	}
 }
@@ -92,9 +93,6 @@ func (t *Transform) SetCollections(wanted Names, fromNow bool) {
 		keep = wanted
 	default:
 		keep = before.Within(wanted)
-	}
-	if len(wanted) == 0 || len(keep) < len(wanted) {
-		t.Guard.FirstLoad = true
 	}
 	if t.Rebuild != nil {
 		keep = keep.Within(t.Rebuild.Keep)

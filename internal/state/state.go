@@ -94,8 +94,8 @@ type Transform struct {
 	Fingerprint string
 	OlderRows   bool
 	Disabled    bool
-	// Configured is the Transform.Disabled last seen, so that a change to it can override SetEnabled.
-	Configured bool
+	// DisabledInConfig is the Transform.Disabled last seen, so that a change to it can override SetEnabled.
+	DisabledInConfig bool `json:"Configured"`
 	// Removed means that the transform has left the Config, and its rows are being deleted.
 	Removed bool `json:",omitempty"`
 	// Generation changes with each reset, so that a queue can tell the new results from repeats.

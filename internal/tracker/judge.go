@@ -9,6 +9,7 @@ import (
 
 	"github.com/etl/etl/internal/deadletter"
 	"github.com/etl/etl/internal/guard"
+	"github.com/etl/etl/internal/jobs"
 	"github.com/etl/etl/internal/state"
 )
 
@@ -16,6 +17,24 @@ import (
 type Verdict struct {
 	guard.Verdict
 	transform *Transform
+}
+
+// noteRemovals tells the guards what a job is about to take out of the sink.
+func (tr *Tracker) noteRemovals(t *Transform, j *jobs.Job, steps []jobs.Step) {
+	for _, step := range steps {
+		if j.Kind == jobs.Sweep {
+			t.guard.Swept(step.Collection, j.Below)
+		}
+		if step.Op != state.Withdraw || t.Wants(step.Collection) || t.replaced {
+			continue
+		}
+		t.replaced = true
+		for _, successor := range tr.Transforms {
+			if successor == t || t.Removed {
+				successor.guard.Replaces(t.guard.OpenSaved)
+			}
+		}
+	}
 }
 
 // MustJudge reports whether the batch has failures, or bears on earlier ones.
@@ -46,32 +65,54 @@ func (tr *Tracker) Judge(ctx context.Context) (worst Verdict, err error) {
 // Refusal is the error of a batch that a guard will not let through.
 type Refusal struct {
 	Verdict
-	// AtEnd means that the batch holds all that the main feed has.
+	Stream *Selector
+	// AtEnd means that the batch holds all that the stream has, and all that follows from it.
 	AtEnd bool
 	// Last is one of the batch's dead letters. Reconsider sets it.
 	Last deadletter.Letter
 }
 
 func (r *Refusal) Error() string {
-	where := "in transform " + r.transform.Name
+	documents := "documents"
 	if collection := r.Last.Change.Collection; collection != "" {
-		where = "of " + collection + " " + where
+		documents = "documents of " + collection
 	}
 	if r.Emptied {
-		return fmt.Sprintf("%d failed %s, and %s would be left without that collection's rows", r.Failed, where, cmp.Or(r.Table, "a table"))
+		return fmt.Sprintf("in %s, failing %s would leave %s without rows", r.transform.Name, documents, cmp.Or(r.Table, "a table"))
 	}
-	return fmt.Sprintf("%d failed and %d succeeded %s", r.Failed, r.Succeeded, where)
+	return fmt.Sprintf("in %s, %d %s failed and %d succeeded", r.transform.Name, r.Failed, documents, r.Succeeded)
 }
 
-// Reconsider learns whether a refused batch's documents are mended further on. If so,
-// it returns the versions that the next session should pass over, with the known ones.
-// scan visits the main feed from the last commit to its end. limit bounds the result.
+// Reprieve is how the next session gets past a refusal whose documents have later versions.
+type Reprieve struct {
+	// Superseded lists the versions to pass over.
+	Superseded guard.Superseded
+
+	transform, collection string
+	restartRescan         bool
+}
+
+func (r *Reprieve) apply(st *state.Task) {
+	if r == nil {
+		return
+	}
+	t := st.Transforms[r.transform]
+	// The streak's committed failures may be among those that are mended.
+	delete(t.Guard.Streaks, r.collection)
+	if r.restartRescan && t.Rebuild != nil {
+		t.Rebuild = &state.Rebuild{Keep: t.Rebuild.Keep}
+	}
+}
+
+// Reconsider returns a reprieve if enough of a refused batch's documents have later versions
+// in the feed, and else nil. scan visits the main feed from the last commit to its end. The
+// reprieve has the known versions, and up to limit more.
 func (tr *Tracker) Reconsider(
 	ctx context.Context, r *Refusal, known guard.Superseded, limit int, scan func(visit func(*state.Change)) error,
-) (guard.Superseded, error) {
+) (*Reprieve, error) {
 	ahead := guard.NewLookAhead(r.Collection, known, limit)
 	for _, log := range []*deadletter.Log{tr.unclaimed, r.transform.letters} {
-		for letter, err := range log.After(ctx, tr.start) {
+		for letter, err := range log.After(ctx, r.Since) {
 			if err != nil {
 				return nil, err
 			}
@@ -81,10 +122,11 @@ func (tr *Tracker) Reconsider(
 			}
 		}
 	}
-	if r.AtEnd {
+	// A new rescan follows straight after the main feed has caught up, so it too has the latest versions.
+	if r.Stream.kind == mainFeed && r.AtEnd || r.Stream.kind == rescan && !r.Stream.resumed {
 		return nil, nil
 	}
-	tr.cfg.Logger.Warn("too many documents fail; looking ahead in the feed for mended ones", "error", r)
+	tr.cfg.Logger.Warn("too many documents fail; looking ahead in the feed for later versions", "error", r)
 	visit := func(c *state.Change) {
 		switch {
 		case c.Op == state.Mark:
@@ -102,8 +144,14 @@ func (tr *Tracker) Reconsider(
 	if err := scan(visit); err != nil {
 		return nil, err
 	}
-	if superseded, mended := ahead.Result(); mended >= r.Excess {
-		return superseded, nil
+	superseded, changed := ahead.Result()
+	if changed < r.Excess {
+		return nil, nil
 	}
-	return nil, nil
+	reprieve := &Reprieve{Superseded: superseded, transform: r.transform.Name, collection: r.Collection}
+	// A rescan sweeps the documents that it passes over. So it starts again, once the main feed has caught up.
+	if r.Stream.kind == rescan && tr.cfg.State.Sink.Current {
+		reprieve.Superseded, reprieve.restartRescan = nil, true
+	}
+	return reprieve, nil
 }

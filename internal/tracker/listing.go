@@ -78,11 +78,19 @@ func (tr *Tracker) sweepUnclaimed(ctx context.Context, mark string) error {
 
 // BeginRescan starts or resumes a transform's rebuild from a feed of its own.
 func (tr *Tracker) BeginRescan(t *Transform) *Selector {
-	if !t.Rebuild.Started {
-		t.Rebuild.Started, t.Rebuild.Below = true, t.index.Next()
+	resumed := t.Rebuild.Started
+	if !resumed {
+		tr.beginRebuild(t)
 	}
-	t.listed = true
-	return tr.selector(rescan, t)
+	t.listing = true
+	selector := tr.selector(rescan, t)
+	selector.resumed = resumed
+	return selector
+}
+
+func (tr *Tracker) beginRebuild(t *Transform) {
+	t.Rebuild.Started, t.Rebuild.Below = true, t.index.Next()
+	t.guard.BeginLoad(tr.cfg.State.Version)
 }
 
 // CaughtUp records that a stream has caught up for the first time, which ends the rebuilds that it serves.

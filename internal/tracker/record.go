@@ -2,6 +2,7 @@ package tracker
 
 import (
 	"context"
+	"iter"
 
 	"github.com/etl/etl/internal/deadletter"
 	"github.com/etl/etl/internal/docindex"
@@ -22,6 +23,7 @@ func (t *Transform) Put(id string, version uint64, outcome *docindex.Outcome, lo
 // Delete records a result that ends a document's rows.
 func (t *Transform) Delete(id string, version uint64) {
 	t.index.Delete(id)
+	t.guard.Deleted()
 	t.letters.Clear(id, version-1)
 }
 
@@ -48,6 +50,17 @@ func (tr *Tracker) EndChunk(ctx context.Context, selector *Selector, loaded []lo
 	return tr.deferChunk(ctx, all)
 }
 
+// wouldHaveHad yields the transforms that a record would have reached if it had an id. It counts against each.
+func (tr *Tracker) wouldHaveHad(c *state.Change) iter.Seq[*Transform] {
+	return func(yield func(*Transform) bool) {
+		for _, t := range tr.Transforms {
+			if c.ID == "" && !t.Disabled && t.Wants(c.Collection) && !yield(t) {
+				return
+			}
+		}
+	}
+}
+
 // maxLogged is how many dead letters of one batch are logged one by one.
 const maxLogged = 1000
 
@@ -59,12 +72,10 @@ func (tr *Tracker) Fail(ctx context.Context, t *Transform, letter deadletter.Let
 	log, name := tr.unclaimed, ""
 	if t != nil {
 		log, name = t.letters, t.Name
+		t.guard.Failed(c.Collection)
 	}
-	for _, other := range tr.Transforms {
-		// A record without an id counts against each transform that would have had it.
-		if other == t || t == nil && c.ID == "" && !other.Disabled && other.Wants(c.Collection) {
-			other.guard.Failed(c.Collection, c.ID != "")
-		}
+	for other := range tr.wouldHaveHad(c) {
+		other.guard.Unreadable(c.Collection)
 	}
 	tr.failures++
 	if tr.failures <= maxLogged {
@@ -73,9 +84,9 @@ func (tr *Tracker) Fail(ctx context.Context, t *Transform, letter deadletter.Let
 	return log.Add(ctx, letter)
 }
 
-// Mended clears the letter of a record that reached no transform. Without an id it
+// ClearUnclaimed clears the letter of a record that reached no transform. Without an id it
 // is found by its place and line, and without a line all those of the place are.
-func (tr *Tracker) Mended(ctx context.Context, id, place string, line int) error {
+func (tr *Tracker) ClearUnclaimed(ctx context.Context, id, place string, line int) error {
 	switch {
 	case id != "":
 		tr.unclaimed.Clear(id, tr.cfg.State.Version)

@@ -16,7 +16,8 @@ type Selector struct {
 	// Only is the one transform concerned, or nil on the main feed.
 	Only *Transform
 
-	kind selectorKind
+	kind    selectorKind
+	resumed bool // a rescan that an earlier session began
 	// rebuilds are the transforms' own when the stream began. Workers read them while the session ends a rebuild.
 	rebuilds map[*Transform]*state.Rebuild
 }

@@ -34,6 +34,8 @@ type Config struct {
 	Refresh     []bool
 	MaxFailures int
 	Logger      *slog.Logger
+	// Reprieve is what the last session has learnt, if it was refused. It may be nil.
+	Reprieve *Reprieve
 	// LoadedCollections returns those that lookups have found documents in since the last call.
 	LoadedCollections func() []string
 }
@@ -48,7 +50,6 @@ type Tracker struct {
 	changed   []lookup.Change // since the last Flush
 	outbox    []state.Change  // since the last commit
 	failures  int             // since the last commit
-	start     uint64          // the task's version at the last commit
 }
 
 // Transform is one transform's books.
@@ -61,14 +62,18 @@ type Transform struct {
 	letters *deadletter.Log
 	jobs    *jobs.Queue
 	guard   *guard.Guard
-	listed  bool // it has just read the existing documents
+	// replaced is set once this batch has told the guards that the transform's documents are being withdrawn.
+	replaced bool
+	// listing is set from when this session starts to read the existing documents, until that is committed.
+	listing bool
 	// hasDeferred is set until the transform has had the changes that it missed while it was disabled.
 	hasDeferred bool
 }
 
 // Open reads the books, and queues the work that a changed Config has caused.
 func Open(ctx context.Context, cfg Config) (*Tracker, error) {
-	tr := &Tracker{cfg: cfg, start: cfg.State.Version}
+	tr := &Tracker{cfg: cfg}
+	cfg.Reprieve.apply(cfg.State)
 	for i, name := range cfg.Names {
 		tr.Transforms = append(tr.Transforms, &Transform{Transform: cfg.State.Transforms[name], Name: name, Refresh: cfg.Refresh[i]})
 	}
@@ -89,9 +94,9 @@ func Open(ctx context.Context, cfg Config) (*Tracker, error) {
 	if tr.unclaimed, err = deadletter.Open(ctx, cfg.Pending, 0); err != nil {
 		return nil, err
 	}
-	tr.unclaimed.OnRemove = func(letter *deadletter.Letter, replaced bool) {
-		for _, t := range tr.Transforms {
-			t.letterEnded(letter, replaced)
+	tr.unclaimed.OnRemove = func(letter *deadletter.Letter) {
+		for t := range tr.wouldHaveHad(&letter.Change) {
+			t.guard.UnreadableGone(letter.Change.Collection, letter.Version)
 		}
 	}
 	return tr, nil
@@ -111,7 +116,6 @@ func (tr *Tracker) open(ctx context.Context, t *Transform, store kv.Store) (err 
 	if t.jobs, err = jobs.Open(ctx, store, tr.cfg.State, t.Transform); err != nil {
 		return err
 	}
-	t.letters.OnRemove = t.letterEnded
 	t.guard = guard.New(guard.Config{
 		Limit: tr.cfg.MaxFailures, Current: tr.cfg.State.Sink.Current, State: &t.Guard, Index: t.index,
 		OpenSaved: func(ctx context.Context) (*docindex.Index, error) { return openIndex(ctx, tr.cfg.Saved, t.Transform) },
@@ -120,14 +124,10 @@ func (tr *Tracker) open(ctx context.Context, t *Transform, store kv.Store) (err 
 	return err
 }
 
-func (t *Transform) letterEnded(letter *deadletter.Letter, replaced bool) {
-	t.guard.LetterEnded(letter.Change.Collection, letter.Version, replaced)
-}
-
 // resume decides how a transform's removal or rebuild goes on in this session.
 func (tr *Tracker) resume(ctx context.Context, t *Transform) error {
 	st := tr.cfg.State
-	t.listed = st.Position == nil && !st.FromNow && !t.Disabled
+	t.listing = st.Position == nil && !st.FromNow && !t.Disabled
 	switch {
 	case t.Removed:
 		t.Rebuild, t.hasDeferred = nil, false
@@ -137,7 +137,7 @@ func (tr *Tracker) resume(ctx context.Context, t *Transform) error {
 		t.Rebuild = &state.Rebuild{} // The main feed's listing will pass it by.
 	case st.Position == nil:
 		// Jobs may have run since the last attempt, on documents that this one's listing no longer has.
-		t.Rebuild.Started, t.Rebuild.Below = true, t.index.Next()
+		tr.beginRebuild(t)
 	}
 	return nil
 }
@@ -149,8 +149,11 @@ func (tr *Tracker) HasLoads() bool {
 
 // HasJobs reports whether RunJobs may have something to do.
 func (tr *Tracker) HasJobs() bool {
-	return slices.ContainsFunc(tr.Transforms, func(t *Transform) bool { return t.jobs.Ready() })
+	return slices.ContainsFunc(tr.Transforms, func(t *Transform) bool { return t.jobs.Ready() && !tr.awaitsSuccessor(t) })
 }
+
+// awaitsSuccessor keeps a removed transform's rows until the others have been built, since it may only have been renamed.
+func (tr *Tracker) awaitsSuccessor(t *Transform) bool { return t.Removed && tr.Rebuilding() }
 
 // Rebuilding reports whether an enabled transform has yet to read the existing documents.
 func (tr *Tracker) Rebuilding() bool {
@@ -199,12 +202,13 @@ func (t *Transform) flush(ctx context.Context) error {
 // the fields that concern the session. deliver takes the place of its Deliver.
 func (tr *Tracker) RunJobs(ctx context.Context, runner jobs.Runner, deliver func(context.Context, *Selector, []jobs.Step) error) error {
 	for _, t := range tr.Transforms {
+		if tr.awaitsSuccessor(t) {
+			continue
+		}
 		selector := &Selector{kind: job, Only: t}
 		runner.Index, runner.Letters, runner.Flush = t.index, t.letters, t.flush
-		runner.Deliver = func(ctx context.Context, kind jobs.Kind, steps []jobs.Step) error {
-			if kind == jobs.Sweep && len(steps) > 0 {
-				t.guard.Swept()
-			}
+		runner.Deliver = func(ctx context.Context, j *jobs.Job, steps []jobs.Step) error {
+			tr.noteRemovals(t, j, steps)
 			return deliver(ctx, selector, steps)
 		}
 		if err := t.jobs.Run(ctx, &runner); err != nil {
@@ -231,18 +235,19 @@ func (tr *Tracker) forget(ctx context.Context, t *Transform) error {
 	return tr.open(ctx, t, new(kv.Buffer))
 }
 
-// EndBatch ends the batch, just before it is saved. It must have been flushed. loaded
-// means that the main feed has caught up.
-func (tr *Tracker) EndBatch(ctx context.Context, loaded bool) error {
+// EndBatch ends the batch, just before it is saved. It must have been flushed, and
+// judged. caughtUp means that the present stream has caught up at least once.
+func (tr *Tracker) EndBatch(ctx context.Context, caughtUp bool) error {
 	st := tr.cfg.State
 	st.Loaded = st.Loaded.With(tr.cfg.LoadedCollections()...)
 	st.DeadLetters = tr.unclaimed.Count()
 	for _, t := range tr.Transforms {
 		st.DeadLetters += t.letters.Count()
-		complete := loaded && t.Rebuild == nil && !t.Disabled
+		complete := caughtUp && t.Rebuild == nil && !t.Disabled
 		t.guard.Committed(st.Version, complete)
-		if complete && t.listed {
-			t.listed = false
+		t.replaced = false
+		if complete && t.listing {
+			t.listing = false
 			if err := tr.warnOfEmpty(ctx, t); err != nil {
 				return err
 			}
@@ -251,6 +256,6 @@ func (tr *Tracker) EndBatch(ctx context.Context, loaded bool) error {
 	if tr.failures > maxLogged {
 		tr.cfg.Logger.Warn("more dead letters than were logged", "count", tr.failures-maxLogged)
 	}
-	tr.failures, tr.start = 0, st.Version
+	tr.failures = 0
 	return tr.saveOutbox(ctx)
 }
