@@ -101,3 +101,19 @@ func TestAFileReplacedByAnErrorPage(t *testing.T) {
 	p.run(exitDeadLetters, "--max-failures", "-1")
 	p.expect()
 }
+
+func TestJunkCountsAgainstItsOwnCollection(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, copyN)
+	p.add("data/Orders.jsonl", `{"id":"a","N":1}`)
+	p.add("data/Notes.jsonl", `{"id":"n","N":2}`)
+	p.add("data/Log.jsonl", `{"id":"l"}`)
+	p.run(exitDone, "--collection", "Notes")
+	p.add("data/Orders.jsonl", "junk")
+	p.write("data/Notes.jsonl", "")
+	for range 150 {
+		p.add("data/Log.jsonl", "junk")
+	}
+	p.run(exitDeadLetters, "--collection", "Notes")
+	p.expect("T N=1 _id=a")
+}

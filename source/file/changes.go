@@ -93,7 +93,7 @@ func (l *changeList) addDocument(i int, doc decode.Document, err error) {
 	}
 	// The document that a local delete removes may have named another collection.
 	if !v.Has(record.Local) || !v.Has(record.Deleted) || v.Qualifier() != "" {
-		if name := v.Collection(); name != l.collection {
+		if name := v.LikelyCollection(); name != l.collection {
 			l.collection = strings.Clone(name)
 		}
 		c.Collection = l.collection

@@ -75,9 +75,13 @@ func (f *File) Contents() (all record.Contents) {
 
 // Identity returns the file as rules see it.
 func (f *File) Identity(rules *identity.Rules) *identity.File {
+	var first record.Contents
+	if len(f.Blocks) > 0 {
+		first = f.Blocks[0].Contents
+	}
 	return &identity.File{
 		Name: f.Name, Collection: f.Collection, Rules: rules, Read: rules.Reads(f.Collection), Reach: f.Reach,
-		Anonymous: len(f.Blocks) > 0 && f.Blocks[0].Contents == record.NoIDs,
+		Anonymous: first == record.NoIDs, OneCollection: first.Has(record.LocalDocuments) && !first.Has(record.Labels),
 	}
 }
 

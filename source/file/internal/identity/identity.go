@@ -59,6 +59,8 @@ type File struct {
 	Reach      Reach
 	// Anonymous means that its first block has no ids, so it may not be about documents at all.
 	Anonymous bool
+	// OneCollection means that its first block has documents, and that none names a collection of its own.
+	OneCollection bool
 }
 
 // Version is a record in its file.
@@ -95,6 +97,16 @@ func (v *Version) Collection() string {
 		return v.File.Collection
 	}
 	return v.Label
+}
+
+// LikelyCollection is Collection, or for a record too broken to tell, the file's if that is a fair guess.
+// The task then holds the failure against that collection alone.
+func (v *Version) LikelyCollection() string {
+	named := v.File.Read && v.File.Rules.Collections != nil
+	if v.ID == "" && v.Collection() == "" && (named || v.File.OneCollection) {
+		return v.File.Collection
+	}
+	return v.Collection()
 }
 
 // LookupOnly reports whether the record stays out of the feed.
