@@ -108,6 +108,12 @@ func (c *chunk) stored() (changes []state.Change) {
 	return changes
 }
 
+// addResult returns a zero result to fill in, which is quicker than copying one. clearResults has zeroed the spare room.
+func (c *chunk) addResult() *Result {
+	c.results = slices.Grow(c.results, 1)[:len(c.results)+1]
+	return &c.results[len(c.results)-1]
+}
+
 func (c *chunk) clearResults(limit int64) {
 	clear(c.results)
 	c.results, c.notes, c.loads = c.results[:0], c.notes[:0], c.loads[:0]
@@ -257,12 +263,16 @@ func (s *session) record(ctx context.Context, c *chunk, change *Change, results 
 // outcomeOf also counts the result's rows. What it returns is valid until the next call.
 func (s *session) outcomeOf(change *Change, result *Result) *docindex.Outcome {
 	o := &s.outcome
-	*o = docindex.Outcome{Collection: change.Collection, Failed: result.Err != nil, Tables: o.Tables[:0]}
-	for i := 0; i < len(result.Rows) && !o.Failed; i++ {
-		table := result.Rows[i].Shape.Table
-		s.committer.Batch.AddRow(table)
-		if s.traits.Current && !slices.Contains(o.Tables, table) {
-			o.Tables = append(o.Tables, table)
+	o.Collection, o.Failed, o.Tables = change.Collection, result.Err != nil, o.Tables[:0]
+	for rows := result.Rows; len(rows) > 0 && !o.Failed; {
+		shape, run := rows[0].Shape, 1
+		for run < len(rows) && rows[run].Shape == shape {
+			run++
+		}
+		rows = rows[run:]
+		s.committer.Batch.AddRows(shape.Table, run)
+		if s.traits.Current && !slices.Contains(o.Tables, shape.Table) {
+			o.Tables = append(o.Tables, shape.Table)
 		}
 	}
 	return o

@@ -123,11 +123,16 @@ func (a *arena) truncate(rows int) {
 
 const rowBytes, valueBytes = int64(unsafe.Sizeof(Row{})), int64(unsafe.Sizeof(Value{}))
 
-// size returns the memory that a row keeps alive, if it shares no text with others.
-func (r *Row) size() int64 {
-	size := rowBytes + int64(len(r.Keys)+len(r.Values))*valueBytes
-	for i := range r.Values {
-		size += int64(len(r.Values[i].Text()))
+// rowsSize returns the memory that rows keep alive, if they share no text with others.
+func rowsSize(rows []Row) (size int64) {
+	for i := range rows {
+		values := rows[i].Values
+		size += rowBytes + int64(len(rows[i].Keys)+len(values))*valueBytes
+		for j := range values {
+			if values[j].kind >= KindDecimal {
+				size += int64(values[j].bits)
+			}
+		}
 	}
 	return size
 }

@@ -59,10 +59,11 @@ func (w *worker) run(ctx context.Context, c *chunk) error {
 		change := &c.changes[c.to]
 		for _, i := range w.prepare(c, change) {
 			t := w.tracker.Transforms[i]
-			c.results = append(c.results, Result{Transform: t.Name, Doc: &change.Document, Deleted: change.Op == OpDelete, Err: change.Err})
+			result := c.addResult()
+			result.Transform, result.Doc, result.Deleted, result.Err = t.Name, &change.Document, change.Op == OpDelete, change.Err
 			loadsFrom := len(c.loads)
 			if change.Op == OpPut && change.Err == nil {
-				result, lookups := &c.results[len(c.results)-1], &w.runners[i].out.lookups
+				lookups := &w.runners[i].out.lookups
 				if err := w.runners[i].transform(ctx, &c.arena, result); err != nil {
 					return err
 				}
@@ -70,9 +71,7 @@ func (w *worker) run(ctx context.Context, c *chunk) error {
 					c.loads = append(c.loads, lookups.Loads...)
 				}
 				size += lookups.Fetched
-				for i := range result.Rows {
-					size += result.Rows[i].size()
-				}
+				size += rowsSize(result.Rows)
 				w.watch.Beat(supervisor.Transform)
 			}
 			c.notes = append(c.notes, note{t, c.to, c.loads[loadsFrom:]})
@@ -99,10 +98,14 @@ func (w *worker) prepare(c *chunk, change *Change) []int {
 			change.Err = errors.New("the document has no id")
 		}
 		return nil
-	case !w.cfg.Shard.Owns(change.ID), w.traits.Current && c.fate(change) == guard.Replaced:
+	case !w.cfg.Shard.Owns(change.ID):
 		change.Op = opSkip
 		return nil
-	case w.traits.Current && c.fate(change) == guard.Deleted:
+	case c.superseded == nil || !w.traits.Current:
+	case c.fate(change) == guard.Replaced:
+		change.Op = opSkip
+		return nil
+	case c.fate(change) == guard.Deleted:
 		change.Op, change.JSON, change.Err = opWithdraw, nil, nil
 	}
 	if c.selector != w.selector || change.Collection != w.collection {

@@ -17,7 +17,7 @@ import (
 // value is ready. It may be read while a task runs, and passed on to a later
 // task that has the same state.
 type Sink struct {
-	// Mirror is the sink's [etl.Traits.Mirror], which turns lookup refresh on.
+	// Mirror is the sink's [etl.SinkTraits.Current], which turns lookup refresh on.
 	Mirror bool
 
 	mu        sync.Mutex

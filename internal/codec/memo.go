@@ -8,7 +8,6 @@ import (
 
 	"github.com/etl/etl"
 	"github.com/etl/etl/internal/hook"
-	"github.com/etl/etl/internal/tape"
 )
 
 // Many documents load the same few others, so each loaded document is decoded once,
@@ -36,7 +35,7 @@ func recall[T any](list *memo) *T {
 // only once. The caller must copy the T and not change the original. Nothing
 // that can be changed through the copy is shared with another call's result.
 func (d *Decoder[T]) Loaded(ctx context.Context, doc *etl.Document) (*T, error) {
-	slot := hook.Memo(ctx, tape.Node(doc.Root))
+	slot := hook.Memo(ctx, doc)
 	if slot == nil || d.copier.opaque {
 		v := new(T)
 		return v, d.Document(nil, doc, v)

@@ -10,7 +10,6 @@ import (
 	"context"
 
 	"github.com/etl/etl/internal/kv"
-	"github.com/etl/etl/internal/tape"
 )
 
 // Run is in the context of every call to a source or sink. Its zero value is safe to act on.
@@ -64,7 +63,7 @@ type Copier interface {
 // LastLoad is in the context of a TransformFunc. The runner points it at each
 // document that Output.Load returns.
 type LastLoad struct {
-	Root tape.Node
+	Doc  any // an *etl.Document, which this package cannot name
 	Memo *any
 }
 
@@ -76,12 +75,12 @@ func WithLastLoad(ctx context.Context, last *LastLoad) context.Context {
 }
 
 // Memo returns a slot in which a transformer may keep its decoded form of the
-// document that Output.Load has just returned, whose Root it passes. The slot
+// document that Output.Load has just returned. The slot
 // belongs to one TransformFunc, and is dropped when the document changes. It is
 // nil for any other document, and for a context that does not stem from the task's.
-func Memo(ctx context.Context, root tape.Node) *any {
+func Memo[D any](ctx context.Context, doc *D) *any {
 	last, _ := ctx.Value(lastLoadKey{}).(*LastLoad)
-	if last == nil || last.Root != root {
+	if last == nil || last.Doc != any(doc) {
 		return nil
 	}
 	return last.Memo

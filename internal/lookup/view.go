@@ -40,19 +40,20 @@ type slot[D any] struct {
 	held *held[D]
 }
 
-// held is a view's own copy of an entry.
+// held is a view's own copy of an entry. What a hit needs comes first, and fills one cache line.
 type held[D any] struct {
-	entry *entry
-	doc   D
-	root  tape.Node
-	memo  any
-	found bool
-	// short holds the id if that fits. shortLen is its length, or -1.
-	shortLen     int8
-	short        [30]byte
 	lastDocument uint64
 	drops        uint64 // the view's, when entry was last seen to be fresh
 	load         docindex.Load
+	found        bool
+	// short holds the id if that fits. shortLen is its length, or -1.
+	shortLen int8
+	short    [30]byte
+
+	memo  any
+	entry *entry
+	doc   D
+	_     [48]byte // makes the size a multiple of the line's
 }
 
 func (h *held[D]) is(id string) bool {
@@ -123,7 +124,7 @@ func (v *View[D]) Load(ctx context.Context, id string) (*D, error) {
 	if !h.found {
 		return nil, h.entry.bad
 	}
-	v.Last = hook.LastLoad{Root: h.root, Memo: &h.memo}
+	v.Last = hook.LastLoad{Doc: &h.doc, Memo: &h.memo}
 	return &h.doc, nil
 }
 
@@ -141,7 +142,7 @@ func (v *View[D]) fill(ctx context.Context, s *slot[D], hash uint64, id string) 
 		h.shortLen = int8(copy(h.short[:], id))
 	}
 	if h.found {
-		h.doc, h.root = v.convert(&e.doc), e.doc.Root
+		h.doc = v.convert(&e.doc)
 	}
 	v.size += heldBytes + 2*len(e.doc.JSON)
 	v.Fetched += int64(len(e.doc.JSON))

@@ -62,13 +62,13 @@ type Batch struct {
 	run   int64
 }
 
-// AddRow counts a row.
-func (b *Batch) AddRow(table string) {
+// AddRows counts rows of one table.
+func (b *Batch) AddRows(table string, n int) {
 	if table != b.table {
 		b.endRun()
 		b.table = table
 	}
-	b.run++
+	b.run += int64(n)
 }
 
 func (b *Batch) endRun() {

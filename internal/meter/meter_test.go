@@ -12,7 +12,7 @@ func TestABatchCountsOnceItIsCommitted(t *testing.T) {
 	var batch meter.Batch
 	commit := func(tables string) meter.Stats {
 		for _, table := range tables {
-			batch.AddRow(string(table))
+			batch.AddRows(string(table), 1)
 		}
 		m.Commit(&batch)
 		return m.Totals()

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"runtime/debug"
 	"strconv"
 	"strings"
 	"sync"
@@ -18,7 +19,27 @@ import (
 // The answer cannot change while the process runs, so it is worked out once.
 func CheckFastWriter() error { return fastWriterCheck() }
 
-var fastWriterCheck = sync.OnceValue(func() error { return check(NewFastWriter(compress.Codecs.Snappy)) })
+var fastWriterCheck = sync.OnceValue(func() error {
+	if linkedArrow() == testedArrow {
+		return nil // The tests have made the check, which would add 10 ms to every start.
+	}
+	return check(NewFastWriter(compress.Codecs.Snappy))
+})
+
+// testedArrow is the version of arrow-go in this module's go.mod. A test keeps the two equal.
+const arrowModule, testedArrow = "github.com/apache/arrow-go/v18", "v18.9.0"
+
+// linkedArrow returns the version of arrow-go in the program, or "" if that is replaced or not known.
+func linkedArrow() string {
+	if info, ok := debug.ReadBuildInfo(); ok {
+		for _, module := range info.Deps {
+			if module.Path == arrowModule && module.Replace == nil {
+				return module.Version
+			}
+		}
+	}
+	return ""
+}
 
 // check has w write a sample in each of the ways that the fast writer has: with and
 // without a dictionary, with nulls, over several pages, and by copying a row group to

@@ -1,7 +1,10 @@
 package pqfile
 
 import (
+	"errors"
+	"os"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/apache/arrow-go/v18/parquet/compress"
@@ -9,7 +12,11 @@ import (
 
 // A failure here means that the fast writer has to be adapted to the version of arrow-go in go.mod.
 func TestFastWriterPassesItsCheck(t *testing.T) {
-	if err := CheckFastWriter(); err != nil {
+	goMod, err := os.ReadFile("../../go.mod")
+	if err != nil || !strings.Contains(string(goMod), arrowModule+" "+testedArrow+"\n") {
+		t.Errorf("go.mod does not require arrow-go %s: %v", testedArrow, err)
+	}
+	if err := errors.Join(CheckFastWriter(), check(NewFastWriter(compress.Codecs.Snappy))); err != nil {
 		t.Fatal(err)
 	}
 }

@@ -13,7 +13,6 @@ import (
 	"github.com/etl/etl/internal/hook"
 	"github.com/etl/etl/internal/script/engine"
 	"github.com/etl/etl/internal/script/limit"
-	"github.com/etl/etl/internal/tape"
 )
 
 // workPerLookup is the price of a load that may have gone to the source, so that an endless series of them ends soon.
@@ -176,7 +175,7 @@ func (d *documents) viewOf(doc *etl.Document) *object {
 }
 
 func (d *documents) memoOf(doc *etl.Document) *memo {
-	slot := hook.Memo(d.ctx, tape.Node(doc.Root))
+	slot := hook.Memo(d.ctx, doc)
 	if slot == nil {
 		// A wrapper has replaced the task's context, so memos last for one run only.
 		i := slices.IndexFunc(d.loaded, func(o *object) bool { return o.doc == doc })
