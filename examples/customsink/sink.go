@@ -71,7 +71,8 @@ func (w *writer) Commit(ctx context.Context) error {
 		return err
 	}
 	final := filepath.Join(w.dir, string(name))
-	if _, err = os.Stat(final); errors.Is(err, os.ErrNotExist) {
+	_, err = os.Stat(final)
+	if errors.Is(err, os.ErrNotExist) {
 		err = os.Rename(w.staged(), final)
 	}
 	if err := errors.Join(err, w.syncDir()); err != nil {

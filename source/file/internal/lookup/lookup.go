@@ -125,7 +125,7 @@ func (c *candidates) resolve(rules *identity.Rules, id string, ownID bool) (v *i
 	collection, bare, splits := identity.Split(id)
 	inCollection := func(v *identity.Version) bool { return strings.EqualFold(v.Collection(), collection) }
 	if splits && rules.Qualifier(collection) != "" {
-		if v, _ = c.find(bare, inCollection); v != nil {
+		if v, _ := c.find(bare, inCollection); v != nil {
 			return v, v.QualifiedID(), nil
 		}
 	}
@@ -138,7 +138,7 @@ func (c *candidates) resolve(rules *identity.Rules, id string, ownID bool) (v *i
 		return v, v.ID, nil
 	}
 	if splits && !ownID {
-		if v, _ = c.find(bare, inCollection); v != nil {
+		if v, _ := c.find(bare, inCollection); v != nil {
 			return v, v.QualifiedID(), nil
 		}
 	}
