@@ -242,13 +242,13 @@ func (t *Task) Try(ctx context.Context, transformer Transformer, id string) (res
 	err = t.withFeed(ctx, t.probeRequest(st, watch), watch, func(ctx context.Context, feed Feed) error {
 		run := newRunner(transformer, t.env(st, t.budget.Transformer, nil), t.newCache(feed, watch, false), true)
 		run.out.lookups.Begin(tape.Node{})
-		doc, err := run.out.Load(ctx, id)
+		doc, unreadable := run.out.Load(ctx, id)
 		switch {
 		case run.out.lookups.Failure != nil:
-			return err
-		case err != nil:
-			result = Result{Doc: &Document{ID: id}, Err: err}
-			return nil
+			return run.out.lookups.Failure
+		case unreadable != nil:
+			result = Result{Doc: &Document{ID: id}, Err: unreadable}
+			return nil //nolint:nilerr // It is the document's failure, not the call's.
 		case doc == nil:
 			return fmt.Errorf("document %q: %w", id, ErrNotFound)
 		}
