@@ -80,10 +80,13 @@ func BenchmarkSnapshot(b *testing.B) {
 			feed, err := mongo.New(cfg).Open(b.Context(), etl.Request{Env: etl.Env{State: etltest.NewStore()}})
 			check(b, err)
 			defer feed.Close()
-			for batch := (etl.Batch{}); !batch.CaughtUp; batch.Done() {
+			for batch := (etl.Batch{}); !batch.CaughtUp; {
 				batch, err = feed.Next(b.Context())
 				check(b, err)
 				count += len(batch.Changes)
+				if batch.Done != nil {
+					batch.Done()
+				}
 			}
 			return count
 		},
