@@ -41,7 +41,7 @@ type session struct {
 
 	hooks  hook.Run
 	traits SinkTraits
-	origin string // Result.task
+	origin string // names the task in each result; see Result.AppendOrigin
 	writer Writer
 	feed   Feed
 	cache  *lookup.Cache
@@ -52,6 +52,7 @@ type session struct {
 	reprieve *tracker.Reprieve
 
 	committer commit.Committer
+	// These are kept only so that their memory is used again.
 	outcome   docindex.Outcome
 	jobChunks []*pipeline.Item[chunk]
 }
@@ -90,10 +91,13 @@ func (t *Task) attempt(ctx context.Context, a *supervisor.Attempt) error {
 	}
 }
 
+// run opens the sink and the feed, and works until the session ends. sinkSaved is
+// the sink's saved state, unwatched, since queries read it after the session too.
 func (s *session) run(ctx context.Context, sinkSaved kv.Store) (err error) {
 	if err := s.loadState(ctx); err != nil {
 		return err
 	}
+	// A state that has never had a position will not resume its feed, so the source may drop what it made for it.
 	unused := s.state.Position == nil && s.state.Version == 0
 	s.hooks = hook.Run{
 		Saved: sinkSaved, Restarted: s.state.ResetWanted || s.state.Restarted(), ReuseDocuments: s.cfg.copiesDocuments(),
@@ -125,6 +129,7 @@ func (s *session) superseded() guard.Superseded {
 	return s.reprieve.Superseded
 }
 
+// reconsider reads the main feed again, without transforming it, for later versions of a refused batch's documents.
 func (s *session) reconsider(ctx context.Context, refusal *tracker.Refusal) (*tracker.Reprieve, error) {
 	return s.tracker.Reconsider(ctx, refusal, s.superseded(), 2*s.budget.HoldChanges, func(visit func(*state.Change)) error {
 		return s.scan(ctx, s.request(), func(change *Change) bool {

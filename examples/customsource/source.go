@@ -22,7 +22,8 @@ func (s Source) Open(ctx context.Context, req etl.Request) (etl.Feed, error) {
 	}
 	f := &feed{Source: s, goal: latest}
 	if req.From != nil {
-		if f.last, err = strconv.Atoi(string(req.From)); err != nil || f.last > latest {
+		f.last, err = strconv.Atoi(string(req.From))
+		if err != nil || f.last > latest {
 			return nil, etl.ErrHistoryLost // the position is not from this journal
 		}
 	} else if req.FromNow {

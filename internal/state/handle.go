@@ -24,14 +24,16 @@ type Handle struct {
 // NewHandle returns a handle on store, or if that is nil, on the embedded store in dir.
 func NewHandle(store kv.Store, dir string) *Handle { return &Handle{store: store, dir: dir} }
 
-func (h *Handle) open() (err error) {
+func (h *Handle) open() error {
 	if h.store != nil {
 		return nil
 	}
-	if h.folder, err = kv.OpenBolt(h.dir); err == nil {
-		h.store = h.folder
+	folder, err := kv.OpenBolt(h.dir)
+	if err != nil {
+		return err
 	}
-	return err
+	h.store, h.folder = folder, folder
+	return nil
 }
 
 func (h *Handle) release() error {

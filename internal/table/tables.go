@@ -134,7 +134,8 @@ func (s *tableSet) inspect(ctx context.Context, tables []*table) error {
 		if err := s.checkPresence(ctx, t, nil); err != nil {
 			return err
 		}
-		if t.snapshot, err = s.format.Snapshot(ctx, t.Name); err != nil || t.snapshot != nil {
+		t.snapshot, err = s.format.Snapshot(ctx, t.Name)
+		if err != nil || t.snapshot != nil {
 			return err
 		}
 		if hasFiles, err := s.state.hasFiles(ctx, t.Name, nil); err != nil || !hasFiles {

@@ -35,10 +35,11 @@ const startWait = 10 * time.Second
 func (s *Results) Open(ctx context.Context, req etl.Request) (etl.Feed, error) {
 	f := &feed{ix: s.ix, rescan: req.Rescan, started: req.From != nil}
 	if f.started {
-		var ok bool
-		if f.at, ok = parseCursor(req.From); !ok {
+		at, ok := parseCursor(req.From)
+		if !ok {
 			return nil, s.ix.errorf("the position is another source's: %w", etl.ErrHistoryLost)
 		}
+		f.at = at
 	}
 	wait, cancel := context.WithTimeout(ctx, startWait)
 	defer cancel()
