@@ -30,6 +30,7 @@ const (
 
 func storeChange(c *Change) state.Change {
 	stored := state.Change{Op: state.Op(c.Op), ID: c.ID, Collection: c.Collection, Revision: c.Revision, JSON: c.JSON, Place: c.Place, Line: c.Line}
+	stored.Schema = c.Schema.inner()
 	if c.Op == opWithdraw {
 		stored.Op = state.Withdraw
 	}
@@ -46,6 +47,7 @@ func restoreChange(stored *state.Change) Change {
 	ops := [...]Op{OpPut, OpDelete, OpMark, OpSweep, state.Displace: opDisplace, state.Withdraw: opWithdraw}
 	c := Change{Op: ops[stored.Op], Place: stored.Place, Line: stored.Line}
 	c.Document = Document{ID: stored.ID, Collection: stored.Collection, Revision: stored.Revision, Modified: stored.Modified, JSON: stored.JSON}
+	c.Schema = restoreSchema(stored.Schema)
 	if stored.Err != "" {
 		c.Err = errors.New(stored.Err)
 	}

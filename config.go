@@ -30,6 +30,9 @@ type Config struct {
 	Transforms []Transform
 	Sink       Sink
 
+	// Exclude keeps collections and fields from every transform, and out of the state and the log.
+	Exclude Exclusions
+
 	// StateDir is the folder for the task's state. One task at a time may use it.
 	StateDir string
 	// State keeps the state somewhere else.
@@ -91,6 +94,24 @@ type Transform struct {
 	Disabled bool
 }
 
+// Exclusions names collections, as in "audit", and fields, as in "users.password" or
+// "users.address.street". Case is ignored.
+type Exclusions []string
+
+// Collection reports whether a whole collection is excluded.
+func (e Exclusions) Collection(name string) bool { return state.Names(e).Has(name) }
+
+// Fields returns the excluded fields of a collection, spelt as in e.
+func (e Exclusions) Fields(collection string) (fields []string) {
+	n := len(collection)
+	for _, name := range e {
+		if len(name) > n+1 && name[n] == '.' && strings.EqualFold(name[:n], collection) {
+			fields = append(fields, name[n+1:])
+		}
+	}
+	return fields
+}
+
 // Refresh says whether a document is transformed again when one that it loaded changes.
 type Refresh uint8
 
@@ -134,7 +155,7 @@ func (c Config) withDefaults() Config {
 	if c.Clock == nil {
 		c.Clock = systemClock{}
 	}
-	c.Transforms = slices.Clone(c.Transforms)
+	c.Exclude, c.Transforms = slices.Clone(c.Exclude), slices.Clone(c.Transforms)
 	for i := range c.Transforms {
 		t := &c.Transforms[i]
 		t.Name = cmp.Or(t.Name, "transform-"+strconv.Itoa(i+1))

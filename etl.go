@@ -30,6 +30,8 @@ type Document struct {
 	// JSON is the body, an object. Nobody may change these bytes: strings read
 	// from the document point into them.
 	JSON []byte
+	// Schema has the types of the body's fields, if the source knows them. See also [Describer].
+	Schema *Schema
 	// Root is JSON, parsed. The task sets it for transforms, so a source leaves it zero, and a sink gets it so.
 	Root Node
 }
@@ -105,6 +107,9 @@ type Request struct {
 	// When the list has grown since From, the feed carries the new collections'
 	// changes from now on, and the task asks for their documents with Rescan.
 	Collections []string
+	// Exclude lists what the feed need not read. The task removes it from whatever the feed
+	// gives, but the source itself must keep it out of its state, its errors and its log.
+	Exclude Exclusions
 	// Rescan asks for a second, temporary feed that lists the existing documents
 	// and ends at its first CaughtUp. It is never acknowledged, must not disturb
 	// the main feed, and resumes from its own positions. Until is the main feed's
@@ -126,7 +131,7 @@ type Source interface {
 	Open(ctx context.Context, req Request) (Feed, error)
 }
 
-// Feed is an open [Source]. It may also be a [Lookuper], [Deleter] or [Lagger].
+// Feed is an open [Source]. It may also be a [Lookuper], [Describer], [Deleter] or [Lagger].
 // Next is called from one goroutine; Ack and the extras run concurrently with it.
 type Feed interface {
 	// Next returns the next changes, in order. After a CaughtUp batch it blocks
@@ -154,6 +159,16 @@ type Lookuper interface {
 	// [ErrBadLookup]. The task then asks for the ids separately, and fails only the
 	// documents that load that one. Lookup is safe for concurrent use.
 	Lookup(ctx context.Context, ids []string) ([]*Document, error)
+}
+
+// Describer is a [Feed] that knows the types of its collections. They go to the
+// documents that have no Schema of their own, and let a mirror make its tables
+// before they have rows.
+type Describer interface {
+	// Describe returns the schemas of the collections that the feed carries, by their
+	// names as the changes spell them, as of the last batch that Next has returned.
+	// It answers at once. Nobody changes the map afterwards.
+	Describe() map[string]*Schema
 }
 
 // Deleter is a [Feed] that can serve as an outbox.
@@ -208,7 +223,7 @@ type Retirer interface {
 // taken from them may be kept.
 type TransformFunc func(ctx context.Context, doc *Document, out *Output) error
 
-// Transformer shapes documents into rows. It may also be a [Validator] or [Fingerprinter].
+// Transformer shapes documents into rows. It may also be a [Validator], [Fingerprinter] or [TableLister].
 type Transformer interface {
 	// Start returns the function for one worker, which calls it from one goroutine.
 	Start(env Env) (TransformFunc, error)
@@ -219,6 +234,13 @@ type Transformer interface {
 type Fingerprinter interface {
 	// Fingerprint changes whenever the transformer may give other rows.
 	Fingerprint() string
+}
+
+// TableLister is a [Transformer] that can tell its tables from the types of a [Describer], so that they exist before they have rows.
+type TableLister interface {
+	// Tables returns the tables that a collection's documents go to; see [Checkpoint.Tables].
+	// An error, which means that the transformer does not suit the collection, ends the run.
+	Tables(collection string, schema *Schema) ([]*Shape, error)
 }
 
 // Result is all that one transform now makes of one document. It replaces the
@@ -301,6 +323,9 @@ type Checkpoint struct {
 	Position Position
 	// CaughtUp means that no work is waiting, so upkeep delays nothing.
 	CaughtUp bool
+	// Tables should exist after this commit, even without rows. Their columns have
+	// the source's types, and are not declarations. Each is given once after Open, and again if it changes.
+	Tables []*Shape
 }
 
 // SinkTraits is what a [Sink] tells the task about itself, through [Env.Declare].

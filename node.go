@@ -2,6 +2,7 @@ package etl
 
 import (
 	"cmp"
+	"encoding/json"
 	"iter"
 	"math"
 	"time"
@@ -81,28 +82,124 @@ func (n Node) MarshalJSON() ([]byte, error) { return []byte(cmp.Or(n.Raw(), "nul
 // Value returns the node as a cell, losing nothing: a whole number is an int64,
 // a number that fits neither int64 nor float64 is a decimal, and an object or
 // array is JSON text. A float64 that was printed with spare digits, such as
-// 0.10000000000000001, keeps them when it becomes text or a decimal.
-func (n Node) Value() Value {
+// 0.10000000000000001, keeps them when it becomes text or a decimal. If the
+// document has a [Schema], the value has a [Value.SourceType].
+func (n Node) Value() (v Value) {
 	t := tape.Node(n)
 	switch t.Kind() {
 	case tape.String:
-		return String(t.Text())
+		v = String(t.Text())
 	case tape.Number:
-		if i, ok := t.Int(); ok {
-			return Int(i)
-		}
-		if !t.Lossy() {
-			return Float(t.Float())
-		}
-		if t.Long() || len(t.Raw()) > math.MaxUint8 {
-			return Decimal(t.Raw())
-		}
-		return spelledFloat(t.Float(), t.Raw())
+		v = numberValue(t)
 	case tape.True, tape.False:
-		return Bool(n.Bool())
+		v = Bool(n.Bool())
 	case tape.Array, tape.Object:
-		return JSON(string(t.AppendCompact(make([]byte, 0, len(t.Raw())))))
+		v = JSON(string(t.AppendCompact(make([]byte, 0, len(t.Raw())))))
 	default:
-		return Value{}
 	}
+	if known := t.Type(); known != nil {
+		v.source = known.Column.(*Column)
+	}
+	return v
+}
+
+func numberValue(n tape.Node) Value {
+	if i, ok := n.Int(); ok {
+		return Int(i).withDigits(n.Raw())
+	}
+	lossy := n.Lossy()
+	if lossy && (n.Long() || len(n.Raw()) > math.MaxUint8) {
+		return Decimal(n.Raw())
+	}
+	v := Float(n.Float()).withDigits(n.Raw())
+	v.spelled = lossy
+	return v
+}
+
+// Schema holds the types that a source knows for a document's fields. It never
+// changes. Making one takes a while, so documents of one form should share it.
+//
+// In the body, dates and times are ISO 8601 strings, binary data is a base64
+// string, and a number may be one of the strings "NaN", "Infinity" and "-Infinity".
+// A field that the schema lacks, or whose value is not of its type, gets its type from the value.
+type Schema struct{ types tape.Schema }
+
+// NewSchema returns the schema of documents with these fields. It keeps the
+// columns. KindNull leaves a type to the values, and a decimal without a precision
+// gets the digits that the values need.
+func NewSchema(fields ...Column) *Schema {
+	stored, _ := json.Marshal(storeFields(fields)) // Names and numbers cannot fail.
+	s := new(Schema)
+	s.types = tape.Schema{Outer: tape.Type{Item: typeOf(&Column{Kind: KindStruct, Fields: fields})}, Stored: stored, Public: s}
+	return s
+}
+
+// inner returns the form of s, which may be nil, that the runner's parts carry.
+func (s *Schema) inner() *tape.Schema {
+	if s == nil {
+		return nil
+	}
+	return &s.types
+}
+
+// Fields returns what [NewSchema] was given. The caller must not change it.
+func (s *Schema) Fields() []Column { return s.types.Outer.Item.Column.(*Column).Fields }
+
+func typeOf(c *Column) *tape.Type {
+	t := &tape.Type{Column: c}
+	switch {
+	case c.Kind == KindNull:
+		return nil
+	case c.Kind == KindList && len(c.Fields) == 1:
+		t.Item = typeOf(&c.Fields[0])
+	case c.Kind == KindStruct:
+		t.Members = make(map[string]*tape.Type, len(c.Fields))
+		for i := range c.Fields {
+			t.Members[c.Fields[i].Name] = typeOf(&c.Fields[i])
+		}
+	}
+	return t
+}
+
+// storedField is a field as dead letters and deferred changes keep it. It names the kind, since the numbers of kinds are not stable.
+type storedField struct {
+	Name      string        `json:"n,omitempty"`
+	Kind      string        `json:"k"`
+	Precision int           `json:"p,omitempty"`
+	Scale     int           `json:"s,omitempty"`
+	Fields    []storedField `json:"f,omitempty"`
+	NotNull   bool          `json:"r,omitempty"`
+}
+
+func storeFields(fields []Column) (stored []storedField) {
+	for _, c := range fields {
+		stored = append(stored, storedField{c.Name, c.Kind.String(), c.Precision, c.Scale, storeFields(c.Fields), c.NotNull})
+	}
+	return stored
+}
+
+func restoreFields(stored []storedField) (fields []Column) {
+	for _, s := range stored {
+		c := Column{Name: s.Name, Precision: s.Precision, Scale: s.Scale, Fields: restoreFields(s.Fields), NotNull: s.NotNull}
+		for kind := range KindStruct + 1 {
+			if kind.String() == s.Kind {
+				c.Kind = kind
+			}
+		}
+		fields = append(fields, c)
+	}
+	return fields
+}
+
+// restoreSchema is the reverse of [Schema.inner], also for a schema that was read from the state.
+func restoreSchema(s *tape.Schema) *Schema {
+	if s == nil {
+		return nil
+	}
+	if s.Public != nil {
+		return s.Public.(*Schema)
+	}
+	var stored []storedField
+	_ = json.Unmarshal(s.Stored, &stored) // NewSchema wrote it, and the state has checksums.
+	return NewSchema(restoreFields(stored)...)
 }

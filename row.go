@@ -3,6 +3,7 @@ package etl
 import (
 	"context"
 	"encoding/binary"
+	"fmt"
 	"slices"
 	"strings"
 	"unsafe"
@@ -10,14 +11,41 @@ import (
 	"github.com/etl/etl/internal/lookup"
 )
 
-// Column describes one column of a table.
+// Column describes one column of a table, or one field of a [Schema].
 type Column struct {
 	Name string
-	// Kind declares the type. If it is KindNull, the values decide, and a string
-	// in ISO 8601 date-time form counts as a timestamp.
+	// Kind declares the type. If it is KindNull, the source's type decides, or else the values.
 	Kind Kind
-	// Precision and Scale apply to KindDecimal. Both zero means decimal(38, 18).
+	// Precision and Scale apply to KindDecimal. In a declaration, both zero means decimal(38, 18).
 	Precision, Scale int
+	// Fields are those of a KindStruct. A KindList has exactly one, its item, whose name does not count.
+	Fields []Column
+	// NotNull counts only in a [Schema], for KindJSON. It says that a null in the body is JSON's own, not SQL's.
+	NotNull bool
+}
+
+// Equal reports whether c and other have the same name and type.
+func (c Column) Equal(other Column) bool {
+	return c.Name == other.Name && c.Kind == other.Kind && c.Precision == other.Precision && c.Scale == other.Scale &&
+		c.NotNull == other.NotNull && slices.EqualFunc(c.Fields, other.Fields, Column.Equal)
+}
+
+// Type returns the type as text, such as "list<decimal(10, 2)>" or "struct<city: string>".
+func (c Column) Type() string {
+	switch {
+	case c.Kind == KindDecimal && c.Precision > 0:
+		return fmt.Sprintf("decimal(%d, %d)", c.Precision, c.Scale)
+	case c.Kind != KindList && c.Kind != KindStruct:
+		return c.Kind.String()
+	}
+	parts := make([]string, len(c.Fields))
+	for i, field := range c.Fields {
+		parts[i] = field.Type()
+		if c.Kind == KindStruct {
+			parts[i] = field.Name + ": " + parts[i]
+		}
+	}
+	return c.Kind.String() + "<" + strings.Join(parts, ", ") + ">"
 }
 
 // Shape is what rows written by one statement of a transform have in common.
@@ -31,6 +59,8 @@ type Shape struct {
 	Keys []string
 	// Event is set on rows written as events, like a script's loadToQueue(data, attributes).
 	Event bool
+	// Nested asks a table to store objects and arrays as structs and lists, and not as JSON.
+	Nested bool
 }
 
 // Row is one row or event. Values and Keys line up with the shape's Columns and Keys.
@@ -82,6 +112,7 @@ type Output struct {
 
 	shapes   map[string]*Shape
 	last     *Shape
+	lastForm rowForm
 	shapeKey []byte
 }
 
@@ -148,21 +179,35 @@ func (o *Output) Append(shape *Shape) Row {
 
 // Write adds a row to a table. partition is nil for a table without partitions.
 func (o *Output) Write(table string, partition []Field, columns ...Field) {
-	o.write(table, false, partition, columns)
+	o.write(table, flatRow, partition, columns)
+}
+
+// WriteNested is Write for a row whose objects and arrays are to be structs and lists.
+func (o *Output) WriteNested(table string, partition []Field, columns ...Field) {
+	o.write(table, nestedRow, partition, columns)
 }
 
 // Send adds an event for a queue. attributes may be nil.
 func (o *Output) Send(queue string, attributes []Field, data ...Field) {
-	o.write(queue, true, attributes, data)
+	o.write(queue, event, attributes, data)
 }
 
-func (o *Output) write(table string, event bool, keys, columns []Field) {
+// rowForm says which of [Shape.Event] and [Shape.Nested] is set.
+type rowForm uint8
+
+const (
+	flatRow rowForm = iota
+	nestedRow
+	event
+)
+
+func (o *Output) write(table string, form rowForm, keys, columns []Field) {
 	s := o.last
-	if s == nil || s.Table != table || s.Event != event ||
+	if s == nil || s.Table != table || form != o.lastForm ||
 		!slices.EqualFunc(s.Keys, keys, func(name string, f Field) bool { return name == f.Name }) ||
 		!slices.EqualFunc(s.Columns, columns, func(c Column, f Field) bool { return c.Name == f.Name }) {
-		s = o.intern(table, event, keys, columns)
-		o.last = s
+		s = o.intern(table, form, keys, columns)
+		o.last, o.lastForm = s, form
 	}
 	row := o.Append(s)
 	for i := range keys {
@@ -176,8 +221,8 @@ func (o *Output) write(table string, event bool, keys, columns []Field) {
 // maxShapes bounds the cache when column names come from the data.
 const maxShapes = 4096
 
-func (o *Output) intern(table string, event bool, keys, columns []Field) *Shape {
-	key := binary.AppendUvarint(o.shapeKey[:0], uint64(len(keys))<<1|Bool(event).bits)
+func (o *Output) intern(table string, form rowForm, keys, columns []Field) *Shape {
+	key := binary.AppendUvarint(o.shapeKey[:0], uint64(len(keys))<<2|uint64(form))
 	key = appendString(key, table)
 	for _, fields := range [...][]Field{keys, columns} {
 		for i := range fields {
@@ -189,7 +234,7 @@ func (o *Output) intern(table string, event bool, keys, columns []Field) *Shape 
 		return s
 	}
 	// The names are cloned because they may point into a large input buffer.
-	s := &Shape{Table: strings.Clone(table), Event: event, Columns: make([]Column, len(columns))}
+	s := &Shape{Table: strings.Clone(table), Event: form == event, Nested: form == nestedRow, Columns: make([]Column, len(columns))}
 	for i := range keys {
 		s.Keys = append(s.Keys, strings.Clone(keys[i].Name))
 	}

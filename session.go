@@ -250,7 +250,7 @@ func (s *session) work(ctx context.Context, feed Feed) error {
 		State: s.state, Pending: s.pending, Tracker: s.tracker, Attempt: s.supervision, Meter: &s.meter, Now: s.cfg.Clock.Now,
 		Position: s.state.Position, RunJobs: s.runJobs, Commit: s.writer.Commit,
 		Prepare: func(ctx context.Context, position []byte, caughtUp bool) error {
-			return s.writer.Prepare(ctx, Checkpoint{position, caughtUp})
+			return s.writer.Prepare(ctx, Checkpoint{Position: position, CaughtUp: caughtUp})
 		},
 		Ack: func(ctx context.Context, position []byte) error { return feed.Ack(ctx, position) },
 	}
@@ -304,7 +304,7 @@ func (t *Task) probeRequest(st *state.Task, watch *supervisor.Watch) Request {
 	env := t.env(st, t.budget.Source, func() { watch.Beat(supervisor.Source, supervisor.Release, supervisor.Lookup, supervisor.Transform) })
 	env.State = new(kv.Buffer)
 	return Request{
-		Env: env, Collections: t.cfg.collections(), Rescan: true,
+		Env: env, Collections: t.cfg.collections(), Exclude: t.cfg.Exclude, Rescan: true,
 		MaxDocumentBytes: t.cfg.MaxDocumentBytes, MaxDepth: t.cfg.MaxDepth,
 	}
 }

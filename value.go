@@ -36,7 +36,13 @@ const (
 	KindDecimal
 	KindString
 	KindBinary
-	KindJSON // an object or array: text in a table, nested data in an event
+	KindJSON // an object or array: JSON text in a table, nested data in an event
+
+	// The rest are for columns only. Values bring their content as a string or as JSON.
+
+	KindLocalTimestamp // a date and a time of day with no zone, in microseconds
+	KindList
+	KindStruct
 )
 
 // String returns the kind's name, such as "int64".
@@ -44,6 +50,7 @@ func (k Kind) String() string {
 	names := [...]string{
 		"null", "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
 		"float32", "float64", "timestamp", "date", "decimal", "string", "binary", "json",
+		"local timestamp", "list", "struct",
 	}
 	if int(k) < len(names) {
 		return names[k]
@@ -53,17 +60,21 @@ func (k Kind) String() string {
 
 // Value is one cell of a row. It is immutable and costs no allocation. The zero Value is null.
 type Value struct {
-	_    [0]func() // == would compare text by address
-	text *byte
-	bits uint64 // the number, or the length of text
-	kind Kind
-	// spelled is the length of text in a float64 that keeps the digits it was read from. See [Node.Value].
-	spelled uint8
+	_ [0]func() // == would compare text by address
+	// text is the content of the text kinds, and the digits of a number that was read from a document.
+	text   *byte
+	bits   uint64 // the number, or the length of the content
+	source *Column
+	digits uint32 // their length
+	kind   Kind
+	// spelled is set on a float64 that is always written as its digits. See [Node.Value].
+	spelled bool
 }
 
-// spelledFloat returns a float64 that is written as digits, and not as its shortest digits.
-func spelledFloat(f float64, digits string) Value {
-	return Value{kind: KindFloat64, bits: math.Float64bits(f), text: unsafe.StringData(digits), spelled: uint8(len(digits))}
+// withDigits returns a number that remembers how it was written.
+func (v Value) withDigits(digits string) Value {
+	v.text, v.digits = unsafe.StringData(digits), uint32(len(digits))
+	return v
 }
 
 func textValue(kind Kind, s string) Value {
@@ -147,6 +158,24 @@ func (v Value) String() string {
 	return string(v.appendText(nil))
 }
 
+// Written is [Value.String], except that a number from a document has the digits that it had there, such as 1.10.
+func (v Value) Written() string {
+	if v.digits > 0 {
+		return unsafe.String(v.text, v.digits)
+	}
+	return v.String()
+}
+
+// SourceType returns the type that the source gives the field that v was read from, or nil.
+// A table stores v as that type, unless its column is declared. The caller must not change it.
+func (v Value) SourceType() *Column { return v.source }
+
+// WithSourceType returns v with another [Value.SourceType], which nobody may change afterwards.
+func (v Value) WithSourceType(c *Column) Value {
+	v.source = c
+	return v
+}
+
 // AppendJSON appends v as JSON. Times are RFC 3339 strings, binary is a base64
 // string, and NaN and the infinities are null, as in JavaScript.
 func (v Value) AppendJSON(dst []byte) []byte {
@@ -179,8 +208,8 @@ func (v Value) appendText(dst []byte) []byte {
 	case KindFloat32:
 		return appendFloat(dst, v.Float(), 32)
 	case KindFloat64:
-		if v.spelled > 0 {
-			return append(dst, unsafe.String(v.text, v.spelled)...)
+		if v.spelled {
+			return append(dst, v.Written()...)
 		}
 		return appendFloat(dst, v.Float(), 64)
 	case KindTimestamp:
@@ -296,7 +325,7 @@ func (v Value) asInteger(kind Kind) (Value, bool) {
 }
 
 func (v Value) asFloat(kind Kind) (Value, bool) {
-	v.spelled = 0 // as a float32, 0.10000000000000001 is 0.1
+	v.spelled = false // as a float32, 0.10000000000000001 is 0.1
 	if kind == KindFloat64 && v.kind.isInteger() && v.kind != KindUint64 {
 		f := float64(v.Int())
 		return Float(f), f < 1<<63 && int64(f) == v.Int()

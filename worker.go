@@ -122,6 +122,7 @@ func (w *worker) prepare(c *chunk, change *Change) []int {
 		root, change.Err = w.cfg.parse(&w.parser, change.JSON)
 		change.Root = Node(root)
 	}
+	change.Root = Node(tape.Node(change.Root).WithSchema(change.Schema.inner()))
 	return w.matches
 }
 
@@ -169,7 +170,7 @@ func (t *Task) newCache(feed Feed, watch *supervisor.Watch, loadedBefore bool) *
 		answers := make([]*lookup.Document, len(docs))
 		for i, d := range docs {
 			if d != nil {
-				answers[i] = &lookup.Document{ID: d.ID, Collection: d.Collection, Revision: d.Revision, Modified: d.Modified, JSON: d.JSON}
+				answers[i] = &lookup.Document{ID: d.ID, Collection: d.Collection, Revision: d.Revision, Modified: d.Modified, JSON: d.JSON, Schema: d.Schema.inner()}
 			}
 		}
 		return answers, nil
@@ -180,7 +181,7 @@ func (t *Task) newCache(feed Feed, watch *supervisor.Watch, loadedBefore bool) *
 }
 
 func loadedDocument(d *lookup.Document) Document {
-	return Document{d.ID, d.Collection, d.Revision, d.Modified, d.JSON, Node(d.Root)}
+	return Document{d.ID, d.Collection, d.Revision, d.Modified, d.JSON, restoreSchema(d.Schema), Node(d.Root)}
 }
 
 // runner is one worker's instance of one transform.

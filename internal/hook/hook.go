@@ -8,6 +8,7 @@ package hook
 
 import (
 	"context"
+	"time"
 
 	"github.com/etl/etl/internal/kv"
 )
@@ -27,6 +28,61 @@ type Run struct {
 	IsAbandoned func() bool
 	// OnHeartbeat backs [Run.Heartbeat].
 	OnHeartbeat func()
+	// Task backs the other methods. It is nil outside a session.
+	Task Task
+}
+
+// Task is the runner's side of the methods of [Run] that have the same names.
+type Task interface {
+	Widened(Widening)
+	Reread(table string)
+	Pace(until time.Time)
+	Wake(at time.Time)
+	LeftOut(collection, reason string)
+}
+
+// Widening is a change of a column's type, and the document that caused it.
+type Widening struct {
+	Table, Column, From, To, Document string
+}
+
+// Widened is for a sink, in Write or Prepare. The task logs the widening and shows it, once it is committed.
+func (r Run) Widened(w Widening) {
+	if r.Task != nil {
+		r.Task.Widened(w)
+	}
+}
+
+// Reread is for a current sink, in Write or Prepare. After this commit, the task
+// transforms again the documents that have rows in the table, also across a crash.
+func (r Run) Reread(table string) {
+	if r.Task != nil {
+		r.Task.Reread(table)
+	}
+}
+
+// Pace is for a sink, in Prepare or Commit. A task that follows its feed holds its next
+// commit until then, by its Clock, unless it is stopped. It reads on until the batch is full.
+func (r Run) Pace(until time.Time) {
+	if r.Task != nil {
+		r.Task.Pace(until)
+	}
+}
+
+// Wake is for a sink, in Prepare or Commit. A task that follows its feed commits at that
+// time, even without changes, unless another commit comes first.
+func (r Run) Wake(at time.Time) {
+	if r.Task != nil {
+		r.Task.Wake(at)
+	}
+}
+
+// LeftOut is for a source, on any goroutine. It reports a collection that the feed
+// should carry and cannot, and what would mend that. An empty reason takes it back.
+func (r Run) LeftOut(collection, reason string) {
+	if r.Task != nil {
+		r.Task.LeftOut(collection, reason)
+	}
 }
 
 // Heartbeat is Env.Heartbeat for code that has no Env, such as a table's destination.

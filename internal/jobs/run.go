@@ -171,7 +171,7 @@ func (c *cursor) refetch(ctx context.Context, steps []Step) ([]Step, error) {
 	for i, doc := range docs {
 		// If the document has gone or moved meanwhile, the feed will say so.
 		if doc != nil && doc.ID == ids[i] && c.transform.Wants(doc.Collection) {
-			change := state.Change{ID: doc.ID, Collection: doc.Collection, Revision: doc.Revision, Modified: doc.Modified, JSON: doc.JSON}
+			change := state.Change{ID: doc.ID, Collection: doc.Collection, Revision: doc.Revision, Modified: doc.Modified, JSON: doc.JSON, Schema: doc.Schema}
 			found = append(found, Step{change, steps[i].Occasion})
 		}
 	}

@@ -33,6 +33,7 @@ type Document struct {
 	ID, Collection, Revision string
 	Modified                 time.Time
 	JSON                     []byte
+	Schema                   *tape.Schema
 	Root                     tape.Node
 }
 
@@ -216,14 +217,14 @@ func (e *entry) fill(d *Document, scratch *tape.Parser, parse func(*tape.Parser,
 	// The copies keep the cache from pinning the source's buffers. One allocation holds the three names.
 	names := strings.Join([]string{d.ID, d.Collection, d.Revision}, "")
 	id, collection := len(d.ID), len(d.ID)+len(d.Collection)
-	e.doc = Document{ID: names[:id], Collection: names[id:collection], Revision: names[collection:], Modified: d.Modified, JSON: bytes.Clone(d.JSON)}
+	e.doc = Document{ID: names[:id], Collection: names[id:collection], Revision: names[collection:], Modified: d.Modified, JSON: bytes.Clone(d.JSON), Schema: d.Schema}
 	root, err := parse(scratch, e.doc.JSON)
 	if err != nil {
 		e.bad, e.doc.JSON = fmt.Errorf("load %q: %w", e.id, err), nil
 		return entryBytes + len(names)
 	}
 	var tapeBytes int
-	e.doc.Root, tapeBytes = root.Detach()
+	e.doc.Root, tapeBytes = root.WithSchema(d.Schema).Detach()
 	return entryBytes + len(names) + len(d.JSON) + tapeBytes
 }
 

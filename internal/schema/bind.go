@@ -61,7 +61,7 @@ func (s *Schema) Bind(shape *etl.Shape, settings Settings) (next *Schema, bindin
 		}
 		bindings = append(bindings, Binding{Column: int32(i), Declared: c.Kind})
 	}
-	if s != nil && slices.Equal(s.Columns, next.Columns) {
+	if s != nil && slices.EqualFunc(s.Columns, next.Columns, Column.Equal) {
 		return s, bindings, nil
 	}
 	return next, bindings, nil

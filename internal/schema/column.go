@@ -47,6 +47,9 @@ func (c *Column) UnmarshalJSON(data []byte) error {
 	return fmt.Errorf("column %q has the unknown type %q", s.Name, s.Type)
 }
 
+// Equal reports whether two columns are the same.
+func (c Column) Equal(other Column) bool { return c.Column.Equal(other.Column) && c.Wide == other.Wide }
+
 func (c Column) typeName() string {
 	if c.Kind == etl.KindDecimal {
 		return fmt.Sprintf("decimal(%d, %d)", c.Precision, c.Scale)
@@ -78,7 +81,7 @@ func (c Column) CanBecome(kind etl.Kind) bool {
 
 func (c Column) merge(other Column) (Column, error) {
 	switch {
-	case c.Column == other.Column:
+	case c.Column.Equal(other.Column):
 		return Column{c.Column, c.Wide || other.Wide}, nil
 	case c.CanBecome(other.Kind):
 		return other, nil

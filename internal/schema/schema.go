@@ -165,7 +165,7 @@ func (s *Schema) Merge(other *Schema) (*Schema, error) {
 		return nil, fmt.Errorf("its name is also spelt %q", other.Name)
 	case !slices.Equal(s.Keys, other.Keys):
 		return nil, fmt.Errorf("its partition keys are both %q and %q", s.Keys, other.Keys)
-	case s.Columns[IDColumn] != other.Columns[IDColumn]:
+	case !s.Columns[IDColumn].Equal(other.Columns[IDColumn]):
 		return nil, fmt.Errorf("its id column is both %q and %q", s.Columns[IDColumn].Name, other.Columns[IDColumn].Name)
 	}
 	merged := s.Clone()
@@ -180,7 +180,7 @@ func (s *Schema) Merge(other *Schema) (*Schema, error) {
 			return nil, err
 		}
 	}
-	if slices.Equal(merged.Columns, s.Columns) {
+	if slices.EqualFunc(merged.Columns, s.Columns, Column.Equal) {
 		return s, nil
 	}
 	return merged, nil

@@ -102,7 +102,7 @@ func TestMergeIsIndependentOfOrder(t *testing.T) {
 			clashes++
 			continue
 		}
-		if errAB != nil || errBA != nil || !slices.Equal(byName(ab), byName(ba)) || !ab.Covers(a) || !ab.Covers(b) {
+		if errAB != nil || errBA != nil || !slices.EqualFunc(byName(ab), byName(ba), schema.Column.Equal) || !ab.Covers(a) || !ab.Covers(b) {
 			t.Fatalf("%v and %v gave %v, %v and %v, %v", a, b, ab, errAB, ba, errBA)
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/etl/etl/internal/kv"
+	"github.com/etl/etl/internal/tape"
 )
 
 // Op says what a Change does. The numbers are stored, and the first four are those of etl.Op.
@@ -26,13 +27,14 @@ const (
 
 // Change is an etl.Change in the form that the runner's parts keep and pass.
 type Change struct {
-	Op                       Op        `json:",omitempty"`
-	ID, Collection, Revision string    `json:",omitempty"`
-	Modified                 time.Time `json:",omitzero"`
-	JSON                     []byte    `json:",omitempty"`
-	Place                    string    `json:",omitempty"`
-	Line                     int       `json:",omitempty"`
-	Err                      string    `json:",omitempty"`
+	Op                       Op           `json:",omitempty"`
+	ID, Collection, Revision string       `json:",omitempty"`
+	Modified                 time.Time    `json:",omitzero"`
+	JSON                     []byte       `json:",omitempty"`
+	Schema                   *tape.Schema `json:",omitempty"`
+	Place                    string       `json:",omitempty"`
+	Line                     int          `json:",omitempty"`
+	Err                      string       `json:",omitempty"`
 }
 
 // DropUnreadable forgets the body of a change that cannot be read, which may be too large to keep.

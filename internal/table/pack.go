@@ -327,7 +327,7 @@ func convert(plan *rowPlan, c *cellPlan, v etl.Value, next *schema.Schema, texts
 			return 0, nil, err
 		}
 	}
-	if changed != stored {
+	if !changed.Equal(stored) {
 		if next == nil {
 			next = plan.schema.Clone()
 		}

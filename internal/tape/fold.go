@@ -34,7 +34,7 @@ func (m *machine) scanFolded(s string, t []entry, i int) (int, fault) {
 	root := scratch[0]
 	root.meta = root.meta&kindMask | folded | single
 	size := 1
-	for child := range (Node{&root, s}).scanChildren {
+	for child := range (Node{e: &root, src: s}).scanChildren {
 		if size == minEntries {
 			t[0] = root
 			return i, noFault
@@ -88,7 +88,7 @@ func (n Node) getFolded(name string) Node {
 	if found == nil {
 		return Node{}
 	}
-	return Node{found, n.src}
+	return Node{found, n.src, n.childrenIn()}
 }
 
 // scanChildren yields an entry for each child of a folded container. Those that

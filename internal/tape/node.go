@@ -29,6 +29,7 @@ const (
 type Node struct {
 	e   *entry
 	src string
+	in  *Type // of the container that n stands in; see types.go
 }
 
 // entries returns the part of the tape that holds n and its descendants.
@@ -118,11 +119,14 @@ func (n Node) Get(name string) Node {
 	for i := 1; i < len(t); i += t[i].size() {
 		e := &t[i]
 		if int(e.keyEnd-e.key) == len(name) || e.meta&escapedKey != 0 {
-			member := Node{e, n.src}
+			member := Node{e: e, src: n.src}
 			if member.Key() == name {
 				found = member
 			}
 		}
+	}
+	if found.e != nil {
+		found.in = n.childrenIn()
 	}
 	return found
 }
@@ -157,6 +161,7 @@ func (n Node) Children() Cursor {
 	if n.e == nil {
 		return Cursor{}
 	}
+	n.in = n.childrenIn()
 	if n.e.meta&folded != 0 {
 		return Cursor{Node: n, rest: n.unfold()}
 	}
@@ -175,13 +180,14 @@ func (c *Cursor) Next() bool {
 
 // Descendants yields n and the values inside it, in the text's order. In a very
 // large text it leaves out the contents of folded containers, so it suits only guessing.
+// The nodes have no types.
 func (n Node) Descendants(yield func(Node) bool) {
 	if n.e == nil {
 		return
 	}
 	t := n.entries()
 	for i := range t {
-		if !yield(Node{&t[i], n.src}) {
+		if !yield(Node{e: &t[i], src: n.src}) {
 			return
 		}
 	}
@@ -190,7 +196,7 @@ func (n Node) Descendants(yield func(Node) bool) {
 // Detach returns n with a tape of its own, which outlasts the parser's Reset, and that tape's size.
 func (n Node) Detach() (Node, int) {
 	t := slices.Clone(n.entries())
-	return Node{&t[0], n.src}, cap(t) * int(unsafe.Sizeof(entry{}))
+	return Node{&t[0], n.src, n.in}, cap(t) * int(unsafe.Sizeof(entry{}))
 }
 
 // AppendCompact appends the JSON text of n without white space between tokens.

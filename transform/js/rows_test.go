@@ -97,7 +97,7 @@ func TestCellTypes(t *testing.T) {
 func TestNullKeepsItsDeclaredType(t *testing.T) {
 	rows := run(t, `loadToT(noPartition(), { N: { Value: this.N, Type: 'Int16' }, D: { Value: this.N, Type: 'Decimal', Precision: 9, Scale: 2 } })`, `{}`).Rows("T")
 	want := []etl.Column{{Name: "N", Kind: etl.KindInt16}, {Name: "D", Kind: etl.KindDecimal, Precision: 9, Scale: 2}}
-	if !slices.Equal(rows[0].Shape.Columns, want) || rows[0].JSON() != `{"N":null,"D":null}` {
+	if !slices.EqualFunc(rows[0].Shape.Columns, want, etl.Column.Equal) || rows[0].JSON() != `{"N":null,"D":null}` {
 		t.Errorf("got %s in %v", rows[0], rows[0].Shape.Columns)
 	}
 }

@@ -1,0 +1,75 @@
+package tape
+
+import "bytes"
+
+// A source may know the types of a document's fields. They travel with the nodes,
+// so that whoever reaches a value, by whatever path, can ask for its type. A node
+// holds the type of its container and finds its own only when asked, which keeps
+// the cost to one more word where no types are known.
+
+// Type is the type of a value, as far as this package needs it. It never changes.
+type Type struct {
+	// Column is the *etl.Column that it stands for, which this package cannot name.
+	Column any
+	// Item is set for an array, and Members for an object.
+	Item    *Type
+	Members map[string]*Type
+}
+
+// Schema is the type of a document. Its JSON form is Stored. One that was read
+// from JSON has nothing else, until the root package builds it anew.
+type Schema struct {
+	// Outer is an imagined array around the document.
+	Outer  Type
+	Stored []byte
+	// Public is the *etl.Schema that it belongs to.
+	Public any
+}
+
+// MarshalJSON implements json.Marshaler.
+func (s *Schema) MarshalJSON() ([]byte, error) { return s.Stored, nil }
+
+// UnmarshalJSON implements json.Unmarshaler.
+func (s *Schema) UnmarshalJSON(data []byte) error {
+	s.Stored = bytes.Clone(data)
+	return nil
+}
+
+// WithSchema returns a document's root with the types of a schema, which may be nil.
+func (n Node) WithSchema(s *Schema) Node {
+	if s != nil && n.e != nil {
+		n.in = &s.Outer
+	}
+	return n
+}
+
+// Type returns the type that the source gives n, or nil.
+func (n Node) Type() *Type {
+	if n.in == nil {
+		return nil
+	}
+	return n.findType()
+}
+
+func (n Node) findType() *Type {
+	if n.in.Item != nil {
+		return n.in.Item
+	}
+	return n.in.Members[n.Key()]
+}
+
+// childrenIn returns the type for the children of n to hold. It is nil if n is not the sort of container that its type says.
+func (n Node) childrenIn() *Type {
+	if n.in == nil {
+		return nil
+	}
+	return n.containerType()
+}
+
+func (n Node) containerType() *Type {
+	t := n.findType()
+	if t == nil || (t.Item != nil) != (n.Kind() == Array) {
+		return nil
+	}
+	return t
+}

@@ -1,0 +1,137 @@
+package transform
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/etl/etl"
+	"github.com/etl/etl/partition"
+)
+
+// Copy is a mirror. It writes each document as one row of a table that has its
+// collection's name, with the source's types, and with objects and arrays as
+// structs and lists. [etl.Config.Exclude] leaves tables and columns out.
+type Copy struct {
+	// Partitions says, by collection, how to partition its table. The others have no partitions.
+	Partitions map[string]Partition
+}
+
+// Partition divides a mirrored table by one of its columns.
+type Partition struct {
+	Column string
+	// Month divides it by the year and the month of a date or time, and not by the value itself.
+	Month bool
+}
+
+// Validate refuses a partition without a column.
+func (c Copy) Validate() error {
+	for collection, p := range c.Partitions {
+		if p.Column == "" {
+			return fmt.Errorf("transform: the partition of %s has no Column", collection)
+		}
+	}
+	return nil
+}
+
+// Start implements [etl.Transformer].
+func (c Copy) Start(etl.Env) (etl.TransformFunc, error) {
+	var table *mirrored // the last document's, which mostly suits the next one too
+	var keys, columns []etl.Field
+	return func(_ context.Context, doc *etl.Document, out *etl.Output) error {
+		if table == nil || table.collection != doc.Collection || table.schema != doc.Schema {
+			table = c.mirror(doc.Collection, doc.Schema)
+		}
+		columns = columns[:0]
+		for name, field := range doc.Root.Fields() {
+			if name != ravenMetadata {
+				columns = append(columns, etl.F(name, field.Value()))
+			}
+		}
+		keys = table.appendKeys(keys[:0], columns)
+		out.WriteNested(table.name, keys, columns...)
+		clear(columns) // They would keep the document alive.
+		return nil
+	}, c.Validate()
+}
+
+// ravenMetadata is the field in which RavenDB keeps what is the envelope here.
+const ravenMetadata = "@metadata"
+
+// Tables implements [etl.TableLister].
+func (c Copy) Tables(collection string, schema *etl.Schema) ([]*etl.Shape, error) {
+	table := c.mirror(collection, schema)
+	isKey := func(field etl.Column) bool { return strings.EqualFold(field.Name, table.Column) }
+	if table.Column != "" && !slices.ContainsFunc(schema.Fields(), isKey) {
+		return nil, fmt.Errorf("%s has no column %q to partition by", collection, table.Column)
+	}
+	shape := &etl.Shape{Table: table.name, Columns: schema.Fields(), Nested: true}
+	for _, key := range table.appendKeys(nil, nil) {
+		shape.Keys = append(shape.Keys, key.Name)
+	}
+	return []*etl.Shape{shape}, nil
+}
+
+// mirrored is one collection's table.
+type mirrored struct {
+	collection string
+	schema     *etl.Schema
+	name       string
+	Partition
+}
+
+func (c Copy) mirror(collection string, schema *etl.Schema) *mirrored {
+	table := &mirrored{collection: strings.Clone(collection), schema: schema, name: tableName(collection)}
+	for name, p := range c.Partitions {
+		if strings.EqualFold(name, collection) {
+			table.Partition = p
+		}
+	}
+	if schema == nil {
+		return table
+	}
+	for _, field := range schema.Fields() {
+		if strings.EqualFold(field.Name, table.Column) {
+			table.Column = field.Name // The key is spelt as the source spells the column.
+		}
+	}
+	return table
+}
+
+// tableName escapes the characters that a folder's name cannot have.
+func tableName(collection string) string {
+	var name strings.Builder
+	for i, r := range collection {
+		atEnd := i == 0 || i == len(collection)-1
+		if r < ' ' || strings.ContainsRune(`"*/:<=>?\|`, r) || atEnd && (r == '.' || r == ' ') {
+			fmt.Fprintf(&name, "%%%02X", r)
+		} else {
+			name.WriteRune(r)
+		}
+	}
+	return name.String()
+}
+
+// appendKeys appends a row's partition keys. A row without a usable value goes to the null partition.
+func (m *mirrored) appendKeys(keys, columns []etl.Field) []etl.Field {
+	if m.Column == "" {
+		return keys
+	}
+	var value etl.Value
+	if i := slices.IndexFunc(columns, func(f etl.Field) bool { return strings.EqualFold(f.Name, m.Column) }); i >= 0 {
+		value = columns[i].Value
+	}
+	if !m.Month {
+		return append(keys, etl.F(m.Column, value))
+	}
+	at, err := value.As(etl.KindTimestamp)
+	if err == nil && !at.IsNull() {
+		return append(keys, partition.Month(at.Time())...)
+	}
+	for _, key := range partition.Month(time.Time{}) {
+		keys = append(keys, etl.F(key.Name, etl.Value{}))
+	}
+	return keys
+}
