@@ -1,5 +1,5 @@
 // Package parquettest reads a folder of tables back for tests. It goes through
-// Arrow's own reader, and shares no code with the sink.
+// Arrow's own reader or an outside program, and shares no code with the sink.
 package parquettest
 
 import (
