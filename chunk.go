@@ -212,6 +212,7 @@ func (s *session) apply(ctx context.Context, c *chunk) error {
 		}
 		first = end
 	}
+	s.committer.TakeRequests()
 	return nil
 }
 

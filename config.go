@@ -192,6 +192,7 @@ func (c Config) validate() error {
 	for _, field := range slices.Sorted(maps.Keys(numbers)) {
 		check(numbers[field] >= 0, "%s must not be negative", field)
 	}
+	check(!slices.Contains(c.Exclude, ""), "Exclude has an empty name")
 	part("Source", c.Source)
 	part("Sink", c.Sink)
 	part("State", c.State)

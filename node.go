@@ -7,6 +7,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/etl/etl/internal/exclude"
 	"github.com/etl/etl/internal/isotime"
 	"github.com/etl/etl/internal/tape"
 )
@@ -144,6 +145,29 @@ func (s *Schema) inner() *tape.Schema {
 
 // Fields returns what [NewSchema] was given. The caller must not change it.
 func (s *Schema) Fields() []Column { return s.types.Outer.Item.Column.(*Column).Fields }
+
+// without returns s, which may be nil, without some fields.
+func (s *Schema) without(paths exclude.Paths) *Schema {
+	if s == nil || len(paths) == 0 {
+		return s
+	}
+	return NewSchema(narrow(Column{Kind: KindStruct, Fields: s.Fields()}, paths).Fields...)
+}
+
+func narrow(c Column, paths exclude.Paths) Column {
+	fields := c.Fields
+	c.Fields = nil
+	for _, field := range fields {
+		whole, inside := false, paths
+		if c.Kind == KindStruct {
+			whole, inside = paths.Match(field.Name)
+		}
+		if !whole {
+			c.Fields = append(c.Fields, narrow(field, inside))
+		}
+	}
+	return c
+}
 
 func typeOf(c *Column) *tape.Type {
 	t := &tape.Type{Column: c}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -52,6 +53,9 @@ type session struct {
 	reprieve *tracker.Reprieve
 
 	committer commit.Committer
+	requests  commit.Requests
+	// listed holds, by collection, the schema from which the sink was last told its tables.
+	listed map[string]*Schema
 	// These are kept only so that their memory is used again.
 	outcome   docindex.Outcome
 	jobChunks []*pipeline.Item[chunk]
@@ -72,6 +76,10 @@ func (t *Task) attempt(ctx context.Context, a *supervisor.Attempt) error {
 		s := &session{Task: t, supervision: a, watch: &a.Watch, saved: saved, pending: kv.NewBuffer(saved), reprieve: reprieve}
 		commits := t.meter.Totals().Commits
 		err := s.run(ctx, kv.Prefix(store, state.SinkPrefix))
+		if errors.Is(err, commit.ErrRestart) {
+			fruitless, reprieve = 0, nil
+			continue
+		}
 		refusal, refused := errors.AsType[*tracker.Refusal](err)
 		if !refused {
 			if err == nil && a.Once {
@@ -105,7 +113,9 @@ func (s *session) run(ctx context.Context, sinkSaved kv.Store) (err error) {
 			return unused && !s.committer.Attempted && (IsPermanent(err) || errors.As(err, new(*tracker.Refusal)))
 		},
 		OnHeartbeat: func() { s.watch.Beat(supervisor.Sink) },
+		Sink:        &s.requests, OnLeftOut: s.leftOut,
 	}
+	s.info(func(run *runInfo) { run.leftOut = nil }) // The source says so again.
 	ctx, cancel := context.WithCancel(hook.With(ctx, s.hooks))
 	defer cancel()
 	if err := s.openSink(ctx); err != nil {
@@ -167,7 +177,9 @@ func (s *session) loadState(ctx context.Context) (err error) {
 		}
 		s.state.Transforms[c.Name].SetCollections(c.Collections, cfg.FromNow)
 	}
-	s.info(func(run *runInfo) { run.start = min(run.start, s.state.Version) })
+	s.info(func(run *runInfo) {
+		run.start, run.epoch = min(run.start, s.state.Version), min(run.epoch, s.state.Epoch)
+	})
 	s.origin = string(appendString(appendString(nil, s.state.ID), s.cfg.Name))
 	s.state.Epoch++
 	return s.state.Save(ctx, s.pending)
@@ -222,13 +234,17 @@ func (s *session) openTracker(ctx context.Context) (err error) {
 	if err := s.state.AcceptSink(ctx, s.saved, state.Sink{Kind: s.traits.Kind, Current: s.traits.Current}, s.traits.Fingerprint); err != nil {
 		return err
 	}
-	if s.state.ResetWanted {
-		// The reset is saved by itself, since what the sink has written belongs to the next commit.
-		reset := kv.NewBuffer(s.saved)
-		if err := s.state.ApplyReset(ctx, reset, s.cfg.forState()); err != nil {
+	// A reset is saved by itself, since what the sink has written belongs to the next commit.
+	writes := kv.NewBuffer(s.saved)
+	reset, err := s.state.AcceptExclude(ctx, writes, s.cfg.Exclude)
+	if err != nil {
+		return err
+	}
+	if reset || s.state.ResetWanted {
+		if err := s.state.ApplyReset(ctx, writes, s.cfg.forState()); err != nil {
 			return err
 		}
-		if err := s.state.Save(ctx, reset); err != nil {
+		if err := s.state.Save(ctx, writes); err != nil {
 			return err
 		}
 	}
@@ -245,13 +261,11 @@ func (s *session) openTracker(ctx context.Context) (err error) {
 
 // work moves the open feed to the sink.
 func (s *session) work(ctx context.Context, feed Feed) error {
-	s.feed, s.cache = feed, s.newCache(feed, s.watch, s.tracker.HasLoads())
+	s.feed, s.cache = feed, s.newCache(feed, s.watch, s.state, s.tracker.HasLoads())
+	_, s.tracker.HasLookups = feed.(Lookuper)
 	s.committer = commit.Committer{
 		State: s.state, Pending: s.pending, Tracker: s.tracker, Attempt: s.supervision, Meter: &s.meter, Now: s.cfg.Clock.Now,
-		Position: s.state.Position, RunJobs: s.runJobs, Commit: s.writer.Commit,
-		Prepare: func(ctx context.Context, position []byte, caughtUp bool) error {
-			return s.writer.Prepare(ctx, Checkpoint{Position: position, CaughtUp: caughtUp})
-		},
+		Logger: s.logger, Requests: &s.requests, Position: s.state.Position, RunJobs: s.runJobs, Prepare: s.prepare, Commit: s.writer.Commit,
 		Ack: func(ctx context.Context, position []byte) error { return feed.Ack(ctx, position) },
 	}
 	if s.traits.Outbox {
@@ -274,6 +288,44 @@ func (s *session) work(ctx context.Context, feed Feed) error {
 	s.supervision.SetOpen(true)
 	defer s.supervision.SetOpen(false)
 	return s.pumpStreams(ctx)
+}
+
+// prepare is the sink's part in the first phase of a commit.
+func (s *session) prepare(ctx context.Context, position []byte, caughtUp bool) error {
+	s.state.FieldSets = s.cache.FieldSets()
+	tables, err := s.newTables()
+	if err != nil {
+		return err
+	}
+	return s.writer.Prepare(ctx, Checkpoint{Position: position, CaughtUp: caughtUp, Tables: tables})
+}
+
+// newTables returns the tables that follow from the source's types, and that the sink has not been told of.
+func (s *session) newTables() (tables []*Shape, _ error) {
+	describer, ok := s.feed.(Describer)
+	if !ok {
+		return nil, nil
+	}
+	schemas, before := describer.Describe(), s.listed
+	s.listed = schemas
+	for _, collection := range slices.Sorted(maps.Keys(schemas)) {
+		if schemas[collection] == before[collection] || s.cfg.Exclude.Collection(collection) {
+			continue
+		}
+		schema := schemas[collection].without(s.cfg.Exclude.Fields(collection))
+		for i, t := range s.cfg.Transforms {
+			lister, ok := t.Transformer.(TableLister)
+			if saved := s.tracker.Transforms[i]; !ok || saved.Disabled || !saved.Wants(collection) {
+				continue
+			}
+			shapes, err := lister.Tables(collection, schema)
+			if err != nil {
+				return nil, Permanent(fmt.Errorf("transform %s: %w", t.Name, err))
+			}
+			tables = append(tables, shapes...)
+		}
+	}
+	return tables, nil
 }
 
 // runJobs adds up to BatchSize documents from the tracker's jobs to the batch.

@@ -3,8 +3,10 @@ package etl
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"iter"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -48,8 +50,11 @@ func (t *Task) Stats() Stats {
 type runInfo struct {
 	// start is the task's version when the run began. Dead letters above it are the run's own.
 	start  uint64
+	epoch  uint64 // the same for the epoch
 	lagger Lagger // the open feed
 	lag    Lag    // the last that it gave
+	// leftOut is replaced, never changed.
+	leftOut []LeftOut
 	// These are set at the end of a RunOnce.
 	newLetters  int64
 	firstLetter DeadLetter
@@ -71,6 +76,21 @@ func (t *Task) info(update func(*runInfo)) runInfo {
 	return t.latest
 }
 
+// leftOut is hook.Run.LeftOut.
+func (t *Task) leftOut(collection, reason string) {
+	entry, known := LeftOut{collection, reason}, false
+	t.info(func(run *runInfo) {
+		known = slices.Contains(run.leftOut, entry)
+		run.leftOut = slices.DeleteFunc(slices.Clone(run.leftOut), func(l LeftOut) bool { return l.Collection == collection })
+		if reason != "" {
+			run.leftOut = append(run.leftOut, entry)
+		}
+	})
+	if reason != "" && !known {
+		t.logger.Warn("collection left out", "collection", collection, "reason", reason)
+	}
+}
+
 // Phase is what a task is doing on this node.
 type Phase string
 
@@ -86,8 +106,8 @@ const (
 	PhaseFailed   Phase = "failed" // the run ended with Status.Err
 )
 
-// Status describes a task at one moment. Node, Disabled, LastCommit, DeadLetters
-// and Transforms come from the state, and so are the same on every node.
+// Status describes a task at one moment. Node, Disabled, LastCommit, DeadLetters,
+// Transforms and Widenings come from the state, and so are the same on every node.
 type Status struct {
 	Name  string
 	Phase Phase
@@ -103,7 +123,39 @@ type Status struct {
 	LastCommit  time.Time
 	DeadLetters int
 	Transforms  []TransformStatus
-	Stats       Stats
+	// Widenings are the latest 100, the oldest first.
+	Widenings []Widening
+	// LeftOut lists the collections that the source should follow and cannot. The others go on.
+	LeftOut []LeftOut
+	Stats   Stats
+}
+
+// Widening is a change of a column's type, for a value that the old type could not hold.
+type Widening struct {
+	Table, Column string
+	// From and To are as in [Column.Type].
+	From, To string
+	// ID is that of the document with the value. It is empty if the source's types changed without one.
+	ID   string
+	Time time.Time
+	// New is set if it happened in this Task's latest run.
+	New bool `json:",omitempty"`
+}
+
+// String says in one sentence what widened.
+func (w Widening) String() string {
+	text := fmt.Sprintf("%s.%s widened from %s to %s", w.Table, w.Column, w.From, w.To)
+	if w.ID != "" {
+		text += " for " + w.ID
+	}
+	return text
+}
+
+// LeftOut is a collection that is not being followed.
+type LeftOut struct {
+	Collection string
+	// Reason says why, and what would mend it.
+	Reason string
 }
 
 // TransformStatus describes one of a task's transforms.
@@ -126,12 +178,16 @@ type TransformStatus struct {
 func (t *Task) Status(ctx context.Context) (Status, error) {
 	run := t.supervisor.Status()
 	status := Status{Name: t.cfg.Name, Phase: Phase(run.Phase), Err: run.Err, LastRun: run.LastRun, NextRun: run.NextRun, Stats: t.Stats()}
-	status.Lag = t.info(nil).lag
+	info := t.info(nil)
+	status.Lag, status.LeftOut = info.lag, slices.Clone(info.leftOut)
 	st, err := t.store.Load(ctx)
 	if err != nil {
 		return status, err
 	}
 	status.Disabled, status.LastCommit, status.DeadLetters = st.Disabled, st.LastCommit, st.DeadLetters
+	for _, w := range st.Widenings {
+		status.Widenings = append(status.Widenings, Widening{w.Table, w.Column, w.From, w.To, w.Document, w.Time, w.Epoch > info.epoch})
+	}
 
 	// The transforms are shown as the next session will find them. Nothing here is saved.
 	cfg := t.cfg.forState()

@@ -5,10 +5,13 @@ import (
 	"context"
 	"fmt"
 	"strconv"
+	"strings"
 
 	"github.com/etl/etl/internal/commit"
+	"github.com/etl/etl/internal/exclude"
 	"github.com/etl/etl/internal/pipeline"
 	"github.com/etl/etl/internal/supervisor"
+	"github.com/etl/etl/internal/tape"
 	"github.com/etl/etl/internal/tracker"
 )
 
@@ -17,6 +20,7 @@ import (
 type stream struct {
 	selector *tracker.Selector
 	next     func(context.Context) (Batch, error)
+	feed     Feed // nil if next is not a feed's
 	follow   bool
 	atEnd    bool // the feed has said CaughtUp to an earlier stream
 	// advance records a position, for the next commit.
@@ -26,7 +30,7 @@ type stream struct {
 // pumpStreams lets the transforms catch up, and then follows the main feed if that is wanted.
 func (s *session) pumpStreams(ctx context.Context) error {
 	pumpMain := func(follow, atEnd bool) error {
-		return s.pump(ctx, &stream{s.tracker.MainFeed(), s.feed.Next, follow, atEnd, func(_ context.Context, position Position) error {
+		return s.pump(ctx, &stream{s.tracker.MainFeed(), s.feed.Next, s.feed, follow, atEnd, func(_ context.Context, position Position) error {
 			s.state.Position = position
 			return nil
 		}})
@@ -84,7 +88,7 @@ func (s *session) rescan(ctx context.Context, t *tracker.Transform) error {
 		return s.pump(ctx, st)
 	}
 	return s.withFeed(ctx, req, s.watch, func(_ context.Context, feed Feed) error {
-		st.next = feed.Next
+		st.next, st.feed = feed.Next, feed
 		return s.pump(ctx, st)
 	})
 }
@@ -105,7 +109,7 @@ func (s *session) deferredStream(t *tracker.Transform) *stream {
 		}
 		return batch, nil
 	}
-	return &stream{selector, next, false, false, func(ctx context.Context, position Position) error {
+	return &stream{selector, next, nil, false, false, func(ctx context.Context, position Position) error {
 		number, _ := strconv.ParseUint(string(position), 10, 64)
 		return s.tracker.Delivered(ctx, t, number)
 	}}
@@ -113,7 +117,7 @@ func (s *session) deferredStream(t *tracker.Transform) *stream {
 
 // read cuts a stream into chunks for the workers. It runs on a goroutine of its own.
 func (s *session) read(ctx context.Context, st *stream, chunks *pipeline.Stream[chunk]) error {
-	superseded := s.superseded()
+	superseded, in := s.superseded(), intake{cfg: &s.cfg}
 	for batch := (Batch{CaughtUp: st.atEnd}); st.follow || !batch.CaughtUp; {
 		if batch.CaughtUp {
 			superseded = nil // The feed has passed all that a look-ahead saw.
@@ -122,9 +126,13 @@ func (s *session) read(ctx context.Context, st *stream, chunks *pipeline.Stream[
 		if batch, err = s.nextBatch(ctx, st.next, batch.CaughtUp); err != nil {
 			return err
 		}
+		in.describe(st.feed)
 		for rest, whole := batch.Changes, false; !whole; {
 			err := chunks.Add(ctx, func(c *chunk) (size int64) {
 				rest, size = c.take(rest, int(s.chunkLength.Load()), s.budget.ChunkInput)
+				for i := range c.changes {
+					in.admit(&c.changes[i])
+				}
 				c.selector, c.superseded, whole = st.selector, superseded, len(rest) == 0
 				if whole {
 					c.position, c.caughtUp, c.done = bytes.Clone(batch.Position), batch.CaughtUp, batch.Done
@@ -169,17 +177,18 @@ func (s *session) invalidate(c *chunk) {
 		case change.Err != nil || change.Op == OpPut && body == nil:
 			body = []byte{} // unlike any state that a lookup gives
 		}
-		c.changed = s.cache.Invalidate(c.changed, change.ID, body)
+		c.changed = s.cache.Invalidate(c.changed, change.Collection, change.ID, body)
 	}
 }
 
 // scan opens a feed, and visits its changes until it has caught up or visit returns false.
 func (s *session) scan(ctx context.Context, req Request, visit func(*Change) bool) error {
 	return s.withFeed(ctx, req, s.watch, func(ctx context.Context, feed Feed) error {
-		for {
+		for in := (intake{cfg: &s.cfg}); ; {
 			batch, err := s.nextBatch(ctx, feed.Next, false)
-			for i := range batch.Changes {
-				if !visit(&batch.Changes[i]) {
+			for _, change := range batch.Changes {
+				in.admit(&change)
+				if change.Op != opSkip && !visit(&change) {
 					return nil
 				}
 			}
@@ -188,4 +197,66 @@ func (s *session) scan(ctx context.Context, req Request, visit func(*Change) boo
 			}
 		}
 	})
+}
+
+// intake is the first to see what a source gives. It adds the types of a [Describer],
+// and removes what [Config.Exclude] names before anything could store or log it.
+type intake struct {
+	cfg       *Config
+	described map[string]*Schema
+	parser    tape.Parser
+	narrowed  map[narrowing]*Schema
+}
+
+// narrowing names a schema without the excluded fields of a collection.
+type narrowing struct {
+	collection string
+	schema     *Schema
+}
+
+// describe takes the types that a feed, which may be nil, has now.
+func (in *intake) describe(feed Feed) {
+	if describer, ok := feed.(Describer); ok {
+		in.described = describer.Describe()
+	}
+}
+
+func (in *intake) admit(c *Change) {
+	if c.Schema == nil && in.described != nil {
+		c.Schema = in.described[c.Collection]
+	}
+	if len(in.cfg.Exclude) == 0 || c.Op != OpPut {
+		return
+	}
+	if in.cfg.Exclude.Collection(c.Collection) {
+		*c = Change{Op: opSkip, Document: Document{ID: c.ID}}
+		return
+	}
+	paths := exclude.Paths(in.cfg.Exclude.Fields(c.Collection))
+	if len(paths) == 0 || c.Err != nil {
+		return // The task keeps no body of an unreadable record.
+	}
+	c.Schema = in.narrow(c.Collection, c.Schema, paths)
+	root, err := in.cfg.parse(&in.parser, c.JSON)
+	if err != nil {
+		c.JSON, c.Root, c.Err = nil, Node{}, err
+		return
+	}
+	if body, removed := paths.Append(make([]byte, 0, len(c.JSON)), root); removed {
+		c.JSON, c.Root = body, Node{}
+	}
+}
+
+func (in *intake) narrow(collection string, s *Schema, paths exclude.Paths) *Schema {
+	const maxKept = 1024
+	narrowed, known := in.narrowed[narrowing{collection, s}]
+	if known {
+		return narrowed
+	}
+	if in.narrowed == nil || len(in.narrowed) == maxKept {
+		in.narrowed = map[narrowing]*Schema{}
+	}
+	narrowed = s.without(paths)
+	in.narrowed[narrowing{strings.Clone(collection), s}] = narrowed
+	return narrowed
 }

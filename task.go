@@ -41,7 +41,7 @@ func NewTask(cfg Config) (*Task, error) {
 	}
 	t := &Task{
 		cfg: cfg, budget: budget.Divide(cfg.Memory, cfg.Workers),
-		logger: cfg.Logger.With("task", cfg.Name), store: state.NewHandle(cfg.State, cfg.StateDir), latest: runInfo{start: notBegun},
+		logger: cfg.Logger.With("task", cfg.Name), store: state.NewHandle(cfg.State, cfg.StateDir), latest: runInfo{start: notBegun, epoch: notBegun},
 	}
 	lease, _ := cfg.State.(Lease)
 	t.supervisor = supervisor.New(supervisor.Config{
@@ -75,7 +75,9 @@ func (t *Task) RunOnce(ctx context.Context) (Stats, error) {
 	return stats, nil
 }
 
-func (t *Task) beginRun() { t.info(func(run *runInfo) { run.start = notBegun }) }
+func (t *Task) beginRun() {
+	t.info(func(run *runInfo) { run.start, run.epoch = notBegun, notBegun })
+}
 
 // countNewLetters finds the dead letters of this run that still stand.
 func (t *Task) countNewLetters(ctx context.Context) error {
@@ -240,7 +242,7 @@ func (t *Task) Try(ctx context.Context, transformer Transformer, id string) (res
 	}
 	watch := new(supervisor.Watch)
 	err = t.withFeed(ctx, t.probeRequest(st, watch), watch, func(ctx context.Context, feed Feed) error {
-		run := newRunner(transformer, t.env(st, t.budget.Transformer, nil), t.newCache(feed, watch, false), true)
+		run := newRunner(transformer, t.env(st, t.budget.Transformer, nil), t.newCache(feed, watch, st, false), true)
 		run.out.lookups.Begin(tape.Node{})
 		doc, unreadable := run.out.Load(ctx, id)
 		switch {

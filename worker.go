@@ -11,6 +11,7 @@ import (
 	"github.com/etl/etl/internal/hook"
 	"github.com/etl/etl/internal/lookup"
 	"github.com/etl/etl/internal/pipeline"
+	"github.com/etl/etl/internal/state"
 	"github.com/etl/etl/internal/supervisor"
 	"github.com/etl/etl/internal/tape"
 	"github.com/etl/etl/internal/tracker"
@@ -150,7 +151,7 @@ func (c *Config) parse(p *tape.Parser, body []byte) (tape.Node, error) {
 	return root, err
 }
 
-func (t *Task) newCache(feed Feed, watch *supervisor.Watch, loadedBefore bool) *lookup.Cache {
+func (t *Task) newCache(feed Feed, watch *supervisor.Watch, st *state.Task, loadedBefore bool) *lookup.Cache {
 	fetch := func(ctx context.Context, ids []string) ([]*lookup.Document, error) {
 		defer watch.End(watch.Begin(supervisor.Lookup))
 		defer watch.Beat(supervisor.Transform)
@@ -168,15 +169,26 @@ func (t *Task) newCache(feed Feed, watch *supervisor.Watch, loadedBefore bool) *
 			return nil, Permanent(fmt.Errorf("lookup: the source gave %d answers for %d ids", len(docs), len(ids)))
 		}
 		answers := make([]*lookup.Document, len(docs))
-		for i, d := range docs {
-			if d != nil {
+		in := intake{cfg: &t.cfg}
+		in.describe(feed)
+		for i, found := range docs {
+			if found == nil {
+				continue
+			}
+			d := Change{Document: *found}
+			in.admit(&d)
+			if d.Err != nil {
+				return nil, fmt.Errorf("%w: %s: %w", ErrBadLookup, d.ID, d.Err)
+			}
+			if d.Op != opSkip {
 				answers[i] = &lookup.Document{ID: d.ID, Collection: d.Collection, Revision: d.Revision, Modified: d.Modified, JSON: d.JSON, Schema: d.Schema.inner()}
 			}
 		}
 		return answers, nil
 	}
 	return lookup.NewCache(lookup.Config{
-		Fetch: fetch, ErrBadID: ErrBadLookup, Parse: t.cfg.parse, Bytes: int(t.budget.LookupCache), Workers: t.cfg.Workers, LoadedBefore: loadedBefore,
+		Fetch: fetch, ErrBadID: ErrBadLookup, Parse: t.cfg.parse, Bytes: int(t.budget.LookupCache), Workers: t.cfg.Workers,
+		LoadedBefore: loadedBefore, FieldSets: st.FieldSets,
 	})
 }
 
@@ -212,6 +224,7 @@ func (r *runner) transform(ctx context.Context, a *arena, result *Result) (err e
 	out.arena, out.first, out.log, out.failure = a, len(a.rows), nil, nil
 	out.lookups.Begin(tape.Node(result.Doc.Root))
 	out.Fail(r.call(result.Doc))
+	out.lookups.End()
 	result.Err, result.Log, result.loaded = out.failure, out.log, len(out.lookups.Loads) > 0
 	if out.lookups.Failure != nil {
 		return out.lookups.Failure

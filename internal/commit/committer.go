@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"log/slog"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/etl/etl/internal/guard"
+	"github.com/etl/etl/internal/hook"
 	"github.com/etl/etl/internal/kv"
 	"github.com/etl/etl/internal/meter"
 	"github.com/etl/etl/internal/state"
@@ -24,12 +26,14 @@ import (
 // a crash before it, the sink's next Open removes what was prepared, and after a
 // crash after it, finishes it. Last the sink commits, and the source is told.
 type Committer struct {
-	State   *state.Task
-	Pending *kv.Buffer
-	Tracker *tracker.Tracker
-	Attempt *supervisor.Attempt
-	Meter   *meter.Meter
-	Now     func() time.Time
+	State    *state.Task
+	Pending  *kv.Buffer
+	Tracker  *tracker.Tracker
+	Attempt  *supervisor.Attempt
+	Meter    *meter.Meter
+	Now      func() time.Time
+	Logger   *slog.Logger
+	Requests *Requests
 
 	// Prepare and Commit are the sink's. The position is nil while work that follows from earlier changes remains.
 	Prepare func(ctx context.Context, position []byte, caughtUp bool) error
@@ -51,6 +55,8 @@ type Committer struct {
 	stream *tracker.Selector
 	policy *Policy
 
+	// widened is what the next commit is to log.
+	widened []hook.Widening
 	// flushLate means that this commit, or the last, flushes the tracker beside the sink's
 	// work. The jobs which that finds come too late for it, so another must follow.
 	flushLate bool
@@ -87,7 +93,33 @@ func (c *Committer) commit(ctx context.Context) error {
 		c.Attempt.Progressed() // A quiet feed is healthy too.
 	}
 	c.policy.Committed()
+	c.setAlarms()
+	if c.Tracker.NeedsRestart {
+		return ErrRestart
+	}
 	return c.release(ctx)
+}
+
+// setAlarms passes the sink's wishes for the next commit to the policy.
+func (c *Committer) setAlarms() {
+	notBefore, wakeAt := take(c.Requests, &c.Requests.notBefore), take(c.Requests, &c.Requests.wakeAt)
+	if notBefore.After(c.Now()) {
+		c.policy.Pause(notBefore.Sub(c.Now()))
+	}
+	if !wakeAt.IsZero() {
+		c.policy.WakeIn(wakeAt.Sub(c.Now()))
+	}
+}
+
+// TakeRequests records what the sink has said about the results so far.
+func (c *Committer) TakeRequests() {
+	for _, table := range take(c.Requests, &c.Requests.rereads) {
+		c.Tracker.Reread(table)
+	}
+	for _, w := range take(c.Requests, &c.Requests.widenings) {
+		c.State.AddWidening(state.Widening{Table: w.Table, Column: w.Column, From: w.From, To: w.To, Document: w.Document, Time: c.Now().UTC()})
+		c.widened = append(c.widened, w)
+	}
 }
 
 // judge has the guard judge the batch. If that is not sound, more changes may yet make it so.
@@ -136,6 +168,10 @@ func (c *Committer) commitBatch(ctx context.Context) error {
 		return err
 	}
 	c.Position = c.State.Position
+	for _, w := range c.widened {
+		c.Logger.Warn("column widened", "table", w.Table, "column", w.Column, "from", w.From, "to", w.To, "id", w.Document)
+	}
+	c.widened = nil
 
 	err := c.Attempt.Watch.Call(supervisor.Sink, func() error { return c.Commit(ctx) })
 	if changed {
@@ -170,6 +206,7 @@ func (c *Committer) prepare(ctx context.Context) error {
 	if err = cmp.Or(err, flush.Wait()); err != nil {
 		return err
 	}
+	c.TakeRequests()
 	return c.Tracker.EndBatch(ctx, c.policy.everCaughtUp)
 }
 

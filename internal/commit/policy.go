@@ -8,7 +8,8 @@
 // batch is full, when the stream has caught up for the first time, or when the
 // batch has waited long enough. That is one tick of BatchTime for a quiet feed, so
 // that a lone change arrives promptly, and BacklogTicks for a busy one, which makes
-// fewer and larger files.
+// fewer and larger files. While a feed is followed, the sink may also ask for a pause
+// between two commits, or for a commit without changes.
 package commit
 
 import "time"
@@ -54,6 +55,8 @@ type Action int
 const (
 	// Wait for a chunk, the Timer or a stop.
 	Wait Action = iota
+	// Rest until the pause is over or a stop comes, and take no chunk: the batch is full.
+	Rest
 	// Commit the batch, and then call Committed, unless Postpone agrees.
 	Commit
 	// Inspect the batch for mass failure. It has grown large, and the feed cannot resume here.
@@ -76,6 +79,8 @@ type Policy struct {
 	batch
 	timer <-chan time.Time
 	idle  bool // the timer is the one of WhenIdle
+	// pause is set until the sink wants commits again, and wake fires when it wants one anyway.
+	pause, wake <-chan time.Time
 }
 
 // batch is the part of the state that a commit clears.
@@ -96,12 +101,15 @@ func NewPolicy(cfg Config) *Policy { return &Policy{cfg: cfg, resumable: true, a
 // Next returns what to do now.
 func (p *Policy) Next(b Batch) Action {
 	drained := p.everCaughtUp && !p.cfg.Follow
+	full := b.reaches(p.base.plus(p.cfg.Full))
 	switch {
 	case drained && !p.due && !p.dirty && !b.FollowUp:
 		return Done
 	case p.stopping && (p.resumable || !p.dirty):
 		return Stop
-	case p.resumable && (p.due || drained || b.reaches(p.base.plus(p.cfg.Full))):
+	case p.resumable && p.pause != nil && full:
+		return Rest
+	case p.resumable && p.pause == nil && (p.due || drained || full):
 		return Commit
 	case !p.resumable && b.reaches(p.inspected.plus(p.cfg.Hold)):
 		p.inspected = b.Size
@@ -139,6 +147,32 @@ func (p *Policy) Tick() {
 	p.busy = false
 }
 
+// Pause holds back the next commit of a followed feed, unless the task stops.
+func (p *Policy) Pause(d time.Duration) {
+	if p.cfg.Follow {
+		p.pause = p.cfg.After(d)
+	}
+}
+
+// Paused returns what to wait on for the end of a pause. When it fires, call Resume.
+func (p *Policy) Paused() <-chan time.Time { return p.pause }
+
+// Resume ends a pause.
+func (p *Policy) Resume() { p.pause = nil }
+
+// WakeIn has a followed feed commit after a while even without changes, unless it commits before.
+func (p *Policy) WakeIn(d time.Duration) {
+	if p.cfg.Follow {
+		p.wake = p.cfg.After(d)
+	}
+}
+
+// Waking returns what to wait on for that. When it fires, call Wake.
+func (p *Policy) Waking() <-chan time.Time { return p.wake }
+
+// Wake makes a commit due.
+func (p *Policy) Wake() { p.wake, p.due, p.caughtUp = nil, true, p.caughtUp || p.atEnd }
+
 // Applied notes a chunk that the sink has taken. It reports whether the stream has just caught up for the first time.
 func (p *Policy) Applied(chunk Applied) (firstEnd bool) {
 	p.resumable = chunk.HasPosition || chunk.CaughtUp || p.resumable && chunk.Changes == 0
@@ -175,4 +209,4 @@ func (p *Policy) Postpone(b Batch) bool {
 }
 
 // Committed starts the next batch.
-func (p *Policy) Committed() { p.batch, p.timer = batch{}, nil }
+func (p *Policy) Committed() { p.batch, p.timer, p.wake = batch{}, nil, nil }

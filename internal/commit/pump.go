@@ -11,6 +11,9 @@ import (
 // errStopped ends a session that was asked to stop.
 var errStopped = errors.New("stopped")
 
+// ErrRestart ends a session after a commit, for a new one to go on at once.
+var ErrRestart = errors.New("restart")
+
 // Applied describes a chunk that has been handed to the sink.
 type Applied struct {
 	Changes               int
@@ -41,7 +44,7 @@ func Pump[T any](
 			c.policy.Stopping()
 			stop = nil
 		}
-		switch c.policy.Next(c.batch()) {
+		switch action := c.policy.Next(c.batch()); action {
 		case Done:
 			return nil
 		case Stop:
@@ -50,15 +53,23 @@ func Pump[T any](
 			err = c.commit(ctx)
 		case Inspect:
 			_, err = c.judge(ctx, false)
-		case Wait:
+		case Wait, Rest:
+			var finished <-chan pipeline.Finished[T]
+			if action == Wait {
+				finished = chunks.Finished()
+			}
 			select {
-			case next := <-chunks.Finished():
+			case next := <-finished:
 				if next.Err != nil {
 					return c.commitEarly(ctx, next.Err)
 				}
 				err = take(next.Item)
 			case <-c.policy.Timer():
 				c.policy.Tick()
+			case <-c.policy.Paused():
+				c.policy.Resume()
+			case <-c.policy.Waking():
+				c.policy.Wake()
 			case <-stop:
 			case <-ctx.Done():
 				return ctx.Err()

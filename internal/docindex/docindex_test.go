@@ -9,7 +9,6 @@ import (
 
 	"github.com/etl/etl/internal/docindex"
 	"github.com/etl/etl/internal/kv"
-	"github.com/etl/etl/internal/multimap"
 )
 
 func check(t *testing.T, err error) {
@@ -121,7 +120,7 @@ func TestOnlyAChangeOfContentMakesDependantsStale(t *testing.T) {
 	x.Put("b", &docindex.Outcome{}, nil)
 	flush(t, x)
 	stale := func(body []byte) []uint64 {
-		contents, err := x.Stale(ctx, []multimap.Pair{{Key: docindex.Key("products/1"), Value: docindex.ContentHash("products/1", body)}})
+		contents, err := x.Stale(ctx, []docindex.Changed{{Load: docindex.Load{Key: docindex.Key("products/1"), Content: docindex.ContentHash("products/1", body)}}})
 		check(t, err)
 		return contents
 	}

@@ -15,7 +15,14 @@ import (
 // change from the feed merely reaching a version that was looked up ahead of it.
 type Load struct {
 	Key     uint64 // from Key
-	Content uint64 // from ContentHash
+	Content uint64 // from ContentHash, or a hash of only the fields that were read
+}
+
+// Changed is the new state of an id.
+type Changed struct {
+	Load
+	// Parts are the contents that it has for those who read only some of its fields.
+	Parts []uint64
 }
 
 // Key hashes an id so that ids which differ only in case or quotes agree, since a source may answer one with the other.
@@ -141,22 +148,26 @@ func (x *Index) flushLoads(ctx context.Context) error {
 // HasLoads reports whether any flushed document may have loaded another.
 func (x *Index) HasLoads() bool { return !x.loaded.Empty() }
 
-// Stale takes the new states of changed documents, as (Key, Content) pairs, and
-// returns the other contents that were loaded under those keys. It returns each
-// once, so the caller must see to their Dependants.
-func (x *Index) Stale(ctx context.Context, changed []multimap.Pair) ([]uint64, error) {
-	loaded, err := x.loaded.FindPairs(ctx, changed)
+// Stale takes the new states of changed documents, and returns the other contents that
+// were loaded under their keys. It returns each once, so the caller must see to their Dependants.
+func (x *Index) Stale(ctx context.Context, changed []Changed) ([]uint64, error) {
+	places := make([]multimap.Pair, len(changed))
+	for i := range changed {
+		places[i] = multimap.Pair{Key: changed[i].Key, Value: uint64(i)}
+	}
+	loaded, err := x.loaded.FindPairs(ctx, places) // This sorts them.
 	if err != nil {
 		return nil, err
 	}
 	var stale []multimap.Pair
 	var contents []uint64
 	for _, p := range loaded {
-		for changed[0].Key < p.Key {
-			changed = changed[1:]
+		for places[0].Key < p.Key {
+			places = places[1:]
 		}
-		for i := 0; i < len(changed) && changed[i].Key == p.Key; i++ {
-			if changed[i].Value != p.Value {
+		for i := 0; i < len(places) && places[i].Key == p.Key; i++ {
+			now := &changed[places[i].Value]
+			if now.Content != p.Value && !slices.Contains(now.Parts, p.Value) {
 				stale, contents = append(stale, p), append(contents, p.Value)
 				break
 			}

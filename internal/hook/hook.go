@@ -10,6 +10,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/etl/etl/internal/fieldset"
 	"github.com/etl/etl/internal/kv"
 )
 
@@ -28,17 +29,18 @@ type Run struct {
 	IsAbandoned func() bool
 	// OnHeartbeat backs [Run.Heartbeat].
 	OnHeartbeat func()
-	// Task backs the other methods. It is nil outside a session.
-	Task Task
+	// OnLeftOut backs [Run.LeftOut].
+	OnLeftOut func(collection, reason string)
+	// Sink backs the other methods. It is nil outside a session.
+	Sink SinkRequests
 }
 
-// Task is the runner's side of the methods of [Run] that have the same names.
-type Task interface {
+// SinkRequests is the runner's side of the methods of [Run] that have the same names.
+type SinkRequests interface {
 	Widened(Widening)
 	Reread(table string)
 	Pace(until time.Time)
 	Wake(at time.Time)
-	LeftOut(collection, reason string)
 }
 
 // Widening is a change of a column's type, and the document that caused it.
@@ -48,40 +50,40 @@ type Widening struct {
 
 // Widened is for a sink, in Write or Prepare. The task logs the widening and shows it, once it is committed.
 func (r Run) Widened(w Widening) {
-	if r.Task != nil {
-		r.Task.Widened(w)
+	if r.Sink != nil {
+		r.Sink.Widened(w)
 	}
 }
 
 // Reread is for a current sink, in Write or Prepare. After this commit, the task
 // transforms again the documents that have rows in the table, also across a crash.
 func (r Run) Reread(table string) {
-	if r.Task != nil {
-		r.Task.Reread(table)
+	if r.Sink != nil {
+		r.Sink.Reread(table)
 	}
 }
 
 // Pace is for a sink, in Prepare or Commit. A task that follows its feed holds its next
 // commit until then, by its Clock, unless it is stopped. It reads on until the batch is full.
 func (r Run) Pace(until time.Time) {
-	if r.Task != nil {
-		r.Task.Pace(until)
+	if r.Sink != nil {
+		r.Sink.Pace(until)
 	}
 }
 
 // Wake is for a sink, in Prepare or Commit. A task that follows its feed commits at that
 // time, even without changes, unless another commit comes first.
 func (r Run) Wake(at time.Time) {
-	if r.Task != nil {
-		r.Task.Wake(at)
+	if r.Sink != nil {
+		r.Sink.Wake(at)
 	}
 }
 
 // LeftOut is for a source, on any goroutine. It reports a collection that the feed
 // should carry and cannot, and what would mend that. An empty reason takes it back.
 func (r Run) LeftOut(collection, reason string) {
-	if r.Task != nil {
-		r.Task.LeftOut(collection, reason)
+	if r.OnLeftOut != nil {
+		r.OnLeftOut(collection, reason)
 	}
 }
 
@@ -119,13 +121,29 @@ type Copier interface {
 // LastLoad is in the context of a TransformFunc. The runner points it at each
 // document that Output.Load returns.
 type LastLoad struct {
-	Doc  any // an *etl.Document, which this package cannot name
-	Memo *any
+	Doc    any // an *etl.Document, which this package cannot name
+	Loaded *Loaded
+	// Claimed is set by [Claim].
+	Claimed bool
 }
+
+// Loaded is what one TransformFunc knows of one version of a loaded document.
+type Loaded struct {
+	// Memo is where the transformer may keep its decoded form of the document.
+	Memo any
+	// Fields are those that the transformer has read since the memo was empty.
+	Fields *fieldset.Set
+}
+
+// Read notes that the value or the presence of a top-level field was used.
+func (l *Loaded) Read(name string) { l.Fields = l.Fields.With(name) }
+
+// ReadAll notes that any field may have been used, or their order.
+func (l *Loaded) ReadAll() { l.Fields = nil }
 
 type lastLoadKey struct{}
 
-// WithLastLoad returns a context in which [Memo] reads last.
+// WithLastLoad returns a context in which [Claim] reads last.
 func WithLastLoad(ctx context.Context, last *LastLoad) context.Context {
 	return context.WithValue(ctx, lastLoadKey{}, last)
 }
@@ -139,7 +157,20 @@ func Memo[D any](ctx context.Context, doc *D) *any {
 	if last == nil || last.Doc != any(doc) {
 		return nil
 	}
-	return last.Memo
+	return &last.Loaded.Memo
+}
+
+// Claim is for the document that Output.Load has just returned. The caller promises
+// to note every field that it reads, so that a change to the others causes no refresh.
+// A load that nobody claims counts as reading all fields. Claim returns nil for any
+// other document, and for a context that does not stem from the task's.
+func Claim[D any](ctx context.Context, doc *D) *Loaded {
+	last, _ := ctx.Value(lastLoadKey{}).(*LastLoad)
+	if last == nil || last.Doc != any(doc) {
+		return nil
+	}
+	last.Claimed = true
+	return last.Loaded
 }
 
 type ownIDsKey struct{}

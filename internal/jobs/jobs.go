@@ -34,6 +34,7 @@ type Job struct {
 	From, Below uint64
 	Collection  string      `json:",omitempty"` // the only one to sweep
 	Keep        state.Names `json:",omitempty"` // those not to sweep
+	Table       string      `json:",omitempty"` // the only one whose documents a RefreshAll covers
 	// Contents are the hashes of loaded documents that have changed. From applies to the first.
 	Contents []uint64 `json:"Prints,omitempty"`
 	IDs      []string `json:",omitempty"` // the only ones to retry

@@ -1,6 +1,7 @@
 package jobs
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -139,7 +140,7 @@ func (c *cursor) refreshed(ctx context.Context, limit int) (steps []Step, err er
 		if c.Kind == Refresh {
 			docs, c.From, err = c.Index.Dependants(ctx, c.Contents[0], c.From, c.Below, limit-len(steps))
 		} else {
-			docs, c.From, err = c.Index.Range(ctx, c.From, c.Below, limit-len(steps))
+			docs, err = c.covered(ctx, limit-len(steps))
 		}
 		if err != nil {
 			return nil, err
@@ -152,6 +153,31 @@ func (c *cursor) refreshed(ctx context.Context, limit int) (steps []Step, err er
 		}
 	}
 	return c.refetch(ctx, steps)
+}
+
+// covered returns up to limit of the next documents that a RefreshAll covers.
+func (c *cursor) covered(ctx context.Context, limit int) (docs []docindex.Entry, err error) {
+	if c.Table == "" {
+		docs, c.From, err = c.Index.Range(ctx, c.From, c.Below, limit)
+		return docs, err
+	}
+	next := c.Below
+	var rangeErr error
+	err = c.Index.Runs(ctx, c.From, func(run docindex.Run) bool {
+		if !slices.Contains(run.Tables, c.Table) && !slices.Contains(run.Tables, docindex.UnknownTable) {
+			return run.Below < c.Below
+		}
+		var some []docindex.Entry
+		var end uint64
+		some, end, rangeErr = c.Index.Range(ctx, run.From, min(run.Below, c.Below), limit-len(docs))
+		docs = append(docs, some...)
+		if len(docs) == limit {
+			next = min(end, run.Below)
+		}
+		return rangeErr == nil && len(docs) < limit && run.Below < c.Below
+	})
+	c.From = next
+	return docs, cmp.Or(err, rangeErr)
 }
 
 // refetch gives steps that have only an id their documents.

@@ -25,6 +25,7 @@ import (
 	"time"
 
 	"github.com/etl/etl/internal/docindex"
+	"github.com/etl/etl/internal/fieldset"
 	"github.com/etl/etl/internal/tape"
 )
 
@@ -49,12 +50,16 @@ type Config struct {
 	Workers int
 	// LoadedBefore means that earlier runs have loaded ids of which this cache knows nothing.
 	LoadedBefore bool
+	// FieldSets are those that earlier runs have recorded loads with.
+	FieldSets fieldset.Stored
 }
 
 // Cache holds looked-up documents for all workers.
 type Cache struct {
-	cfg  Config
-	seed uint64
+	cfg       Config
+	seed      uint64
+	fieldSets *fieldset.Registry
+	changed   tape.Parser // for Invalidate
 
 	used atomic.Bool
 	// asked has a bit for each key ever requested, so that Invalidate can pass over the rest without the lock.
@@ -90,7 +95,10 @@ const entryBytes = 320
 
 // NewCache returns an empty cache.
 func NewCache(cfg Config) *Cache {
-	return &Cache{cfg: cfg, seed: rand.Uint64(), entries: map[uint64]*entry{}, collections: map[string]bool{}}
+	return &Cache{
+		cfg: cfg, seed: rand.Uint64(), fieldSets: fieldset.NewRegistry(cfg.FieldSets),
+		entries: map[uint64]*entry{}, collections: map[string]bool{},
+	}
 }
 
 func (c *Cache) askedBit(key uint64) (*atomic.Uint64, uint64) {

@@ -4,12 +4,14 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/etl/etl/internal/docindex"
+	"github.com/etl/etl/internal/fieldset"
 	"github.com/etl/etl/internal/multimap"
+	"github.com/etl/etl/internal/tape"
 )
 
 // Change is the new state of an id that may have been loaded.
 type Change struct {
-	docindex.Load
+	docindex.Changed
 	id uint64 // a hash that tells apart the ids with one Key
 }
 
@@ -17,9 +19,9 @@ type Change struct {
 // lookup from here on is newer than the changes that have been read.
 func (c *Cache) Watching() bool { return c.cfg.LoadedBefore || c.used.Load() }
 
-// Invalidate drops an id's entry. If the id may ever have been loaded, it appends
-// the change to changes. A nil body means that the document has gone.
-func (c *Cache) Invalidate(changes []Change, id string, body []byte) []Change {
+// Invalidate drops an id's entry. If the id may ever have been loaded, it appends the change
+// to changes. A nil body means that the document has gone. One goroutine at a time may call it.
+func (c *Cache) Invalidate(changes []Change, collection, id string, body []byte) []Change {
 	key := docindex.Key(id)
 	word, bit := c.askedBit(key)
 	if word.Load()&bit != 0 {
@@ -29,9 +31,26 @@ func (c *Cache) Invalidate(changes []Change, id string, body []byte) []Change {
 	} else if !c.cfg.LoadedBefore {
 		return changes
 	}
-	load := docindex.Load{Key: key, Content: docindex.ContentHash(id, body)}
-	return append(changes, Change{load, xxh3.HashStringSeed(id, key)})
+	changed := docindex.Changed{Load: docindex.Load{Key: key, Content: docindex.ContentHash(id, body)}}
+	if body != nil {
+		changed.Parts = c.fieldSets.Hashes(collection, id, func() (tape.Node, error) { return c.cfg.Parse(&c.changed, body) })
+	}
+	for i := range changed.Parts {
+		changed.Parts[i] &= multimap.MaxValue
+	}
+	return append(changes, Change{changed, xxh3.HashStringSeed(id, key)})
 }
+
+// loadOf returns how to record that some fields of an entry were read.
+func (c *Cache) loadOf(e *entry, fields *fieldset.Set) docindex.Load {
+	if !c.fieldSets.Add(e.doc.Collection, fields) {
+		return e.load
+	}
+	return docindex.Load{Key: e.load.Key, Content: fields.Hash(e.doc.ID, e.doc.Root) & multimap.MaxValue}
+}
+
+// FieldSets returns what to save for the next run's Config.
+func (c *Cache) FieldSets() fieldset.Stored { return c.fieldSets.Stored() }
 
 // InvalidateAll drops every entry.
 func (c *Cache) InvalidateAll() {
@@ -40,18 +59,17 @@ func (c *Cache) InvalidateAll() {
 	c.evict(-1)
 }
 
-// Latest returns the key and the content of each id's last change, for docindex.Index.Stale.
-func Latest(changes []Change) []multimap.Pair {
+// Latest returns each id's last change, for docindex.Index.Stale.
+func Latest(changes []Change) []docindex.Changed {
 	pairs := make([]multimap.Pair, len(changes))
 	for i, change := range changes {
 		pairs[i] = multimap.Pair{Key: change.id, Value: uint64(i)}
 	}
 	multimap.Sort(pairs)
-	latest := pairs[:0]
+	var latest []docindex.Changed
 	for i, p := range pairs {
 		if i == len(pairs)-1 || pairs[i+1].Key != p.Key {
-			change := changes[p.Value]
-			latest = append(latest, multimap.Pair{Key: change.Key, Value: change.Content})
+			latest = append(latest, changes[p.Value].Changed)
 		}
 	}
 	return latest

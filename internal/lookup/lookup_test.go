@@ -56,11 +56,13 @@ func TestAChangeThatOvertakesTheAnswerIsNotLost(t *testing.T) {
 	var changes []lookup.Change
 	s.during = func() {
 		s.body, s.during = `{"v":2}`, func() {}
-		changes = s.cache.Invalidate(nil, "USERS/1", []byte(s.body))
-		changes = s.cache.Invalidate(changes, "never loaded", nil)
+		changes = s.cache.Invalidate(nil, "", "USERS/1", []byte(s.body))
+		changes = s.cache.Invalidate(changes, "", "never loaded", nil)
 	}
 	s.view.Begin(tape.Node{})
-	if first, again := s.load(t, "users/1"), s.load(t, "users/1"); first != `{"v":1}` || again != first || len(s.view.Loads) != 1 {
+	first, again := s.load(t, "users/1"), s.load(t, "users/1")
+	s.view.End()
+	if first != `{"v":1}` || again != first || len(s.view.Loads) != 1 {
 		t.Errorf("within one document: %s, then %s", first, again)
 	}
 	for range 2 {
@@ -69,8 +71,8 @@ func TestAChangeThatOvertakesTheAnswerIsNotLost(t *testing.T) {
 			t.Errorf("%s after %d calls", got, len(s.calls))
 		}
 	}
-	latest := lookup.Latest(s.cache.Invalidate(changes, "USERS/1", nil))
-	if len(latest) != 1 || latest[0].Value != docindex.ContentHash("USERS/1", nil) {
+	latest := lookup.Latest(s.cache.Invalidate(changes, "", "USERS/1", nil))
+	if len(latest) != 1 || latest[0].Content != docindex.ContentHash("USERS/1", nil) {
 		t.Error(latest)
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/etl/etl/internal/docindex"
+	"github.com/etl/etl/internal/fieldset"
 	"github.com/etl/etl/internal/hook"
 	"github.com/etl/etl/internal/tape"
 )
@@ -16,20 +17,23 @@ import (
 // A load's time goes to the processor's cache misses. So a view has a hash table of
 // its own, with all that a hit needs side by side. A map costs twice as many misses.
 type View[D any] struct {
-	// Loads lists what the present document has loaded.
+	// Loads lists what the present document has loaded, once End has been called.
 	Loads []docindex.Load
 	// Failure is set if the source failed during the present document. The transform cannot hide it.
 	Failure error
 	// Fetched adds up the bytes of the documents that it has brought into the view. Its rows may keep those alive.
 	Fetched int64
-	// Last is the document that Load returned last; see hook.Memo.
+	// Last is the document that Load returned last; see hook.Claim.
 	Last     hook.LastLoad
 	Prefetch Prefetcher
 
 	cache            *Cache
 	convert          func(*Document) D
-	evictions, drops uint64 // the cache's, as of the present document
-	document         uint64 // counts documents, to list each load once for each
+	evictions, drops uint64     // the cache's, as of the present document
+	document         uint64     // counts documents, to list each load once for each
+	used             []*held[D] // by the present document
+	previous         *held[D]   // the one that Last stands for
+	noFields         *fieldset.Set
 	slots            []slot[D]
 	count, size      int
 	scratch          tape.Parser
@@ -43,17 +47,18 @@ type slot[D any] struct {
 // held is a view's own copy of an entry. What a hit needs comes first, and fills one cache line.
 type held[D any] struct {
 	lastDocument uint64
-	drops        uint64 // the view's, when entry was last seen to be fresh
-	load         docindex.Load
+	drops        uint64        // the view's, when entry was last seen to be fresh
+	load         docindex.Load // for the fields in hashed
 	found        bool
 	// short holds the id if that fits. shortLen is its length, or -1.
 	shortLen int8
 	short    [30]byte
 
-	memo  any
-	entry *entry
-	doc   D
-	_     [48]byte // makes the size a multiple of the line's
+	loaded hook.Loaded
+	hashed *fieldset.Set
+	entry  *entry
+	doc    D
+	_      [16]byte // makes the size a multiple of the line's
 }
 
 func (h *held[D]) is(id string) bool {
@@ -64,12 +69,14 @@ func (h *held[D]) is(id string) bool {
 }
 
 // Init ties a zero View to a cache.
-func (v *View[D]) Init(cache *Cache, convert func(*Document) D) { v.cache, v.convert = cache, convert }
+func (v *View[D]) Init(cache *Cache, convert func(*Document) D) {
+	v.cache, v.convert, v.noFields = cache, convert, fieldset.Empty()
+}
 
 // Begin starts on a document.
 func (v *View[D]) Begin(root tape.Node) {
 	v.document++
-	v.Loads, v.Failure, v.Fetched = v.Loads[:0], nil, 0
+	v.Loads, v.used, v.Failure, v.Fetched = v.Loads[:0], v.used[:0], nil, 0
 	v.Prefetch.root = root
 	v.drops = v.cache.drops.Load()
 	// A stale copy is replaced only when it is asked for again, so size must bound the others.
@@ -78,6 +85,26 @@ func (v *View[D]) Begin(root tape.Node) {
 		v.evictions = evictions
 		v.Forget()
 	}
+}
+
+// End finishes a document, and fills in Loads.
+func (v *View[D]) End() {
+	v.checkClaim()
+	for _, h := range v.used {
+		if fields := h.loaded.Fields; fields != h.hashed {
+			h.hashed, h.load = fields, v.cache.loadOf(h.entry, fields)
+		}
+		v.Loads = append(v.Loads, h.load)
+	}
+	clear(v.used)
+}
+
+// checkClaim takes the last load for one that read all fields, unless the transformer has claimed it.
+func (v *View[D]) checkClaim() {
+	if v.previous != nil && !v.Last.Claimed {
+		v.previous.loaded.ReadAll()
+	}
+	v.previous, v.Last = nil, hook.LastLoad{}
 }
 
 // Forget drops the view's copies, and the memos with them.
@@ -119,12 +146,13 @@ func (v *View[D]) Load(ctx context.Context, id string) (*D, error) {
 			h = s.held
 		}
 		h.lastDocument, h.drops = v.document, v.drops
-		v.Loads = append(v.Loads, h.load)
+		v.used = append(v.used, h)
 	}
 	if !h.found {
 		return nil, h.entry.bad
 	}
-	v.Last = hook.LastLoad{Doc: &h.doc, Memo: &h.memo}
+	v.checkClaim()
+	v.previous, v.Last = h, hook.LastLoad{Doc: &h.doc, Loaded: &h.loaded}
 	return &h.doc, nil
 }
 
@@ -142,7 +170,7 @@ func (v *View[D]) fill(ctx context.Context, s *slot[D], hash uint64, id string) 
 		h.shortLen = int8(copy(h.short[:], id))
 	}
 	if h.found {
-		h.doc = v.convert(&e.doc)
+		h.doc, h.loaded.Fields = v.convert(&e.doc), v.noFields
 	}
 	v.size += heldBytes + 2*len(e.doc.JSON)
 	v.Fetched += int64(len(e.doc.JSON))

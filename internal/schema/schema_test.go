@@ -29,7 +29,7 @@ func TestBind(t *testing.T) {
 	settings := schema.Settings{IDColumn: "Key", History: true, Columns: []etl.Column{{Name: "d", Kind: etl.KindDecimal}}}
 	rows := shape(etl.Column{Name: "a", Kind: etl.KindJSON}, etl.Column{Name: "k"}, etl.Column{Name: "d", Kind: etl.KindBool}, etl.Column{Name: "Key"})
 	first, bindings, err := (*schema.Schema)(nil).Bind(rows, settings)
-	const want = "[{Key string 0 0} {_lastModifiedTime int64 0 0} {_version int64 0 0} {_deleted bool 0 0} {d decimal 38 18} {a string 0 0}]"
+	const want = "[{Key string 0 0 [] false} {_lastModifiedTime int64 0 0 [] false} {_version int64 0 0 [] false} {_deleted bool 0 0 [] false} {d decimal 38 18 [] false} {a string 0 0 [] false}]"
 	if err != nil || fmt.Sprint(first.Shape().Columns) != want {
 		t.Fatalf("got %v, %v", first, err)
 	}

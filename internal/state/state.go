@@ -17,6 +17,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/etl/etl/internal/fieldset"
 	"github.com/etl/etl/internal/guard"
 	"github.com/etl/etl/internal/kv"
 )
@@ -67,7 +68,13 @@ type Task struct {
 	// Marks holds, by lower-case collection, the Version at an OpMark that awaits its OpSweep.
 	Marks map[string]uint64 `json:",omitempty"`
 	// Loaded lists the collections that lookups have found documents in.
-	Loaded      Names `json:",omitempty"`
+	Loaded Names `json:",omitempty"`
+	// FieldSets are the sets of fields that loads were recorded with.
+	FieldSets fieldset.Stored `json:",omitempty"`
+	// Exclude is Config.Exclude as last seen, in lower case and sorted.
+	Exclude []string `json:",omitempty"`
+	// Widenings are the latest changes of columns' types, the oldest first.
+	Widenings   []Widening `json:",omitempty"`
 	DeadLetters int
 	LastCommit  time.Time
 	Transforms  map[string]*Transform
@@ -77,6 +84,22 @@ type Task struct {
 
 // ResetMark is the key in Task.Marks of a reset. No lower-case name equals it.
 const ResetMark = "RESET"
+
+// Widening is an etl.Widening.
+type Widening struct {
+	Table, Column, From, To, Document string
+	Time                              time.Time
+	Epoch                             uint64
+}
+
+// maxWidenings is how many the state keeps.
+const maxWidenings = 100
+
+// AddWidening records a widening, and forgets the oldest if there are many.
+func (st *Task) AddWidening(w Widening) {
+	w.Epoch = st.Epoch
+	st.Widenings = append(st.Widenings[max(len(st.Widenings)+1-maxWidenings, 0):], w)
+}
 
 // Shard is etl.Shard.
 type Shard struct{ Index, Count int }
@@ -101,7 +124,9 @@ type Transform struct {
 	// Generation changes with each reset, so that a queue can tell the new results from repeats.
 	Generation uint64 `json:"Round"`
 	// Marks holds, by lower-case collection, the index's next ordinal at an OpMark that awaits its OpSweep.
-	Marks   map[string]uint64 `json:",omitempty"`
+	Marks map[string]uint64 `json:",omitempty"`
+	// Reread holds, by table, the ordinal below which its documents are to be transformed again.
+	Reread  map[string]uint64 `json:",omitempty"`
 	Rebuild *Rebuild          `json:",omitempty"`
 	Guard   guard.State       `json:",omitzero"`
 }

@@ -20,7 +20,6 @@ import (
 	"github.com/etl/etl/internal/jobs"
 	"github.com/etl/etl/internal/kv"
 	"github.com/etl/etl/internal/lookup"
-	"github.com/etl/etl/internal/multimap"
 	"github.com/etl/etl/internal/state"
 )
 
@@ -45,6 +44,10 @@ type Tracker struct {
 	cfg Config
 	// Transforms has those of Config.Names, in order, and then the removed ones.
 	Transforms []*Transform
+	// HasLookups is for the session to set, if its feed has them.
+	HasLookups bool
+	// NeedsRestart means that the batch has asked for a rebuild, which only a new session begins.
+	NeedsRestart bool
 
 	unclaimed *deadletter.Log // of the records that reached no transform
 	changed   []lookup.Change // since the last Flush
@@ -162,7 +165,7 @@ func (tr *Tracker) Rebuilding() bool {
 
 // Flush writes what has been recorded, and queues jobs for what follows from it.
 func (tr *Tracker) Flush(ctx context.Context) error {
-	var changed []multimap.Pair
+	var changed []docindex.Changed
 	for _, t := range tr.Transforms {
 		if err := t.flush(ctx); err != nil {
 			return err
@@ -246,6 +249,11 @@ func (tr *Tracker) EndBatch(ctx context.Context, caughtUp bool) error {
 		complete := caughtUp && t.Rebuild == nil && !t.Disabled
 		t.guard.Committed(st.Version, complete)
 		t.replaced = false
+		if complete {
+			if err := tr.queueRereads(ctx, t); err != nil {
+				return err
+			}
+		}
 		if complete && t.listing {
 			t.listing = false
 			if err := tr.warnOfEmpty(ctx, t); err != nil {
