@@ -113,7 +113,7 @@ func (s *session) run(ctx context.Context, sinkSaved kv.Store) (err error) {
 			return unused && !s.committer.Attempted && (IsPermanent(err) || errors.As(err, new(*tracker.Refusal)))
 		},
 		OnHeartbeat: func() { s.watch.Beat(supervisor.Sink) },
-		Sink:        &s.requests, OnLeftOut: s.leftOut,
+		Follows:     s.supervision.Follow, Sink: &s.requests, OnLeftOut: s.leftOut,
 	}
 	s.info(func(run *runInfo) { run.leftOut = nil }) // The source says so again.
 	ctx, cancel := context.WithCancel(hook.With(ctx, s.hooks))

@@ -36,6 +36,9 @@ func (c Copy) Validate() error {
 	return nil
 }
 
+// Fingerprint implements [etl.Fingerprinter].
+func (c Copy) Fingerprint() string { return fmt.Sprint("copy ", c.Partitions) }
+
 // Start implements [etl.Transformer].
 func (c Copy) Start(etl.Env) (etl.TransformFunc, error) {
 	var table *mirrored // the last document's, which mostly suits the next one too

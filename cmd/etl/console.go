@@ -128,14 +128,22 @@ func progress(ctx context.Context, tasks []*etl.Task) string {
 	return text
 }
 
-func (c *console) summarize(stats etl.Stats, to []string, took time.Duration, deadLetters, retried bool) {
+func (c *console) summarize(status etl.Status, to []string, took time.Duration, deadLetters, retried bool) {
 	var b strings.Builder
-	unit := "row"
+	stats, unit := status.Stats, "row"
 	if strings.HasPrefix(to[0], "sqs:") {
 		unit = "event"
 	}
 	for _, table := range slices.Sorted(maps.Keys(stats.Tables)) {
 		fmt.Fprintf(&b, "%s: %s\n", printable(table), count(stats.Tables[table], unit))
+	}
+	for _, w := range status.Widenings {
+		if w.New {
+			b.WriteString(printable(w.String()) + "\n")
+		}
+	}
+	for _, l := range status.LeftOut {
+		b.WriteString(printable(l.Collection) + ": left out\n")
 	}
 	did := []string{count(stats.Documents, "document")}
 	if stats.Deleted > 0 {
@@ -174,14 +182,14 @@ func size(bytes int64) string {
 	return fmt.Sprintf("%.1f %cB", value, units[0])
 }
 
-// logger prints warnings. A job that ends by itself lists its dead letters then, and not as they happen.
-func (c *console) logger(deadLetters bool) *slog.Logger {
-	return slog.New(&handler{console: c, deadLetters: deadLetters})
+// logger prints warnings. A job that ends by itself lists its dead letters and widenings then, and not as they happen.
+func (c *console) logger(lasts bool) *slog.Logger {
+	return slog.New(&handler{console: c, lasts: lasts})
 }
 
 type handler struct {
-	console     *console
-	deadLetters bool
+	console *console
+	lasts   bool
 }
 
 func (*handler) Enabled(_ context.Context, level slog.Level) bool { return level >= slog.LevelWarn }
@@ -197,9 +205,15 @@ func (h *handler) Handle(_ context.Context, r slog.Record) error {
 		values[a.Key] = a.Value.String()
 		text += " " + a.String()
 	}
-	if r.Message != "dead letter" {
+	switch {
+	case r.Message == "collection left out":
+		h.console.warn("%s is left out: %s", values["collection"], values["reason"])
+	case r.Message != "dead letter" && r.Message != "column widened":
 		h.console.warn("%s", text)
-	} else if h.deadLetters {
+	case !h.lasts:
+	case r.Message == "column widened":
+		h.console.warn("%s", etl.Widening{Table: values["table"], Column: values["column"], From: values["from"], To: values["to"], ID: values["id"]})
+	default:
 		line, _ := strconv.Atoi(values["line"]) // 0 if there is none
 		h.console.deadLetter(etl.DeadLetter{ID: values["id"], Place: values["place"], Line: line, Cause: values["cause"]})
 	}

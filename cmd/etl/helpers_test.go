@@ -85,9 +85,14 @@ func (p *project) add(name string, lines ...string) {
 }
 
 func (p *project) args(command string, more ...string) []string {
-	return append([]string{
-		command, "--source", p.source, "--collection", p.collection, "--script", p.script, "--to", p.to, "--state", p.path("state"),
-	}, more...)
+	args := []string{command, "--source", p.source, "--to", p.to, "--state", p.path("state")}
+	if p.collection != "" {
+		args = append(args, "--collection", p.collection)
+	}
+	if p.script != "" {
+		args = append(args, "--script", p.script)
+	}
+	return append(args, more...)
 }
 
 type outcome struct {

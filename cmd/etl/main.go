@@ -1,4 +1,4 @@
-// Command etl runs a script over a folder's or a database's documents, and
+// Command etl mirrors a folder or a database, or runs a script over its documents, and
 // writes the rows to Parquet tables or to SQS. See docs/command.md, or etl help.
 package main
 
@@ -43,7 +43,7 @@ func command(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	switch err := execute(ctx, o, c); {
 	case err == nil:
 		return exitDone
-	case errors.Is(err, etl.ErrDeadLetters):
+	case errors.Is(err, etl.ErrDeadLetters), errors.Is(err, errLeftOut):
 		return exitDeadLetters
 	case ctx.Err() != nil && errors.Is(err, ctx.Err()):
 		c.warn("interrupted before it had caught up")

@@ -19,18 +19,19 @@ import (
 )
 
 const synopsis = `Usage:
-  etl run  --source PATH|URL --collection NAME --script FILE.js --to DIR|s3://BUCKET/PREFIX|sqs: --state DIR
-  etl test --source PATH|URL --collection NAME --script FILE.js
+  etl run  --source PATH|URL [--collection NAME] [--script FILE.js] --to DIR|s3://BUCKET/PREFIX|sqs: --state DIR
+  etl test --source PATH|URL [--collection NAME] [--script FILE.js]
 `
 
 const usage = synopsis + `
 run delivers what has changed since its last run, and ends when it has caught up.
-test prints the rows and the script's output(), and writes nothing.
+test prints the rows, their columns' types and the script's output(), and writes nothing.
 
 Flags of both:
-  --source PATH|URL              a file or folder of JSON, postgres://... or mongodb://...
-  --collection NAME              the collection or table to transform; repeatable; '*' is all in a folder
-  --script FILE.js               the transform
+  --source PATH|URL              a file or folder of JSON or CSV, postgres://... or mongodb://...
+  --collection NAME              the collection or table to read; repeatable; without it, all
+  --exclude TABLE[.COLUMN]       leave it out; repeatable
+  --script FILE.js               the transform; without it, each collection is mirrored to a table
   --aggregate NAME=FILE.js       keep a map-reduce, and offer its results as collection NAME; repeatable
   --custom-partition-value TEXT  the script's $customPartitionValue
 
@@ -50,13 +51,13 @@ Flags of run:
   --max-failures N               stop when N documents of a collection newly fail (100); -1 lets all failures through
 
 AWS settings come from the SDK's usual chain, AWS_ENDPOINT_URL included.
-Exit status: 0 done, 1 failed, 2 wrong usage, 3 done with new dead letters.
+Exit status: 0 done, 1 failed, 2 wrong usage, 3 done with new dead letters or without a table that cannot be followed.
 `
 
 type options struct {
 	test                                  bool
 	source, script, state, partitionValue string
-	collections, to                       []string
+	collections, exclude, to              []string
 	aggregates, idColumns                 []pair
 	history, delta, pathStyle             bool
 	follow, newOnly, reset, retry         bool
@@ -109,11 +110,14 @@ func (o *options) flags() *flag.FlagSet {
 			if given {
 				return errors.New("it may be given only once")
 			}
+			if value == "" && name == "script" {
+				return errors.New("it is empty") // An unset shell variable must not turn the job into a mirror.
+			}
 			*text, given = value, true
 			return nil
 		})
 	}
-	for name, list := range map[string]*[]string{"collection": &o.collections, "to": &o.to} {
+	for name, list := range map[string]*[]string{"collection": &o.collections, "exclude": &o.exclude, "to": &o.to} {
 		flags.Func(name, "", func(value string) error {
 			if value == "" {
 				return errors.New("it is empty")
@@ -153,10 +157,6 @@ func (o *options) check() error {
 	switch {
 	case o.source == "":
 		return errors.New("--source is required")
-	case len(o.collections) == 0:
-		return errors.New("--collection is required")
-	case o.script == "":
-		return errors.New("--script is required")
 	case !o.test && len(o.to) == 0:
 		return errors.New("--to is required")
 	case !o.test && o.state == "":
@@ -196,9 +196,6 @@ func (o *options) chooseSource() error {
 	default:
 		return fmt.Errorf("--source takes a path, postgres:// or mongodb://, and not %s://", s)
 	}
-	if o.collections == nil {
-		return errors.New("--collection must name the database's tables or collections")
-	}
 	return nil
 }
 
@@ -212,6 +209,9 @@ func (o *options) chooseSink() error {
 		case to == "sqs:" || to == "sqs://":
 			if len(o.to) > 1 || o.history || o.delta || len(o.idColumns) > 0 {
 				return errors.New("--to sqs: excludes another --to, --history, --delta and --id-column")
+			}
+			if o.script == "" {
+				return errors.New("--to sqs: needs a --script, which names the queues")
 			}
 			o.sink = sqs.New(sqs.Config{})
 			return nil

@@ -1,11 +1,9 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -15,13 +13,13 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	recode "golang.org/x/text/transform"
 
 	"github.com/etl/etl"
 	"github.com/etl/etl/internal/kv"
 	"github.com/etl/etl/sink/aggregate"
-	"github.com/etl/etl/sink/parquet"
 	"github.com/etl/etl/source/file"
+	"github.com/etl/etl/transform"
 	"github.com/etl/etl/transform/js"
 )
 
@@ -68,22 +66,30 @@ func execute(ctx context.Context, o *options, c *console) (err error) {
 func readScript(path string) (string, error) {
 	code, err := os.ReadFile(path)
 	if err == nil {
-		code, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), code)
+		code, _, err = recode.Bytes(unicode.BOMOverride(recode.Nop), code)
 	}
 	return string(code), err
 }
 
-func (j *job) build() error {
-	code, err := readScript(j.script)
-	if err != nil {
-		return err
+// transformer returns the script and its code, or else a mirror.
+func (j *job) transformer() (_ etl.Transformer, code string, err error) {
+	if j.script == "" {
+		return transform.Copy{}, "", nil
+	}
+	if code, err = readScript(j.script); err != nil {
+		return nil, "", err
 	}
 	script, err := js.Compile(filepath.Base(j.script), code)
+	return script, code, err
+}
+
+func (j *job) build() error {
+	transformer, code, err := j.transformer()
 	if err != nil {
 		return err
 	}
 	cfg := etl.Config{
-		Source: j.from, Transforms: []etl.Transform{{Collections: j.collections, Transformer: script}},
+		Source: j.from, Transforms: []etl.Transform{{Collections: j.collections, Transformer: transformer}},
 		Sink: j.sink, StateDir: j.state, FromNow: j.newOnly, Schedule: j.schedule,
 	}
 	if j.test {
@@ -138,7 +144,7 @@ func (j *job) buildAggregates(documents etl.Source, script string) (etl.Source, 
 
 func (j *job) add(cfg etl.Config) error {
 	cfg.CustomPartitionValue, cfg.Logger = j.partitionValue, j.console.logger(j.lasts())
-	cfg.MaxFailures = j.maxFailures
+	cfg.MaxFailures, cfg.Exclude = j.maxFailures, j.exclude
 	if j.test {
 		cfg.StateDir, cfg.State, cfg.MaxFailures, cfg.Retry.Attempts = "", new(kv.Buffer), -1, 1
 	}
@@ -152,6 +158,9 @@ func (j *job) add(cfg etl.Config) error {
 // prepare takes the state, which refuses a second process, and makes the changes to it that were asked for.
 func (j *job) prepare(ctx context.Context) (etl.Status, error) {
 	status, err := j.main().Status(ctx)
+	if err == nil && j.script == "" && status.Transforms[0].OlderRows && !j.reset {
+		return status, errors.New("earlier runs had a --script, or another --custom-partition-value. If a mirror is to replace their rows, add --reset")
+	}
 	for _, task := range j.tasks {
 		if err == nil && !j.reset {
 			err = j.checkDropped(ctx, task)
@@ -217,90 +226,4 @@ func runOnce(ctx context.Context, task *etl.Task) error {
 		return nil
 	}
 	return err
-}
-
-// report prints the dead letters and the summary, and returns the job's outcome.
-func (j *job) report(ctx context.Context, before etl.Status, took time.Duration, failure error) error {
-	fresh, older := 0, 0
-	seen := map[string]bool{} // an unreadable line is a dead letter of every task
-	causes := map[string]bool{}
-	for _, task := range j.tasks {
-		for letter, err := range task.DeadLetters(ctx) {
-			if err != nil {
-				return cmp.Or(failure, err)
-			}
-			text := letter.String()
-			if seen[text] {
-				continue
-			}
-			if len(j.tasks) > 1 {
-				seen[text], causes[letter.Cause] = true, true
-			}
-			if letter.New || j.lasts() && letter.Time.After(time.Now().Add(-took)) {
-				fresh++
-			} else {
-				older++
-			}
-			if letter.New && !j.lasts() || !letter.New && j.retry {
-				j.console.deadLetter(letter)
-			}
-		}
-	}
-	stats := j.main().Stats()
-	if !j.test && (failure == nil || stats.Rows > 0) {
-		j.console.summarize(stats, j.to, took, fresh > 0, j.retry)
-	}
-	if failure != nil {
-		return failure
-	}
-	failedGroups, err := j.reportGroups(ctx, causes)
-	if err != nil {
-		return err
-	}
-	j.warnOfTables(ctx, stats)
-	if before.Transforms[0].OlderRows && !j.reset {
-		j.console.warn("earlier rows came from another version of the script or --custom-partition-value; --reset transforms their documents again")
-	}
-	if older > 0 && !j.retry {
-		j.console.warn("%s from earlier runs; --retry-dead-letters lists them and tries again", count(older, "dead letter"))
-	}
-	if fresh > 0 {
-		j.console.warn("%s", count(fresh, "new dead letter"))
-	}
-	if fresh+failedGroups > 0 {
-		return etl.ErrDeadLetters
-	}
-	return nil
-}
-
-// reportGroups prints and counts the groups whose reduce fails, unless that is the cause of a
-// dead letter. It is not if the script's task started after the failure, as with --new-only.
-func (j *job) reportGroups(ctx context.Context, causes map[string]bool) (failed int, _ error) {
-	for _, task := range j.indexes() {
-		cfg := task.Config()
-		groups, err := cfg.Sink.(*aggregate.Index).Failures(ctx, aggregate.Range{})
-		if err != nil && !errors.Is(err, aggregate.ErrNotOpen) {
-			return 0, err
-		}
-		for _, g := range groups {
-			if cause := fmt.Sprintf("aggregate %s: %v for the key %s: %s", cfg.Name, aggregate.ErrReduce, g.Key, g.Failure); !causes[cause] {
-				j.console.warn("%s", cause)
-				failed++
-			}
-		}
-	}
-	return failed, nil
-}
-
-// warnOfTables points out the tables that were named and not written.
-func (j *job) warnOfTables(ctx context.Context, stats etl.Stats) {
-	known := slices.Collect(maps.Keys(stats.Tables))
-	for _, c := range j.idColumns {
-		if sink, ok := j.sink.(*parquet.Sink); ok && !containsFold(known, c.name) {
-			shapes, err := sink.Tables(ctx)
-			if err == nil && !slices.ContainsFunc(shapes, func(s etl.Shape) bool { return strings.EqualFold(s.Table, c.name) }) {
-				j.console.warn("--id-column names the table %s, which the script has not written", c.name)
-			}
-		}
-	}
 }

@@ -25,6 +25,8 @@ type Run struct {
 	// ReuseDocuments means that nothing points into a batch's JSON once Batch.Done
 	// is called, so that the file source can read into the same memory again.
 	ReuseDocuments bool
+	// Follows means that the session goes on after the feed has caught up, so a sink may leave work for later commits.
+	Follows bool
 	// IsAbandoned backs [Run.Abandoned].
 	IsAbandoned func() bool
 	// OnHeartbeat backs [Run.Heartbeat].

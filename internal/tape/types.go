@@ -16,8 +16,8 @@ type Type struct {
 	Members map[string]*Type
 }
 
-// Schema is the type of a document. Its JSON form is Stored. One that was read
-// from JSON has nothing else, until the root package builds it anew.
+// Schema is the type of a document. Only Stored is saved, so one that was
+// read back has nothing else, until the root package builds it anew.
 type Schema struct {
 	// Outer is an imagined array around the document.
 	Outer  Type
@@ -34,6 +34,12 @@ func (s *Schema) UnmarshalJSON(data []byte) error {
 	s.Stored = bytes.Clone(data)
 	return nil
 }
+
+// GobEncode implements gob.GobEncoder.
+func (s *Schema) GobEncode() ([]byte, error) { return s.MarshalJSON() }
+
+// GobDecode implements gob.GobDecoder.
+func (s *Schema) GobDecode(data []byte) error { return s.UnmarshalJSON(data) }
 
 // WithSchema returns a document's root with the types of a schema, which may be nil.
 func (n Node) WithSchema(s *Schema) Node {
