@@ -2,15 +2,14 @@ package delta
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
-	"path"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/etl/etl"
-	"github.com/etl/etl/internal/kv"
 	"github.com/etl/etl/internal/lake"
 	"github.com/etl/etl/internal/pqfile"
 	"github.com/etl/etl/internal/schema"
@@ -21,14 +20,11 @@ import (
 // Format is the [table.Format] of Delta tables.
 //
 // A file is never changed: a commit adds new ones, and then swaps them for the old in
-// the log. A file that has left the log stays for the readers of older versions. It is
-// noted in the state, and the first commit after the retention period deletes it.
+// the log.
 type Format struct {
 	stores  lake.Stores
 	appID   string
 	options Options
-	// retired has the keys (time of removal in Unix seconds, commit, counter), and paths as values.
-	retired etl.Store
 
 	mu   sync.Mutex
 	logs map[logKey]*Log
@@ -42,7 +38,7 @@ type logKey struct {
 // NewFormat returns the format for one writer.
 func NewFormat(stores lake.Stores, env etl.Env, retention time.Duration) *Format {
 	return &Format{
-		stores: stores, appID: "etl-" + lake.OwnerID(env.StateID), retired: kv.Prefix(env.State, table.FormatPrefix),
+		stores: stores, appID: "etl-" + lake.OwnerID(env.StateID),
 		options: Options{Retention: retention, Clock: env.Clock, Logger: env.Logger}, logs: map[logKey]*Log{},
 	}
 }
@@ -91,62 +87,41 @@ func (*Format) Folder(name string) string {
 	return string(escaped)
 }
 
-// Name implements [table.Format].
-func (*Format) Name(_, unused string) string { return unused }
+// Logged implements [table.Format].
+func (*Format) Logged() bool { return true }
+
+// Marker implements [table.Format].
+func (*Format) Marker() table.Marker { return nil }
 
 // Stats implements [table.Format].
 func (*Format) Stats(file []byte) (string, error) { return statsOf(file) }
 
 // Snapshot implements [table.Format].
-func (f *Format) Snapshot(ctx context.Context, name string) (table.Snapshot, error) {
+func (f *Format) Snapshot(ctx context.Context, s *schema.Schema, _ []string) (table.Snapshot, error) {
 	all := make(snapshots, len(f.stores))
 	err := f.stores.Each(func(i int, _ lake.Store) (err error) {
-		all[i], err = f.log(i, name).current(ctx)
+		all[i], err = f.log(i, s.Name).current(ctx)
 		return err
 	})
-	if err != nil || slices.ContainsFunc(all, func(s *snapshot) bool { return s.version < 0 }) {
-		return nil, err
-	}
-	return all, nil
+	return all, err
 }
 
 // snapshots is a table in each store.
 type snapshots []*snapshot
 
-func (all snapshots) Has(path string) bool {
-	return !slices.ContainsFunc(all, func(s *snapshot) bool { return !s.Has(path) })
+func (all snapshots) Exists() bool {
+	return !slices.ContainsFunc(all, func(s *snapshot) bool { return s.version < 0 })
 }
+
+func (all snapshots) Has(f table.File) bool {
+	return !slices.ContainsFunc(all, func(s *snapshot) bool { return !s.Has(f.Path) })
+}
+
+func (snapshots) FileLayout(rows *pqfile.Layout, _ string) (*pqfile.Layout, error) { return rows, nil }
+
+func (snapshots) Note() (json.RawMessage, error) { return nil, nil }
 
 func (all snapshots) Partition(file string) ([]table.File, error) { return all[0].Partition(file) }
-
-// maxExpired bounds the files that one commit deletes.
-const maxExpired = 10_000
-
-// Record implements [table.Format].
-func (f *Format) Record(ctx context.Context, commit uint64, changes []table.Change) (followup table.Followup, _ error) {
-	seconds := func(t time.Time) uint64 { return uint64(max(t.Unix(), 0)) }
-	now := f.options.now()
-	writes := map[string][]byte{}
-	for _, c := range changes {
-		newColumns := c.Previous != nil && len(c.Previous.TypedShape().Columns) != len(c.Schema.TypedShape().Columns)
-		if newColumns || len(c.Add)+len(c.Remove) > 0 {
-			followup.Logs = append(followup.Logs, c)
-		}
-		for _, file := range slices.Concat(c.Remove, c.Abandoned) {
-			writes[kv.Key("", seconds(now), commit, uint64(len(writes)))] = []byte(path.Join(c.Schema.Name, file.Path))
-		}
-	}
-	expired := kv.Key("", seconds(now.Add(-f.options.Retention)))
-	err := f.retired.Scan(ctx, "", expired, func(key string, file []byte) bool {
-		followup.Remove = append(followup.Remove, string(file))
-		writes[key] = nil
-		return len(followup.Remove) < maxExpired
-	})
-	if err != nil || len(writes) == 0 {
-		return followup, err
-	}
-	return followup, f.retired.Apply(ctx, writes)
-}
 
 // Log implements [table.Format].
 func (f *Format) Log(ctx context.Context, store int, commit uint64, c table.Change) error {

@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	"github.com/etl/etl"
-	"github.com/etl/etl/internal/kv"
 	"github.com/etl/etl/internal/lake"
 	"github.com/etl/etl/internal/pqfile"
 	"github.com/etl/etl/internal/schema"
@@ -42,7 +41,7 @@ type adopter struct {
 func (a *adopter) reconcile(ctx context.Context, p *partition, plans []*filePlan) ([]*filePlan, error) {
 	var present, missing []*filePlan
 	for _, plan := range plans {
-		if p.table.snapshot.Has(p.inTable(plan.stored[0].Name)) {
+		if p.table.snapshot.Has(File{Path: p.inTable(plan.stored[0].Name)}) {
 			present = append(present, plan)
 		} else {
 			missing = append(missing, plan)
@@ -71,12 +70,30 @@ func (a *adopter) reconcile(ctx context.Context, p *partition, plans []*filePlan
 	for _, plan := range missing {
 		f := plan.stored[0]
 		p.abandoned[f.Number] = true
-		p.table.change.Abandoned = append(p.table.change.Abandoned, File{Path: p.inTable(f.Name)})
-		if err := kv.Put(ctx, a.state, kv.Key(filePrefix, p.id, f.Number), nil); err != nil {
+		p.table.abandoned = append(p.table.abandoned, File{Path: p.inTable(f.Name), Size: f.Size})
+		if err := a.state.dropFile(ctx, p, f); err != nil {
 			return nil, err
 		}
 	}
 	return present, nil
+}
+
+// adoptsAll reports whether every partition of a table is alone, whatever its folder.
+func (a *adopter) adoptsAll(ctx context.Context, t *table) (bool, error) {
+	if len(a.stores) > 1 || t.MayBeShared() {
+		return false, nil
+	}
+	if t.transforms == nil {
+		records, err := a.state.partitions(ctx, t.Name)
+		if err != nil {
+			return false, err
+		}
+		t.transforms = map[string]bool{}
+		for _, r := range records {
+			t.transforms[r.Transform] = true
+		}
+	}
+	return len(t.transforms) <= 1, nil
 }
 
 // isAlone reports whether all rows in the partition's folder are its own.

@@ -52,6 +52,11 @@ func (a *assembler) assemble(ctx context.Context, plan *filePlan) error {
 		return err
 	}
 	plan.file.Size = int64(len(data))
+	written, err := pqfile.Open(data)
+	if err != nil {
+		return err
+	}
+	plan.rows = written.Footer().NumRows
 	if plan.stats, err = a.format.Stats(data); err != nil {
 		return err
 	}

@@ -28,6 +28,7 @@ type filePlan struct {
 	unchanged bool
 	staged    []lake.Staged // by store
 	stats     string
+	rows      int64
 	// index holds the changes of the entries for stored rows.
 	index struct {
 		add, remove []multimap.Pair
@@ -54,6 +55,9 @@ type planner struct {
 func (pl *planner) plan(ctx context.Context, p *partition, backlog bool) ([]*filePlan, error) {
 	layout, err := p.table.fileLayout()
 	if err != nil {
+		return nil, err
+	}
+	if layout, err = p.table.snapshot.FileLayout(layout, p.storedFolder()); err != nil {
 		return nil, err
 	}
 	plans, err := pl.storedFiles(ctx, p)
@@ -97,7 +101,10 @@ func (pl *planner) name(p *partition, replaces []fileRecord) fileRecord {
 	unused := func(number uint64) string { return lake.FileName(pl.owner, p.Transform, head.Commit+1, number) }
 	if len(replaces) > 0 {
 		old := replaces[0]
-		return fileRecord{Number: old.Number, Name: pl.format.Name(old.Name, unused(old.Number))}
+		if pl.format.Logged() {
+			old.Name = unused(old.Number)
+		}
+		return fileRecord{Number: old.Number, Name: old.Name}
 	}
 	head.Files++
 	return fileRecord{Number: head.Files, Name: unused(head.Files)}

@@ -196,8 +196,15 @@ func (s *partitionSet) register(ctx context.Context, p *partition) (err error) {
 }
 
 func (s *partitionSet) enter(p *partition) {
-	p.registered, p.table.used, p.table.touched = true, true, true
+	if p.registered {
+		return
+	}
+	p.registered, p.table.used = true, true
 	s.byID[p.id] = p
+	p.table.folders = append(p.table.folders, p.storedFolder())
+	if p.table.transforms != nil {
+		p.table.transforms[p.Transform] = true
+	}
 }
 
 // registerID registers a partition that the index points to. It returns nil for one of a deleted table.

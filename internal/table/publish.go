@@ -21,11 +21,13 @@ import (
 // Every commit also publishes a marker, a file with its number. By that a writer knows
 // whether a destination and the state have seen the same commits.
 type publisher struct {
-	stores lake.Stores
-	format Format
-	state  *state
-	owner  string
-	count  func(name string, n int64)
+	stores    lake.Stores
+	format    Format
+	state     *state
+	owner     string
+	retention *retention
+	adopter   *adopter
+	count     func(name string, n int64)
 
 	// storesMayLag says that a store without the earlier commits lacks nothing, until the next commit.
 	storesMayLag bool
@@ -41,7 +43,10 @@ type intent struct {
 	Commit       uint64
 	Destinations []string
 	Staged       [][]lake.Staged // by destination, with the marker last
-	Followup
+	// Remove lists the files to delete, relative to the store.
+	Remove []string
+	Logs   []Change
+	Retire []retired `json:",omitempty"`
 
 	// These are for the task's counters, and are not stored.
 	files, bytes, rewritten int64
@@ -105,32 +110,25 @@ func (p *publisher) record(ctx context.Context, tables []*table, plans []*filePl
 			plansOf[plan.partition.table] = append(plansOf[plan.partition.table], plan)
 		}
 	}
-	var changes []Change
+	changed := false
 	for _, t := range tables {
-		change := t.change
-		change.Schema, change.Previous = t.Schema, t.Written
 		for _, plan := range plansOf[t] {
-			if err := p.recordFile(ctx, plan, in, &change); err != nil {
+			if err := p.recordFile(ctx, plan, in, &t.change); err != nil {
 				return err
 			}
 		}
-		newSchema := !t.Written.Covers(t.Schema)
-		if newSchema {
-			if err := kv.PutJSON(ctx, p.state, tablePrefix+schema.Fold(t.Name), t.Schema); err != nil {
-				return err
-			}
+		tableChanged, err := p.recordTable(ctx, t, in)
+		if err != nil {
+			return err
 		}
-		if newSchema || len(change.Add)+len(change.Remove)+len(change.Abandoned) > 0 {
-			changes = append(changes, change)
-		}
-		t.Written = t.Schema
-		t.touched, t.snapshot, t.change = false, nil, Change{}
+		changed = changed || tableChanged
+		t.Written, t.tableCommit = t.Schema, tableCommit{}
 	}
 	var err error
-	if in.Followup, err = p.format.Record(ctx, in.Commit, changes); err != nil {
+	if in.Remove, err = p.retention.expireUnsized(ctx, in.Remove); err != nil {
 		return err
 	}
-	if len(changes) == 0 && len(in.Remove) == 0 && p.marker == nil {
+	if !changed && len(in.Remove) == 0 && p.marker == nil {
 		return nil
 	}
 	if err := p.stageMarker(ctx); err != nil {
@@ -145,6 +143,60 @@ func (p *publisher) record(ctx context.Context, tables []*table, plans []*filePl
 	return kv.PutJSON(ctx, p.state, intentKey, in)
 }
 
+// recordTable enters a table's schema in the state, and what remains to be done for its change in the intent.
+func (p *publisher) recordTable(ctx context.Context, t *table, in *intent) (changed bool, err error) {
+	c := &t.change
+	c.Schema = t.Schema
+	newSchema, newFiles := !t.Written.Covers(t.Schema), len(c.Add)+len(c.Remove)+len(c.Mark) > 0
+	if newSchema {
+		if err := kv.PutJSON(ctx, p.state, tablePrefix+schema.Fold(t.Name), t.Schema); err != nil {
+			return false, err
+		}
+	}
+	changed = newSchema || newFiles || len(t.abandoned) > 0
+	if !p.format.Logged() {
+		in.Remove = append(in.Remove, unreplaced(c)...)
+		return changed, nil
+	}
+	var gone retired
+	if changed {
+		if gone, err = p.retention.account(ctx, c, t.abandoned); err != nil {
+			return false, err
+		}
+	}
+	if len(gone.Files) > 0 {
+		in.Retire = append(in.Retire, gone)
+	}
+	if in.Remove, err = p.retention.expire(ctx, t.Name, gone.Bytes, in.Remove); err != nil {
+		return false, err
+	}
+	newColumns := newSchema && (t.Written == nil || !slices.EqualFunc(t.Written.Shape().Columns, t.Schema.Shape().Columns, etl.Column.Equal))
+	if !newFiles && !newColumns {
+		return changed, nil
+	}
+	c.Expired = p.retention.ledgers[t.Name].Expired
+	if c.Adopts, err = p.adopter.adoptsAll(ctx, t); err != nil {
+		return false, err
+	}
+	c.Note, err = t.snapshot.Note()
+	in.Logs = append(in.Logs, *c)
+	return true, err
+}
+
+// unreplaced returns the files that a change removes, except those that it replaces under their own names.
+func unreplaced(c *Change) (files []string) {
+	replaced := map[string]bool{}
+	for _, f := range c.Add {
+		replaced[f.Path] = true
+	}
+	for _, f := range c.Remove {
+		if !replaced[f.Path] {
+			files = append(files, c.Schema.Name+"/"+f.Path)
+		}
+	}
+	return files
+}
+
 // recordFile enters the outcome of one plan in the state, the intent and the table's change.
 func (p *publisher) recordFile(ctx context.Context, plan *filePlan, in *intent, change *Change) error {
 	partition := plan.partition
@@ -152,20 +204,20 @@ func (p *publisher) recordFile(ctx context.Context, plan *filePlan, in *intent, 
 	for _, f := range plan.stored {
 		change.Remove = append(change.Remove, File{Path: partition.inTable(f.Name), Size: f.Size, Moved: moved})
 		in.rewritten++
-		if err := kv.Put(ctx, p.state, kv.Key(filePrefix, partition.id, f.Number), nil); err != nil {
+		if err := p.state.dropFile(ctx, partition, f); err != nil {
 			return err
 		}
 	}
 	if plan.staged == nil {
 		return nil
 	}
-	change.Add = append(change.Add, File{Path: partition.inTable(plan.file.Name), Size: plan.file.Size, Stats: plan.stats, Moved: moved})
+	change.Add = append(change.Add, File{Path: partition.inTable(plan.file.Name), Size: plan.file.Size, Rows: plan.rows, Stats: plan.stats, Moved: moved})
 	for i, staged := range plan.staged {
 		in.Staged[i] = append(in.Staged[i], staged)
 	}
 	in.files++
 	in.bytes += plan.file.Size
-	return kv.PutJSON(ctx, p.state, kv.Key(filePrefix, partition.id, plan.file.Number), plan.file)
+	return p.state.putFile(ctx, partition, plan.file)
 }
 
 // publish carries out the intent. late says that there has been time for its staged files to be deleted.
@@ -190,6 +242,11 @@ func (p *publisher) publish(ctx context.Context, late bool) error {
 	})
 	if err != nil {
 		return err
+	}
+	for _, gone := range in.Retire {
+		if err := p.retention.retire(ctx, in.Commit, gone); err != nil {
+			return err
+		}
 	}
 	if in.files+in.rewritten > 0 {
 		p.count("bytes", in.bytes)

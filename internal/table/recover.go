@@ -134,6 +134,7 @@ func (in *intent) dropTable(name string) {
 		in.Staged[i] = slices.DeleteFunc(staged, func(s lake.Staged) bool { return tableOf(s.Path) == name })
 	}
 	in.Remove = slices.DeleteFunc(in.Remove, func(file string) bool { return tableOf(file) == name })
+	in.Retire = slices.DeleteFunc(in.Retire, func(r retired) bool { return r.Table == name })
 	in.Logs = slices.DeleteFunc(in.Logs, func(c Change) bool { return c.Schema.Name == name })
 }
 

@@ -28,9 +28,13 @@ const (
 	namePrefix      = "n" // + 128-bit hash of a partitionName: partition id
 	filePrefix      = "f" // + partition id + file number: fileRecord
 	// indexPrefix holds a multimap from the key of a document (see docSet) to where its rows are.
-	indexPrefix = "x"
+	indexPrefix   = "x"
+	ledgerPrefix  = "l" // + folded name: ledger
+	retiredPrefix = "q" // + folded name + 0 + time in Unix seconds + commit: retired
+	// unsizedPrefix, a time in Unix seconds and two more numbers lead to the path of a file that version 1 has replaced.
+	unsizedPrefix = "r"
 	// FormatPrefix starts the keys that belong to the [Format].
-	FormatPrefix = "r"
+	FormatPrefix = "F"
 )
 
 type head struct {
@@ -86,10 +90,12 @@ type state struct {
 	etl.Store
 	head, savedHead head
 	index           *multimap.Map
+	// growth is by how many bytes each table's data files have grown in the present commit.
+	growth map[string]int64
 }
 
 func openState(ctx context.Context, store etl.Store, compact bool) (*state, error) {
-	s := &state{Store: store, head: head{Format: stateVersion, Compacted: compact}}
+	s := &state{Store: store, growth: map[string]int64{}, head: head{Format: stateVersion, Compacted: compact}}
 	if _, err := kv.GetJSON(ctx, store, headKey, &s.head); err != nil {
 		return nil, err
 	}
@@ -185,6 +191,41 @@ func (s *state) files(ctx context.Context, partition uint64) (files []fileRecord
 	return files, err
 }
 
+// putFile records a new file.
+func (s *state) putFile(ctx context.Context, p *partition, f fileRecord) error {
+	s.growth[p.Table] += f.Size
+	return kv.PutJSON(ctx, s, kv.Key(filePrefix, p.id, f.Number), f)
+}
+
+// dropFile forgets a file.
+func (s *state) dropFile(ctx context.Context, p *partition, f fileRecord) error {
+	s.growth[p.Table] -= f.Size
+	return kv.Put(ctx, s, kv.Key(filePrefix, p.id, f.Number), nil)
+}
+
+func (s *state) takeGrowth(table string) int64 {
+	defer delete(s.growth, table)
+	return s.growth[table]
+}
+
+// tableBytes adds up the sizes of a table's data files.
+func (s *state) tableBytes(ctx context.Context, table string) (size int64, _ error) {
+	records, err := s.partitions(ctx, table)
+	if err != nil {
+		return 0, err
+	}
+	for id := range records {
+		files, err := s.files(ctx, id)
+		if err != nil {
+			return 0, err
+		}
+		for _, f := range files {
+			size += f.Size
+		}
+	}
+	return size, nil
+}
+
 // hasFiles reports whether a table has files other than those whose paths are in except.
 func (s *state) hasFiles(ctx context.Context, table string, except map[string]bool) (bool, error) {
 	records, err := s.partitions(ctx, table)
@@ -209,7 +250,10 @@ func (s *state) forget(ctx context.Context, table string) error {
 	if err != nil {
 		return err
 	}
-	writes := map[string][]byte{tablePrefix + schema.Fold(table): nil}
+	writes := map[string][]byte{tablePrefix + schema.Fold(table): nil, ledgerPrefix + schema.Fold(table): nil}
+	if err := kv.Clear(ctx, s, queueOf(table)); err != nil {
+		return err
+	}
 	for id, r := range records {
 		writes[r.key()] = nil
 		writes[kv.Key(partitionPrefix, id)] = []byte("{}")

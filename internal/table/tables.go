@@ -21,14 +21,25 @@ type table struct {
 	used    bool
 	speller *speller
 
-	// These belong to the present commit. touched says that it has registered one of
-	// the table's partitions, and rewrite that it brings all files to the schema.
-	touched, rewrite bool
-	snapshot         Snapshot
-	change           Change
+	// transforms holds those that have written to the table. It is loaded on demand.
+	transforms map[string]bool
+	tableCommit
 
 	layout   *pqfile.Layout
 	layoutOf *schema.Schema
+}
+
+// tableCommit is what the present commit does with a table.
+type tableCommit struct {
+	// folders are those of the registered partitions.
+	folders []string
+	// rewrite says that all files are brought to the schema.
+	rewrite bool
+	// snapshot is nil if the commit leaves the table alone.
+	snapshot Snapshot
+	change   Change
+	// abandoned lists files of the task that another program has taken out of the table, and that are no longer needed.
+	abandoned []File
 }
 
 // fileLayout returns the columns that a file written now has.
@@ -128,14 +139,16 @@ func (s *tableSet) sync(ctx context.Context) ([]*table, error) {
 func (s *tableSet) inspect(ctx context.Context, tables []*table) error {
 	return lake.Parallel(len(tables), lake.Requests, func(i int) (err error) {
 		t := tables[i]
-		if !t.touched || t.Written == nil {
+		if len(t.folders) == 0 && t.Written.Covers(t.Schema) {
 			return nil
 		}
-		if err := s.checkPresence(ctx, t, nil); err != nil {
-			return err
+		if t.Written != nil {
+			if err := s.checkPresence(ctx, t, nil); err != nil {
+				return err
+			}
 		}
-		t.snapshot, err = s.format.Snapshot(ctx, t.Name)
-		if err != nil || t.snapshot != nil {
+		t.snapshot, err = s.format.Snapshot(ctx, t.Schema, t.folders)
+		if err != nil || t.snapshot.Exists() || t.Written == nil {
 			return err
 		}
 		if hasFiles, err := s.state.hasFiles(ctx, t.Name, nil); err != nil || !hasFiles {

@@ -24,6 +24,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
@@ -44,6 +45,8 @@ type Config struct {
 	Format Format
 	// Compact merges small files.
 	Compact bool
+	// Retention is how long a table with a log keeps replaced files, or 0 for the default rule.
+	Retention time.Duration
 	// NewWriter makes the encoders.
 	NewWriter func() pqfile.Writer
 	// Settings is keyed by the table's folded name.
@@ -90,6 +93,7 @@ type Writer struct {
 	planner    *planner
 	assembler  *assembler
 	publisher  *publisher
+	retention  *retention
 }
 
 // Open recovers from whatever ended the last writer. env needs a Logger.
@@ -120,7 +124,12 @@ func Open(ctx context.Context, env etl.Env, cfg Config) (*Writer, error) {
 	adopter := &adopter{state: state, stores: cfg.Stores, buffer: w.buffer, owner: owner, env: env, neighbours: map[*table]map[string][]uint64{}}
 	w.planner = &planner{state: state, adopter: adopter, format: cfg.Format, owner: owner, fileBytes: w.limits.file, compacts: cfg.Compact}
 	w.assembler = &assembler{stores: cfg.Stores, format: cfg.Format, mode: w.mode, buffer: w.buffer}
-	w.publisher = &publisher{stores: cfg.Stores, format: cfg.Format, state: state, owner: owner, count: env.Count}
+	now := time.Now
+	if env.Clock != nil {
+		now = env.Clock.Now
+	}
+	w.retention = &retention{state: state, now: now, period: cfg.Retention, ledgers: map[string]*ledger{}}
+	w.publisher = &publisher{retention: w.retention, adopter: adopter, stores: cfg.Stores, format: cfg.Format, state: state, owner: owner, count: env.Count}
 	if err := w.recover(ctx); err != nil {
 		return nil, err
 	}
@@ -182,6 +191,11 @@ func (w *Writer) Prepare(ctx context.Context, at etl.Checkpoint) error {
 	w.state.head.Compacted = w.cfg.Compact
 	if err := w.tables.inspect(ctx, tables); err != nil {
 		return err
+	}
+	for _, t := range tables {
+		if _, err := w.retention.ledger(ctx, t.Name); err != nil {
+			return err
+		}
 	}
 	plans, entries, err := w.stage(ctx, w.backlog || !at.CaughtUp)
 	if err = errors.Join(err, w.buffer.wait(), w.buffer.spool.reset()); err != nil {

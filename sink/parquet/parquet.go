@@ -46,13 +46,20 @@ type Config struct {
 	// History appends every version of a document, with the columns _version and
 	// _deleted, instead of replacing its rows.
 	History bool
-	// CompactHistory merges the small files of history tables, as is always done for current tables.
+	// CompactHistory merges the small files of plain history tables, as is always done for
+	// all others. A loader that watches the folder for new files would then take rows twice.
 	CompactHistory bool
 	// Delta keeps a Delta Lake log in each table, which makes its commits atomic.
 	// Replaced files then stay for a while, so the table must be read through the log.
 	Delta bool
-	// Retention is how long a Delta table keeps replaced files. The default is seven days.
+	// DeletionVectors lets a Delta table mark the old rows of an update, instead of rewriting
+	// their files. Some readers refuse such a table. It can be turned on for an existing one.
+	DeletionVectors bool
+	// Retention is how long a Delta table keeps replaced files. By default they stay for seven
+	// days, or until they take ten times the table's size, but for 15 minutes at least.
 	Retention time.Duration
+	// Nested stores objects and arrays as structs and lists, instead of JSON text.
+	Nested bool
 	// Compression defaults to Snappy.
 	Compression Compression
 	// Tables holds settings by table name. A table need not be listed.
@@ -83,7 +90,6 @@ type Sink struct {
 // New returns a sink. It touches no destination; [etl.NewTask] checks cfg.
 func New(cfg Config) *Sink {
 	cfg.To, cfg.Tables = slices.Clone(cfg.To), maps.Clone(cfg.Tables)
-	cfg.Retention = cmp.Or(cfg.Retention, 7*24*time.Hour)
 	return &Sink{cfg: cfg, checkFastWriter: pqfile.CheckFastWriter}
 }
 
@@ -97,6 +103,8 @@ func (s *Sink) Validate() error {
 		return errors.New("parquet: Config.To is empty")
 	case c.Compression != "" && c.Compression != Snappy && c.Compression != Zstd:
 		return fmt.Errorf("parquet: Config.Compression is %q, not %q or %q", c.Compression, Snappy, Zstd)
+	case c.DeletionVectors && !c.Delta:
+		return errors.New("parquet: Config.DeletionVectors needs Config.Delta")
 	case c.Retention < 0:
 		return errors.New("parquet: Config.Retention is negative")
 	case c.FileBytes < 0 || c.FileBytes > maxFileBytes:
@@ -145,27 +153,36 @@ func (c Config) settings(table string) schema.Settings {
 // Open implements [etl.Sink].
 func (s *Sink) Open(ctx context.Context, env etl.Env) (etl.Writer, error) {
 	c := s.cfg
-	if err := env.Declare(etl.SinkTraits{Kind: "parquet", Current: !c.History}); err != nil {
+	variant, ok := table.VariantFrom(ctx)
+	if !ok {
+		variant = table.Variant{SinkKind: "parquet", Kind: catalog.Kind{Delta: c.Delta}, NewFormat: s.newFormat}
+	}
+	variant.Kind.History = c.History
+	if err := env.Declare(etl.SinkTraits{Kind: variant.SinkKind, Current: !c.History}); err != nil {
 		return nil, err
 	}
 	if err := s.Validate(); err != nil {
 		return nil, etl.Permanent(err)
 	}
 	env.Logger = cmp.Or(env.Logger, slog.Default())
+	stores := s.stores(Owner{lake.OwnerID(env.StateID), env.Epoch}, env.Heartbeat)
+	format, err := variant.NewFormat(ctx, stores, env)
+	if err != nil {
+		s.closeIdle()
+		return nil, err
+	}
 	cfg := table.Config{
-		Stores:         s.stores(Owner{lake.OwnerID(env.StateID), env.Epoch}, env.Heartbeat),
-		Kind:           catalog.Kind{History: c.History, Delta: c.Delta},
-		Format:         table.Plain{},
-		Compact:        !c.History || c.CompactHistory,
+		Stores:         stores,
+		Kind:           variant.Kind,
+		Format:         format,
+		Compact:        !c.History || c.CompactHistory || format.Logged(),
+		Retention:      c.Retention,
 		NewWriter:      s.fileWriters(env.Logger),
 		Settings:       map[string]schema.Settings{},
 		FileBytes:      c.FileBytes,
 		RowGroupBytes:  c.RowGroupBytes,
 		Restarted:      hook.From(ctx).Restarted,
 		IgnoredKeyBits: s.ignoredKeyBits,
-	}
-	if c.Delta {
-		cfg.Format = delta.NewFormat(cfg.Stores, env, c.Retention)
 	}
 	for name := range c.Tables {
 		cfg.Settings[schema.Fold(name)] = c.settings(name)
@@ -176,6 +193,13 @@ func (s *Sink) Open(ctx context.Context, env etl.Env) (etl.Writer, error) {
 		return nil, err
 	}
 	return writer{w, s}, nil
+}
+
+func (s *Sink) newFormat(_ context.Context, stores lake.Stores, env etl.Env) (table.Format, error) {
+	if !s.cfg.Delta {
+		return table.Plain{}, nil
+	}
+	return delta.NewFormat(stores, env, s.cfg.Retention), nil
 }
 
 // fileWriters chooses how files are encoded.

@@ -1,0 +1,64 @@
+package table
+
+import (
+	"context"
+	"encoding/json"
+
+	"github.com/etl/etl/internal/pqfile"
+	"github.com/etl/etl/internal/schema"
+	"github.com/etl/etl/internal/table/catalog"
+)
+
+// Plain is the [Format] of a table that consists of whatever files its folder has.
+type Plain struct{}
+
+// Logged implements [Format].
+func (Plain) Logged() bool { return false }
+
+// Marker implements [Format].
+func (Plain) Marker() Marker { return nil }
+
+// Layout implements [Format].
+func (Plain) Layout(s *schema.Schema) (*pqfile.Layout, error) {
+	return pqfile.NewLayout(s.Shape().Columns)
+}
+
+// Outdated counts even a new column, since a reader takes the columns from whichever file it meets first.
+func (Plain) Outdated(written, later *schema.Schema) bool {
+	for _, c := range written.Columns {
+		i, _ := later.Place(c.Name)
+		if !later.Columns[i].Column.Equal(c.Column) {
+			return true
+		}
+	}
+	return len(written.Columns) != len(later.Columns)
+}
+
+// Widening implements [Format].
+func (Plain) Widening() catalog.Widening { return catalog.WidenInSteps }
+
+// Folder implements [Format].
+func (Plain) Folder(name string) string { return name }
+
+// Stats implements [Format]. Readers use the file's own footer.
+func (Plain) Stats([]byte) (string, error) { return "", nil }
+
+// Snapshot implements [Format]. No other program may change a plain table.
+func (Plain) Snapshot(context.Context, *schema.Schema, []string) (Snapshot, error) {
+	return untouched{}, nil
+}
+
+// Log implements [Format]. A plain table has no log.
+func (Plain) Log(context.Context, int, uint64, Change) error { return nil }
+
+type untouched struct{}
+
+func (untouched) Exists() bool { return true }
+
+func (untouched) Has(File) bool { return true }
+
+func (untouched) Partition(string) ([]File, error) { return nil, nil }
+
+func (untouched) FileLayout(rows *pqfile.Layout, _ string) (*pqfile.Layout, error) { return rows, nil }
+
+func (untouched) Note() (json.RawMessage, error) { return nil, nil }
