@@ -20,6 +20,7 @@ func (s *sourceTrial) methods() {
 	checkOptional[etl.Retirer](s.trial, s.Source, feed)
 	checkOptional[etl.Lookuper](s.trial, feed, s.Source)
 	checkOptional[etl.Deleter](s.trial, feed, s.Source)
+	checkOptional[etl.Describer](s.trial, feed, s.Source)
 	checkOptional[etl.Lagger](s.trial, feed, s.Source)
 }
 
