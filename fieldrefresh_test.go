@@ -42,6 +42,12 @@ func TestOnlyAFieldThatWasReadCausesARefresh(t *testing.T) {
 		r.src.Put("branches", step[0], step[1])
 		r.once(step[2])
 	}
+	// The same text counts as a change if it has another type, or is in another collection.
+	for _, step := range []struct{ collection, typed, want string }{{"branches", "city", ""}, {"branches", "zip", "a orders/2"}, {"offices", "zip", "a orders/2"}} {
+		schema := etl.NewSchema(etl.Column{Name: step.typed, Kind: etl.KindString})
+		r.src.Apply(etl.Change{Document: etl.Document{ID: "branches/2", Collection: step.collection, Schema: schema, JSON: []byte(`{"city": "Pisa", "zip": "2"}`)}})
+		r.once(step.want)
+	}
 	r.src.Delete("branches/1")
 	r.once("a orders/1")
 }

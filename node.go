@@ -7,6 +7,8 @@ import (
 	"math"
 	"time"
 
+	"github.com/zeebo/xxh3"
+
 	"github.com/etl/etl/internal/exclude"
 	"github.com/etl/etl/internal/isotime"
 	"github.com/etl/etl/internal/tape"
@@ -170,16 +172,24 @@ func narrow(c Column, paths exclude.Paths) Column {
 }
 
 func typeOf(c *Column) *tape.Type {
-	t := &tape.Type{Column: c}
-	switch {
-	case c.Kind == KindNull:
+	if c.Kind == KindNull {
 		return nil
-	case c.Kind == KindList && len(c.Fields) == 1:
-		t.Item = typeOf(&c.Fields[0])
-	case c.Kind == KindStruct:
+	}
+	t := &tape.Type{Column: c}
+	t.Sum = xxh3.HashStringSeed(c.Kind.String(), uint64(c.Precision)<<32|uint64(c.Scale)<<1|Bool(c.NotNull).bits)
+	if c.Kind == KindStruct {
 		t.Members = make(map[string]*tape.Type, len(c.Fields))
-		for i := range c.Fields {
-			t.Members[c.Fields[i].Name] = typeOf(&c.Fields[i])
+	}
+	for i := range c.Fields {
+		field := typeOf(&c.Fields[i])
+		if field == nil {
+			continue
+		}
+		t.Sum = xxh3.HashStringSeed(c.Fields[i].Name, 3*t.Sum+field.Sum)
+		if c.Kind == KindStruct {
+			t.Members[c.Fields[i].Name] = field
+		} else if c.Kind == KindList {
+			t.Item = field
 		}
 	}
 	return t

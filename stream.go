@@ -9,6 +9,7 @@ import (
 
 	"github.com/etl/etl/internal/commit"
 	"github.com/etl/etl/internal/exclude"
+	"github.com/etl/etl/internal/lookup"
 	"github.com/etl/etl/internal/pipeline"
 	"github.com/etl/etl/internal/supervisor"
 	"github.com/etl/etl/internal/tape"
@@ -177,7 +178,7 @@ func (s *session) invalidate(c *chunk) {
 		case change.Err != nil || change.Op == OpPut && body == nil:
 			body = []byte{} // unlike any state that a lookup gives
 		}
-		c.changed = s.cache.Invalidate(c.changed, change.Collection, change.ID, body)
+		c.changed = s.cache.Invalidate(c.changed, &lookup.Document{ID: change.ID, Collection: change.Collection, JSON: body, Schema: change.Schema.inner()})
 	}
 }
 

@@ -61,11 +61,13 @@ func (s *Set) With(name string) *Set {
 	return s.next[name]
 }
 
-// Hash hashes a document's id and these of its fields, in any case.
-func (s *Set) Hash(id string, root tape.Node) uint64 { return hash(s.names, id, root) }
+// Hash hashes a document's collection and id, and the values and types of these of its fields, in any case.
+func (s *Set) Hash(collection, id string, root tape.Node) uint64 {
+	return hash(s.names, collection, id, root)
+}
 
-func hash(names []string, id string, root tape.Node) uint64 {
-	sum := xxh3.HashString(id)
+func hash(names []string, collection, id string, root tape.Node) uint64 {
+	sum := xxh3.HashStringSeed(id, xxh3.HashString(collection))
 	for _, name := range names {
 		sum = xxh3.HashStringSeed(name, sum)
 	}
@@ -74,7 +76,7 @@ func hash(names []string, id string, root tape.Node) uint64 {
 		key := member.Key()
 		// A Go struct takes its fields in any case.
 		if slices.ContainsFunc(names, func(name string) bool { return strings.EqualFold(name, key) }) {
-			sum = xxh3.HashStringSeed(member.Raw(), xxh3.HashStringSeed(key, sum))
+			sum = xxh3.HashStringSeed(member.Raw(), xxh3.HashStringSeed(key, sum^member.TypeSum()))
 		}
 	}
 	return sum
@@ -133,19 +135,20 @@ func (r *Registry) Add(collection string, s *Set) bool {
 // if that is empty. It calls root only if there are sets, and returns none if that fails.
 func (r *Registry) Hashes(collection, id string, root func() (tape.Node, error)) (hashes []uint64) {
 	stored := r.Stored()
-	sets := stored[collection]
-	if collection == "" {
-		sets = slices.Concat(slices.Collect(maps.Values(stored))...)
-	}
-	if len(sets) == 0 {
+	if len(stored) == 0 || collection != "" && stored[collection] == nil {
 		return nil
 	}
 	body, err := root()
 	if err != nil {
 		return nil
 	}
-	for _, names := range sets {
-		hashes = append(hashes, hash(names, id, body))
+	if collection != "" {
+		stored = Stored{collection: stored[collection]}
+	}
+	for collection, sets := range stored {
+		for _, names := range sets {
+			hashes = append(hashes, hash(names, collection, id, body))
+		}
 	}
 	return hashes
 }

@@ -221,7 +221,7 @@ func (e *entry) fill(d *Document, scratch *tape.Parser, parse func(*tape.Parser,
 		e.load.Content = docindex.ContentHash(e.id, nil)
 		return entryBytes + len(e.id)
 	}
-	e.found, e.load.Content = true, docindex.ContentHash(d.ID, d.JSON)
+	e.found, e.load.Content = true, d.contentHash()
 	// The copies keep the cache from pinning the source's buffers. One allocation holds the three names.
 	names := strings.Join([]string{d.ID, d.Collection, d.Revision}, "")
 	id, collection := len(d.ID), len(d.ID)+len(d.Collection)

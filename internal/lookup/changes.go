@@ -20,9 +20,9 @@ type Change struct {
 func (c *Cache) Watching() bool { return c.cfg.LoadedBefore || c.used.Load() }
 
 // Invalidate drops an id's entry. If the id may ever have been loaded, it appends the change
-// to changes. A nil body means that the document has gone. One goroutine at a time may call it.
-func (c *Cache) Invalidate(changes []Change, collection, id string, body []byte) []Change {
-	key := docindex.Key(id)
+// to changes. A nil JSON means that the document has gone. One goroutine at a time may call it.
+func (c *Cache) Invalidate(changes []Change, d *Document) []Change {
+	key := docindex.Key(d.ID)
 	word, bit := c.askedBit(key)
 	if word.Load()&bit != 0 {
 		c.mu.Lock()
@@ -31,14 +31,25 @@ func (c *Cache) Invalidate(changes []Change, collection, id string, body []byte)
 	} else if !c.cfg.LoadedBefore {
 		return changes
 	}
-	changed := docindex.Changed{Load: docindex.Load{Key: key, Content: docindex.ContentHash(id, body)}}
-	if body != nil {
-		changed.Parts = c.fieldSets.Hashes(collection, id, func() (tape.Node, error) { return c.cfg.Parse(&c.changed, body) })
+	changed := docindex.Changed{Load: docindex.Load{Key: key, Content: d.contentHash()}}
+	if d.JSON != nil {
+		changed.Parts = c.fieldSets.Hashes(d.Collection, d.ID, func() (tape.Node, error) {
+			root, err := c.cfg.Parse(&c.changed, d.JSON)
+			return root.WithSchema(d.Schema), err
+		})
 	}
 	for i := range changed.Parts {
 		changed.Parts[i] &= multimap.MaxValue
 	}
-	return append(changes, Change{changed, xxh3.HashStringSeed(id, key)})
+	return append(changes, Change{changed, xxh3.HashStringSeed(d.ID, key)})
+}
+
+// contentHash stands for all of a document. Its types count, since a dependant may have copied them.
+func (d *Document) contentHash() uint64 {
+	if d.JSON == nil {
+		return docindex.ContentHash(d.ID, nil)
+	}
+	return docindex.ContentHash(d.ID, d.JSON) ^ d.Schema.Sum()&multimap.MaxValue
 }
 
 // loadOf returns how to record that some fields of an entry were read.
@@ -46,7 +57,7 @@ func (c *Cache) loadOf(e *entry, fields *fieldset.Set) docindex.Load {
 	if !c.fieldSets.Add(e.doc.Collection, fields) {
 		return e.load
 	}
-	return docindex.Load{Key: e.load.Key, Content: fields.Hash(e.doc.ID, e.doc.Root) & multimap.MaxValue}
+	return docindex.Load{Key: e.load.Key, Content: fields.Hash(e.doc.Collection, e.doc.ID, e.doc.Root) & multimap.MaxValue}
 }
 
 // FieldSets returns what to save for the next run's Config.

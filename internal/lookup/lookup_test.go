@@ -56,8 +56,8 @@ func TestAChangeThatOvertakesTheAnswerIsNotLost(t *testing.T) {
 	var changes []lookup.Change
 	s.during = func() {
 		s.body, s.during = `{"v":2}`, func() {}
-		changes = s.cache.Invalidate(nil, "", "USERS/1", []byte(s.body))
-		changes = s.cache.Invalidate(changes, "", "never loaded", nil)
+		changes = s.cache.Invalidate(nil, &lookup.Document{ID: "USERS/1", JSON: []byte(s.body)})
+		changes = s.cache.Invalidate(changes, &lookup.Document{ID: "never loaded"})
 	}
 	s.view.Begin(tape.Node{})
 	first, again := s.load(t, "users/1"), s.load(t, "users/1")
@@ -71,7 +71,7 @@ func TestAChangeThatOvertakesTheAnswerIsNotLost(t *testing.T) {
 			t.Errorf("%s after %d calls", got, len(s.calls))
 		}
 	}
-	latest := lookup.Latest(s.cache.Invalidate(changes, "", "USERS/1", nil))
+	latest := lookup.Latest(s.cache.Invalidate(changes, &lookup.Document{ID: "USERS/1"}))
 	if len(latest) != 1 || latest[0].Content != docindex.ContentHash("USERS/1", nil) {
 		t.Error(latest)
 	}

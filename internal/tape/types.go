@@ -11,6 +11,8 @@ import "bytes"
 type Type struct {
 	// Column is the *etl.Column that it stands for, which this package cannot name.
 	Column any
+	// Sum is a hash of the type, the same in every process.
+	Sum uint64
 	// Item is set for an array, and Members for an object.
 	Item    *Type
 	Members map[string]*Type
@@ -55,6 +57,22 @@ func (n Node) Type() *Type {
 		return nil
 	}
 	return n.findType()
+}
+
+// TypeSum returns the Sum of n's type, or 0 if it has none.
+func (n Node) TypeSum() uint64 {
+	if t := n.Type(); t != nil {
+		return t.Sum
+	}
+	return 0
+}
+
+// Sum is [Node.TypeSum] for a document with the schema, which may be nil.
+func (s *Schema) Sum() uint64 {
+	if s == nil {
+		return 0
+	}
+	return s.Outer.Item.Sum
 }
 
 func (n Node) findType() *Type {
