@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 
 	"github.com/klauspost/compress/s2"
 
@@ -29,6 +28,10 @@ type Removal struct {
 
 	adds  []Add // what takes their place
 	found bool
+	// next is the document's removal from a later leaf.
+	next *Removal
+	// needless means that the document has the same entries as before.
+	needless bool
 }
 
 // Reducer reduces the nodes of the tree that is being updated. An error ends the
@@ -81,7 +84,10 @@ func NewUpdater(store etl.Store, layout Layout, reducer Reducer) *Updater {
 // slices up. A new tree starts from a Root with only a Group. A tree whose new
 // Root has no entries is gone.
 func (u *Updater) Update(ctx context.Context, root Root, key string, removals []Removal, adds []Add) (Root, error) {
-	u.group, u.key, u.removals, u.adds = root.Group, key, removals, keepInPlace(removals, adds)
+	u.group, u.key = root.Group, key
+	if err := u.matchUpdates(ctx, removals, adds); err != nil {
+		return root, err
+	}
 	top, err := u.visit(ctx, root.Height, 0, root.Partial, nil)
 	// Entries that are left over did not fit, so the tree grows a new root above the old one.
 	grown := len(u.adds) > 0
@@ -97,36 +103,6 @@ func (u *Updater) Update(ctx context.Context, root Root, key string, removals []
 	}
 	root.Partial = top
 	return root, err
-}
-
-// inPlaceBytes limits what a document may put back into a leaf that is full, and with that the size of leaves.
-const inPlaceBytes = 2 << 10
-
-// keepInPlace hands an updated document's entries to its first removal, so that
-// the update touches one leaf. It returns the other adds.
-func keepInPlace(removals []Removal, adds []Add) []Add {
-	if len(removals) == 0 || len(adds) == 0 {
-		return adds
-	}
-	first := make(map[uint64]*Removal, len(removals))
-	for i := range slices.Backward(removals) {
-		first[removals[i].OwnerHash] = &removals[i]
-	}
-	var others []Add
-	for len(adds) > 0 {
-		n, size := 0, 0
-		for ; n < len(adds) && adds[n].OwnerHash == adds[0].OwnerHash; n++ {
-			size += len(adds[n].Stored)
-		}
-		r := first[adds[0].OwnerHash]
-		if r != nil && r.adds == nil && size <= inPlaceBytes {
-			r.adds = adds[:n]
-		} else {
-			others = append(others, adds[:n]...)
-		}
-		adds = adds[n:]
-	}
-	return others
 }
 
 func (u *Updater) putPartial(level, index int, p Partial) {
@@ -238,11 +214,7 @@ func (u *Updater) visitLeaf(ctx context.Context, index int, old Partial) (Partia
 	key, leaf := nodeKey(u.group, leafLevel, index), LeafID(u.group<<leafBits|uint64(index))
 	u.old = u.old[:0]
 	if old.Entries > 0 {
-		record, err := u.store.Get(ctx, key)
-		if err != nil {
-			return Partial{}, err
-		}
-		if u.old, err = unpack(u.old, record); err != nil {
+		if err := u.readLeaf(ctx, index); err != nil {
 			return Partial{}, err
 		}
 	}
@@ -270,6 +242,16 @@ func (u *Updater) visitLeaf(ctx context.Context, index int, old Partial) (Partia
 	p, err := u.reducer.Reduce(u.values, u.new)
 	p.Entries, p.full = int64(count), u.exceeds(1, count)
 	return p, err
+}
+
+// readLeaf puts a stored leaf's entries in u.old.
+func (u *Updater) readLeaf(ctx context.Context, index int) error {
+	record, err := u.store.Get(ctx, nodeKey(u.group, leafLevel, index))
+	if err != nil {
+		return err
+	}
+	u.old, err = unpack(u.old[:0], record)
+	return err
 }
 
 // exceeds reports whether the new leaf is at least so many times full.
