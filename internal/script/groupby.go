@@ -24,7 +24,7 @@ func (x *Index) findKey(body []ast.Statement) error {
 		}
 	}
 	if call == nil {
-		return x.errorAt(0, errors.New("an index needs groupBy(...).aggregate(...)"))
+		return x.errorAt(0, errors.New("an index needs groupBy(...).aggregate(...); one with only maps is not supported"))
 	}
 	x.groupBy = offset(call.Idx0())
 	refusal := x.errorAt(x.groupBy, errors.New("groupBy needs a function that returns a field, such as r => r.Day, "+

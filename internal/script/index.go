@@ -49,8 +49,14 @@ type mapping struct {
 // CompileIndex checks and compiles an index file. Its errors are [etl.ScriptError].
 func CompileIndex(name, code string) (*Index, error) {
 	x := &Index{program: &program{source: source{name, code}, isIndex: true}}
-	if err := x.compile(x.findKey); err != nil {
-		return nil, err
+	err := x.compile(func(script *parsed) error {
+		if err := x.refuseUnsupported(script); err != nil {
+			return err
+		}
+		return x.findKey(script.inner.Body.List)
+	})
+	if err != nil {
+		return nil, x.explainLINQ(err)
 	}
 	w, err := newWorker(x.program, etl.Env{})
 	if err != nil {
@@ -74,8 +80,16 @@ func CompileIndex(name, code string) (*Index, error) {
 	return x, nil
 }
 
-// Collections returns those that the index maps, each once.
-func (x *Index) Collections() []string { return slices.Clone(x.collections) }
+// allDocuments is the name under which a map reads every collection.
+const allDocuments = "@all_docs"
+
+// Collections returns those that the index maps, each once, or nil if it maps all.
+func (x *Index) Collections() []string {
+	if slices.Contains(x.collections, allDocuments) {
+		return nil
+	}
+	return slices.Clone(x.collections)
+}
 
 // Key returns the names of the group key's fields. A key that is one path, such
 // as r => r.A.B, has the one field "A.B" and is not compound.
@@ -128,7 +142,7 @@ func (x *Index) define(r *runtime) *definition {
 func (x *Index) Start(env etl.Env) (etl.TransformFunc, error) {
 	return x.transform(env, func(r *runtime) {
 		for i, m := range x.define(r).maps {
-			if !strings.EqualFold(m.collection, r.documents.this.doc.Collection) {
+			if m.collection != allDocuments && !strings.EqualFold(m.collection, r.documents.this.doc.Collection) {
 				continue
 			}
 			r.blame = x.maps[min(i, len(x.maps)-1)]

@@ -46,7 +46,7 @@ func installLibrary(r *runtime, prelude engine.Func, env etl.Env) {
 		"isLong":    func(c goja.FunctionCall) goja.Value { return vm.Bool(r.long.is(c.Argument(0))) },
 		"less":      func(c goja.FunctionCall) goja.Value { return vm.Bool(r.long.less(c.Argument(0), c.Argument(1))) },
 	})
-	exports := engine.Call(prelude, goja.Undefined(), host).(*goja.Object)
+	exports := engine.Call(prelude, goja.Undefined(), host, vm.Bool(r.index != nil)).(*goja.Object)
 	exported := func(name string) engine.Func { return engine.Callable(exports.Get(name)) }
 	text.backtracking = exported("test")
 	r.dates.primitive = exported("primitive")

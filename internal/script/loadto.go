@@ -25,12 +25,16 @@ func (w *rowWriter) loadTo(suffix string) engine.Func {
 			table = w.tableName(c.Argument(0))
 			c.Arguments = c.Arguments[1:]
 		}
+		first, second := c.Argument(0), c.Argument(1)
+		partition := w.views.object(first)
+		forTable := partition != nil && partition.partition
+		if !forTable && (len(c.Arguments) == 3 || goja.IsString(second)) && isRow(first) {
+			w.vm.Throw("%s: RabbitMQ's routing key is not supported; a queue takes (data, attributes), with both as objects", name)
+		}
 		if len(c.Arguments) == 0 || len(c.Arguments) > 2 {
 			w.vm.Throw("%s takes (partitionBy(...) or noPartition(), row) for a table, or (data, attributes) for a queue", name)
 		}
-		first, second := c.Argument(0), c.Argument(1)
-		partition := w.views.object(first)
-		if partition != nil && partition.partition {
+		if forTable {
 			if !isRow(second) {
 				w.vm.Throw("%s needs an object as the row after its partition, not %s", name, engine.TypeName(second))
 			}

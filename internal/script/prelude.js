@@ -1,6 +1,6 @@
 // The part of a script's library that is shorter in JavaScript than in Go. It
 // runs once for each runtime and is not rewritten: it has no step budget and no null propagation.
-(function (host) {
+(function (host, isIndex) {
   const { apply, construct, defineProperty, deleteProperty, getOwnPropertyDescriptor,
     getPrototypeOf, isExtensible, ownKeys, setPrototypeOf } = Reflect;
   const define = (owner, members) => {
@@ -143,9 +143,12 @@
     return Array.from(v[name.slice(0, -2)] ?? []).flatMap(item => follow(item, rest));
   };
 
-  const listed = key => () => Array.from(host.document()?.['@metadata']?.[key] ?? []);
+  const listedFor = key => doc => Array.from(doc?.['@metadata']?.[key] ?? []);
+  const listed = key => () => listedFor(key)(host.document());
+  const refusing = (owner, names, why) => Object.fromEntries(names.split(' ').map(name => [name, unavailable(owner + name, why)]));
+  const noCryptography = 'use a Go transform for cryptography', onlyJSON = 'a source delivers only the JSON of a document';
   const has = list => name => list().some(item => String(item.Name ?? item).toLowerCase() === String(name).toLowerCase());
-  const loader = (helper, list) => name => has(list)(name) ? unavailable(helper, 'a source delivers only the JSON of a document')() : null;
+  const loader = (helper, list) => name => has(list)(name) ? unavailable(helper, onlyJSON)() : null;
   const attachments = listed('@attachments'), counters = listed('@counters'), series = listed('@timeseries');
 
   define(globalThis, {
@@ -206,12 +209,39 @@
     getCounters: counters, hasCounter: has(counters), loadCounter: loader('loadCounter', counters),
     getTimeSeries: series, hasTimeSeries: has(series), loadTimeSeries: loader('loadTimeSeries', series),
     include() {},
-    crypto: Object.fromEntries(['randomUUID', 'getRandomValues', 'getRandomValuesBase64', 'digest', 'sign', 'verify', 'encryptAesGcm', 'decryptAesGcm']
-      .map(name => [name, unavailable('crypto.' + name, 'use a Go transform for cryptography')])),
+    crypto: {
+      ...refusing('crypto.', 'randomUUID getRandomValues getRandomValuesBase64 digest sign verify encryptAesGcm decryptAesGcm', noCryptography),
+      subtle: refusing('crypto.subtle.', 'digest sign verify encrypt decrypt generateKey deriveKey deriveBits importKey exportKey wrapKey unwrapKey', noCryptography),
+    },
+    ...refusing('', 'put del incrementCounter deleteCounter', 'a script cannot change the source'),
+    ...refusing('', 'cmpxchg counter counterRaw timeseries getRevisionsCount', 'it needs a RavenDB server'),
   });
-  for (const name of ['put', 'del']) define(globalThis, { [name]: unavailable(name, 'a script cannot change the source') });
-  for (const name of ['cmpxchg', 'counter', 'counterRaw', 'timeseries']) {
-    define(globalThis, { [name]: unavailable(name, 'it needs a RavenDB server') });
+
+  // The helpers that only an index has.
+  if (isIndex) {
+    const attachmentsFor = listedFor('@attachments');
+    define(globalThis, {
+      metadataFor: getMetadata, attachmentsFor, counterNamesFor: listedFor('@counters'), timeSeriesNamesFor: listedFor('@timeseries'),
+      loadAttachment: (doc, name) => loader('loadAttachment', () => attachmentsFor(doc))(name),
+      loadAttachments: doc => attachmentsFor(doc).length ? unavailable('loadAttachments', onlyJSON)() : [],
+      createField: (name, value, options) => ({ $name: name, $value: value, $options: options }),
+      boost: value => value,
+      tryConvertToNumber(v) {
+        if (isNumber(v)) return v;
+        // Like .NET, this takes commas between thousands, and no hexadecimal or empty text.
+        const numeric = typeof v === 'string' && /^[+-]?(\d[\d,]*(\.\d*)?|\.\d+)(e[+-]?\d+)?$/i.test(v.trim());
+        return numeric ? Number(v.replaceAll(',', '')) : null;
+      },
+      // A Set keeps the order, visits what is added meanwhile, and ends a cycle.
+      recurse(item, children) {
+        if (typeof children !== 'function') throw new TypeError('recurse needs a value, and a function that gives its children');
+        const found = new Set(absent(item) ? [] : [item]);
+        for (const parent of found) {
+          for (const child of [].concat(children(parent))) if (!absent(child)) found.add(child);
+        }
+        return [...found];
+      },
+    });
   }
 
   const isObject = v => typeof v === 'object' && v !== null || typeof v === 'function';

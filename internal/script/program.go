@@ -51,8 +51,8 @@ type parsed struct {
 	analysis     *rewrite.Analysis
 }
 
-// compile completes p. inspect sees the script's statements before they are rewritten.
-func (p *program) compile(inspect func([]ast.Statement) error) error {
+// compile completes p. inspect sees the script before it is rewritten.
+func (p *program) compile(inspect func(*parsed) error) error {
 	script, err := p.parse()
 	if err != nil {
 		return err
@@ -62,7 +62,7 @@ func (p *program) compile(inspect func([]ast.Statement) error) error {
 	if !p.isIndex {
 		p.tables = a.Tables()
 	}
-	if err := inspect(script.inner.Body.List); err != nil {
+	if err := inspect(script); err != nil {
 		return err
 	}
 	if p.prelude, err = goja.Compile("prelude", prelude, true); err != nil {

@@ -16,7 +16,6 @@ import (
 	"errors"
 
 	"github.com/dop251/goja"
-	"github.com/dop251/goja/ast"
 
 	"github.com/etl/etl"
 )
@@ -27,7 +26,7 @@ type Script struct{ *program }
 // Compile checks and compiles an ETL script. Its errors are [etl.ScriptError].
 func Compile(name, code string) (*Script, error) {
 	p := &program{source: source{name, code}}
-	err := p.compile(func([]ast.Statement) error {
+	err := p.compile(func(*parsed) error {
 		if len(p.tables) == 0 {
 			return p.errorAt(0, errors.New("the script never calls loadTo, so it would write nothing"))
 		}

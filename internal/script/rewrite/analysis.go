@@ -206,6 +206,9 @@ func (a *Analysis) refuse(n ast.Node, why string) {
 	}
 }
 
+// Declares reports whether the script binds that name, in any scope.
+func (a *Analysis) Declares(name string) bool { return a.declared[name] }
+
 // isGlobal reports whether e is certainly the global of that name.
 func (a *Analysis) isGlobal(e ast.Expression, name string) bool {
 	id, ok := e.(*ast.Identifier)
