@@ -180,6 +180,7 @@ func (s *session) apply(ctx context.Context, c *chunk) error {
 		result, note := &c.results[i], &c.notes[i]
 		s.state.Version++
 		result.Version, result.task, result.occasion = s.state.Version, s.origin, note.transform.Generation
+		result.refreshable = note.transform.Refresh
 		if c.occasions != nil {
 			result.fromJob, result.occasion = true, c.occasions[note.change]
 		}

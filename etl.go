@@ -264,11 +264,16 @@ type Result struct {
 	// to have the document deleted from the source after the commit.
 	DeleteFromSource bool
 
+	refreshable bool
 	// These are for AppendOrigin.
 	loaded, fromJob bool
 	occasion        uint64 // tells apart the results that one revision gives
 	task            string // the state's id and the task's name, encoded
 }
+
+// Refresh reports whether the task made this result although the document had not changed,
+// as in a lookup refresh or a retry, and whether the transform has lookup refresh at all.
+func (r *Result) Refresh() (refreshed, refreshable bool) { return r.fromJob, r.refreshable }
 
 // AppendOrigin appends bytes that name this result among all that any task gives,
 // and that a replay after a crash repeats. A sink that delivers at least once

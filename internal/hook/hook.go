@@ -18,6 +18,7 @@ import (
 type Run struct {
 	// Saved reads the sink's Env.State without the unsaved writes. It is safe for
 	// concurrent use and lasts until the task is closed. Aggregates answer queries from it.
+	// A write to it is saved at once, which the SQS sink needs for one mark.
 	Saved kv.Store
 	// Restarted is set from a reset of the whole task until the feed, started over,
 	// has a committed position. A table sink then forgets tables that were deleted.

@@ -37,9 +37,7 @@ type route struct {
 	Source       string `json:"s"`
 }
 
-func routeKey(r *etl.Result) string {
-	return "route/" + digest(appendParts(nil, r.Transform, r.Doc.ID))
-}
+func routeKey(r *etl.Result) string { return "route/" + documentDigest(r) }
 
 // get returns a document's history. A deleted document that has none is older than
 // the task or the option. Any queue's consumers may know it, so it gets a route to each.

@@ -20,6 +20,9 @@ type message struct {
 	body  string
 	// identity is the deduplication id, and the event's id unless the transform set one.
 	identity string
+	// content is set if the transform has lookup refresh. isRepeat means that the document's last events had the same.
+	content  eventHash
+	isRepeat bool
 
 	partitionKey string
 	source       url.URL
@@ -33,6 +36,7 @@ type writer struct {
 	defaults envelope
 	queues   map[string]*queue
 	sender   *sender
+	last     *lastSent
 	routes   *routes  // nil unless a queue has DeleteEvents
 	refused  []string // the keys of Sink.rejected that are dead letters in this commit
 
@@ -46,8 +50,12 @@ func newWriter(ctx context.Context, s *Sink, svc *service, env etl.Env) (etl.Wri
 	if err != nil {
 		return nil, err
 	}
+	last, err := openLastSent(ctx, env)
+	if err != nil {
+		return nil, err
+	}
 	w := &writer{
-		sink: s, svc: svc, env: env, defaults: defaults, queues: map[string]*queue{},
+		sink: s, svc: svc, env: env, defaults: defaults, queues: map[string]*queue{}, last: last,
 		sender: newSender(ctx, s, svc, env),
 	}
 	if slices.ContainsFunc(s.cfg.Queues, func(q Queue) bool { return q.DeleteEvents }) {
@@ -63,6 +71,11 @@ func (w *writer) Write(ctx context.Context, results []etl.Result) error {
 		doc := results[i].Doc
 		if err := w.write(ctx, &results[i]); err != nil {
 			return err
+		}
+		if results[i].Err != nil || results[i].Deleted {
+			if err := w.last.forget(ctx, &results[i]); err != nil {
+				return err
+			}
 		}
 		changeGoesOn := i+1 < len(results) && results[i+1].Doc.ID == doc.ID && results[i+1].Doc.Revision == doc.Revision
 		if w.routes == nil || changeGoesOn {
@@ -113,7 +126,13 @@ func (w *writer) write(ctx context.Context, r *etl.Result) (err error) {
 		toOutbox = toOutbox || q.DeleteProcessed
 	}
 	r.DeleteFromSource = toOutbox && !r.Deleted
+	if err := w.last.replace(ctx, r, w.messages); err != nil {
+		return err
+	}
 	for _, m := range w.messages {
+		if m.isRepeat {
+			continue
+		}
 		e := entry{body: m.body, identity: m.identity, group: groupID(m.partitionKey)}
 		if err := w.sender.add(ctx, w.queues[m.queue], e); err != nil {
 			return err
@@ -157,9 +176,12 @@ func (w *writer) add(r *etl.Result, row etl.Row, place string) error {
 		e.partitionKey = asAttribute(r.Doc.ID)
 	}
 	body, err := w.encode(e)
-	w.messages = append(w.messages, message{
-		queue: row.Shape.Table, body: body, identity: identity, partitionKey: e.partitionKey, source: e.Source.URL,
-	})
+	m := message{queue: row.Shape.Table, body: body, identity: identity, partitionKey: e.partitionKey, source: e.Source.URL}
+	if _, refreshable := r.Refresh(); refreshable {
+		w.hashed = w.appendContent(appendParts(w.hashed[:0], m.queue), row)
+		m.content = hashEvent(w.hashed)
+	}
+	w.messages = append(w.messages, m)
 	return err
 }
 
@@ -173,14 +195,22 @@ func (w *writer) identity(r *etl.Result, row etl.Row, place string) string {
 	b, exact := r.AppendOrigin(w.hashed[:0])
 	b = appendParts(b, row.Shape.Table, place)
 	if !exact {
-		for i, name := range row.Shape.Keys {
-			b = appendParts(b, name, row.Keys[i].String())
-		}
-		b = append(b, w.data...)
+		b = w.appendContent(b, row)
 	}
 	w.hashed = b
 	return digest(b)
 }
+
+// appendContent appends the attributes and the data of the event that is being encoded.
+func (w *writer) appendContent(dst []byte, row etl.Row) []byte {
+	for i, name := range row.Shape.Keys {
+		dst = appendParts(dst, name, row.Keys[i].String())
+	}
+	return append(dst, w.data...)
+}
+
+// documentDigest names a result's transform and document in the state.
+func documentDigest(r *etl.Result) string { return digest(appendParts(nil, r.Transform, r.Doc.ID)) }
 
 func appendParts(dst []byte, parts ...string) []byte {
 	for _, part := range parts {
@@ -226,7 +256,12 @@ func (w *writer) queue(ctx context.Context, name string) (*queue, error) {
 }
 
 // Prepare returns once SQS has accepted every event, so the position never passes one that it has not.
-func (w *writer) Prepare(ctx context.Context, _ etl.Checkpoint) error { return w.sender.flush(ctx) }
+func (w *writer) Prepare(ctx context.Context, at etl.Checkpoint) error {
+	if err := w.sender.flush(ctx); err != nil {
+		return err
+	}
+	return w.last.prepare(ctx, at)
+}
 
 func (w *writer) Commit(context.Context) error {
 	for _, identity := range w.refused {
