@@ -131,9 +131,9 @@ func misfit(p *plan, n tape.Node) error {
 // decode reads n into the value of p's type at to.
 func (a *Arena) decode(p *plan, n tape.Node, to unsafe.Pointer) error {
 	kind := n.Kind()
-	if kind <= tape.Null && p.op != opJSON && p.op != opNode {
+	if kind <= tape.Null && p.op != opJSON && p.op != opNode && p.op != opValue {
 		k := p.typ.Kind()
-		if k == reflect.Pointer || k == reflect.Slice || k == reflect.Map || k == reflect.Interface || p.op == opValue {
+		if k == reflect.Pointer || k == reflect.Slice || k == reflect.Map || k == reflect.Interface {
 			reflect.NewAt(p.typ, to).Elem().SetZero()
 		}
 		return nil

@@ -35,14 +35,18 @@ func recall[T any](list *memo) *T {
 // only once. The caller must copy the T and not change the original. Nothing
 // that can be changed through the copy is shared with another call's result.
 func (d *Decoder[T]) Loaded(ctx context.Context, doc *etl.Document) (*T, error) {
-	slot := hook.Memo(ctx, doc)
-	if slot == nil || d.copier.opaque {
+	claimed := hook.Claim(ctx, doc)
+	if claimed == nil || d.copier.opaque {
+		if claimed != nil {
+			d.reportReads(claimed)
+		}
 		v := new(T)
 		return v, d.Document(nil, doc, v)
 	}
-	list, _ := (*slot).(*memo)
+	list, _ := claimed.Memo.(*memo)
 	kept := recall[T](list)
 	if kept == nil {
+		d.reportReads(claimed)
 		// One allocation holds both, so that one fetch from memory brings both.
 		first := &struct {
 			memo
@@ -53,7 +57,7 @@ func (d *Decoder[T]) Loaded(ctx context.Context, doc *etl.Document) (*T, error) 
 			return nil, err
 		}
 		first.memo = memo{kept, list}
-		*slot = &first.memo
+		claimed.Memo = &first.memo
 	}
 	if len(d.copier.shared) == 0 {
 		return kept, nil
@@ -61,6 +65,18 @@ func (d *Decoder[T]) Loaded(ctx context.Context, doc *etl.Document) (*T, error) 
 	v := *kept
 	d.copier.unshare(unsafe.Pointer(&v))
 	return &v, nil
+}
+
+// reportReads tells the task which of a loaded document's fields a T depends on.
+func (d *Decoder[T]) reportReads(to *hook.Loaded) {
+	hasTime := slices.ContainsFunc(d.envelope, func(f field) bool { return f.origin == "modified" })
+	if d.root.op != opStruct || hasTime {
+		to.ReadAll()
+		return
+	}
+	for i := range d.root.members {
+		to.Read(d.root.members[i].name)
+	}
 }
 
 // copier turns a shallow copy of a decoded value into a deep one.

@@ -151,18 +151,6 @@ func WithLastLoad(ctx context.Context, last *LastLoad) context.Context {
 	return context.WithValue(ctx, lastLoadKey{}, last)
 }
 
-// Memo returns a slot in which a transformer may keep its decoded form of the
-// document that Output.Load has just returned. The slot
-// belongs to one TransformFunc, and is dropped when the document changes. It is
-// nil for any other document, and for a context that does not stem from the task's.
-func Memo[D any](ctx context.Context, doc *D) *any {
-	last, _ := ctx.Value(lastLoadKey{}).(*LastLoad)
-	if last == nil || last.Doc != any(doc) {
-		return nil
-	}
-	return &last.Loaded.Memo
-}
-
 // Claim is for the document that Output.Load has just returned. The caller promises
 // to note every field that it reads, so that a change to the others causes no refresh.
 // A load that nobody claims counts as reading all fields. Claim returns nil for any

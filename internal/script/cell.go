@@ -29,7 +29,7 @@ func numberCell(f float64) etl.Value {
 func nodeCell(n tape.Node) etl.Value {
 	v := etl.Node(n).Value()
 	if v.Kind() == etl.KindFloat64 && math.Abs(v.Float()) >= 1<<53 && !n.Lossy() {
-		return numberCell(v.Float())
+		return numberCell(v.Float()).WithSourceType(v.SourceType())
 	}
 	return v
 }
@@ -42,7 +42,8 @@ type converter struct {
 	long   *longNumbers
 	dates  *dates
 	// json is memory for the next nested value. It is taken out while in use, because a getter may write a row meanwhile.
-	json []byte
+	json  []byte
+	types typeCache
 }
 
 // cell converts the value of the named column.
@@ -51,18 +52,23 @@ func (c *converter) cell(column string, v goja.Value) etl.Value {
 	if container == nil {
 		return cell
 	}
-	const maxKeptBytes = 1 << 20
-	buf := c.json
-	c.json = nil
-	buf = c.appendContainer(buf[:0], column, container, 0)
-	if cap(buf) <= maxKeptBytes {
-		c.json = buf
+	return c.nested(column, container, false)
+}
+
+// tableCell is cell for a column of a table.
+func (c *converter) tableCell(column string, v goja.Value) etl.Value {
+	cell, container := c.leaf(column, v)
+	if container == nil {
+		return cell
 	}
-	return etl.JSON(string(buf))
+	return c.nested(column, container, true)
 }
 
 // leaf converts v, unless it is an object or array: that it returns instead.
 func (c *converter) leaf(column string, v goja.Value) (etl.Value, *goja.Object) {
+	if from := c.views.origins.Find(v); from != nil {
+		return from.cell, nil
+	}
 	if f, ok := c.vm.Float(v); ok {
 		return numberCell(f), nil
 	}
@@ -105,7 +111,7 @@ func (c *converter) objectLeaf(column string, o *goja.Object, useToJSON bool) (e
 		return c.leaf(column, c.vm.ToValue(o.String()))
 	case "Number":
 		if n, ok := c.long.find(o); ok {
-			return etl.Node(n).Value(), nil
+			return etl.Node(n).Value().WithSourceType(c.long.sourceType(o, column)), nil
 		}
 		return c.leaf(column, o.ToNumber())
 	case "Boolean":
@@ -135,46 +141,6 @@ func (c *converter) objectLeaf(column string, o *goja.Object, useToJSON bool) (e
 		return c.leaf(column, v)
 	}
 	return etl.Value{}, o
-}
-
-func (c *converter) appendJSON(dst []byte, column string, v goja.Value, depth int) []byte {
-	cell, container := c.leaf(column, v)
-	if container != nil {
-		return c.appendContainer(dst, column, container, depth)
-	}
-	return cell.AppendJSON(dst)
-}
-
-func (c *converter) appendContainer(dst []byte, column string, o *goja.Object, depth int) []byte {
-	if depth > maxNesting {
-		c.vm.Throw("%q is circular, or nested too deeply", column)
-	}
-	if v := c.views.unchanged(o); v != nil {
-		dst = v.node.AppendCompact(dst)
-		c.budget.CheckValue(column, len(dst))
-		return dst
-	}
-	// Each member starts with a comma, and the first comma becomes the opening bracket.
-	start, brackets := len(dst), "{}"
-	if o.ClassName() == "Array" {
-		brackets = "[]"
-		for v := range elements(c.budget, o) {
-			dst = c.appendJSON(append(dst, ','), column, v, depth+1)
-			c.budget.CheckValue(column, len(dst))
-		}
-	} else {
-		f := c.views.fieldsOf(o)
-		for i, name := range f.names {
-			dst = append(tape.AppendQuoted(append(dst, ','), name), ':')
-			dst = c.appendJSON(dst, column, f.values[i], depth+1)
-			c.budget.CheckValue(column, len(dst))
-		}
-	}
-	if len(dst) == start {
-		dst = append(dst, ',')
-	}
-	dst[start] = brackets[0]
-	return append(dst, brackets[1])
 }
 
 // describe gives any value as text for a person.

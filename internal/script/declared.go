@@ -10,32 +10,46 @@ import (
 	"github.com/etl/etl"
 )
 
-// tableCell converts the object in column i, which may be {Value, Type}.
+// The names in a declaration.
+const valueField, typeField = "Value", "Type"
+
+// typeName returns the Type of an object that may be a declaration. A document may well
+// hold {"Type": "String", "Value": "red"}, and that is data, however the script copies it.
+func (w *rowWriter) typeName(v goja.Value) (name string, ok bool) {
+	if !w.views.origins.declares || !isRow(v) || w.views.unchanged(v.(*goja.Object)) != nil {
+		return "", false
+	}
+	typ := v.(*goja.Object).Get(typeField)
+	if from := w.views.origins.Find(typ); from != nil && from.isTypeField {
+		return "", false
+	}
+	return w.vm.Text(typ)
+}
+
+// tableCell converts the value in column i, which may be {Value, Type}.
 func (w *rowWriter) tableCell(want *signature, i int, v goja.Value) etl.Value {
 	column := want.names[i]
-	o := v.(*goja.Object)
-	typ, ok := w.vm.Text(o.Get("Type"))
+	typ, ok := w.typeName(v)
 	if !ok {
-		return w.cells.cell(column, v)
+		return w.cells.tableCell(column, v)
 	}
-	f := w.views.fieldsOf(o)
+	f := w.views.fieldsOf(v.(*goja.Object))
 	declared := declaration{column: i, kind: kindNamed(typ)}
 	value, others := -1, false
 	for j, name := range f.names {
 		switch {
-		case name == "Value":
+		case name == valueField:
 			value = j
 		case name == "Precision" && declared.kind == etl.KindDecimal:
 			declared.precision = int(f.values[j].ToInteger())
 		case name == "Scale" && declared.kind == etl.KindDecimal:
 			declared.scale = int(f.values[j].ToInteger())
-		case name != "Type":
+		case name != typeField:
 			others = true
 		}
 	}
-	// A document may well hold {"Type": "Mobile", "Value": "555"} as data.
-	if value < 0 || others || declared.kind == etl.KindNull && w.views.unchanged(o) != nil {
-		return w.cells.cell(column, v)
+	if value < 0 || others {
+		return w.cells.tableCell(column, v)
 	}
 	if declared.kind == etl.KindNull {
 		w.vm.Throw("%q has the unknown Type %.40q: use Byte, SByte, Int16, Int32, Int64, UInt16, UInt32, UInt64, "+
@@ -48,7 +62,7 @@ func (w *rowWriter) tableCell(want *signature, i int, v goja.Value) etl.Value {
 	if declared.scale < 0 || declared.scale > declared.precision || declared.precision > maxPrecision {
 		w.vm.Throw("%q needs a Precision of 1 to %d, and a Scale of 0 to that", column, maxPrecision)
 	}
-	cell := w.cells.cell(column, f.values[value])
+	cell := w.cells.tableCell(column, f.values[value])
 	if declared.kind == etl.KindFloat64 {
 		cell = nearestFraction(cell)
 	}

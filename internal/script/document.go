@@ -77,26 +77,28 @@ func (d *documents) metadataField(helper, name string, c goja.FunctionCall) goja
 	return nil
 }
 
-func (d *documents) documentOf(v goja.Value) *etl.Document {
+// documentOf returns the view behind v if that is a whole document, and otherwise nil.
+func (d *documents) documentOf(v goja.Value) *object {
 	if o, _ := v.(*goja.Object); d.this != nil && o == d.this.js {
-		return d.this.doc
+		return d.this
 	}
-	if o := d.views.object(v); o != nil {
-		return o.doc
+	if o := d.views.object(v); o != nil && o.doc != nil {
+		return o
 	}
 	return nil
 }
 
 func (d *documents) id(c goja.FunctionCall) goja.Value {
-	if doc := d.documentOf(c.Argument(0)); doc != nil {
-		return d.vm.String(doc.ID)
+	if o := d.documentOf(c.Argument(0)); o != nil {
+		return d.vm.String(o.doc.ID)
 	}
 	return d.metadataField("id", "@id", c)
 }
 
 func (d *documents) lastModified(c goja.FunctionCall) goja.Value {
-	if doc := d.documentOf(c.Argument(0)); doc != nil {
-		return d.vm.Number(float64(doc.Modified.UnixMilli()))
+	if o := d.documentOf(c.Argument(0)); o != nil {
+		o.readAll()
+		return d.vm.Number(float64(o.doc.Modified.UnixMilli()))
 	}
 	v := d.metadataField("lastModified", "@last-modified", c)
 	if engine.Absent(v) {
@@ -164,19 +166,19 @@ func (d *documents) loadOne(v goja.Value, collection string) goja.Value {
 
 // viewOf gives all of a run's loads of one document the same view.
 func (d *documents) viewOf(doc *etl.Document) *object {
-	m := d.memoOf(doc)
+	claimed := hook.Claim(d.ctx, doc)
+	m := d.memoOf(doc, claimed)
 	if m.place >= len(d.loaded) || d.loaded[m.place].doc != doc {
 		o := d.views.document(doc)
-		o.memo, m.place = m, len(d.loaded)
+		o.memo, o.reported, m.place = m, claimed, len(d.loaded)
 		d.loaded = append(d.loaded, o)
 		d.budget.AddInput(len(doc.JSON))
 	}
 	return d.loaded[m.place]
 }
 
-func (d *documents) memoOf(doc *etl.Document) *memo {
-	slot := hook.Memo(d.ctx, doc)
-	if slot == nil {
+func (d *documents) memoOf(doc *etl.Document, claimed *hook.Loaded) *memo {
+	if claimed == nil {
 		// A wrapper has replaced the task's context, so memos last for one run only.
 		i := slices.IndexFunc(d.loaded, func(o *object) bool { return o.doc == doc })
 		if i >= 0 {
@@ -184,10 +186,10 @@ func (d *documents) memoOf(doc *etl.Document) *memo {
 		}
 		return new(memo)
 	}
-	m, _ := (*slot).(*memo)
+	m, _ := claimed.Memo.(*memo)
 	if m == nil {
 		m = new(memo)
-		*slot = m
+		claimed.Memo = m
 	}
 	return m
 }

@@ -70,9 +70,10 @@ func newHooks(r *runtime) *hooks {
 				r.budget.Steps(engine.Count(length))
 			}
 		}),
-		rewrite.Exec:    unary(r.guards.Regexps.Receiver),
-		rewrite.Spread:  r.views.spread,
-		rewrite.NewDate: r.dates.newDate,
+		rewrite.Exec:     unary(r.guards.Regexps.Receiver),
+		rewrite.Spread:   r.views.spread,
+		rewrite.ToString: r.views.origins.computing(engine.Callable(r.vm.Builtin("String"))),
+		rewrite.NewDate:  r.dates.newDate,
 		rewrite.Power: operands(func(a, b goja.Value) (goja.Value, goja.Value) {
 			r.budget.Power(a, b)
 			return a, b

@@ -84,7 +84,7 @@ func (j *jsonLibrary) build(n tape.Node) goja.Value {
 		}
 		return o
 	default:
-		return j.views.scalar(n)
+		return j.views.parsedScalar(n)
 	}
 }
 

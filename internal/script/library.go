@@ -53,6 +53,7 @@ func installLibrary(r *runtime, prelude engine.Func, env etl.Env) {
 	r.long.minus = exported("minus")
 	json := &jsonLibrary{vm: vm, budget: r.budget, views: &r.views, long: &r.long}
 	json.install(exported("revive"))
+	vm.Wrap(vm.Builtin("String.prototype"), "toString", r.views.origins.computing)
 	if r.long.enabled {
 		installLongNumbers(&r.long)
 	}

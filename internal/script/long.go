@@ -14,10 +14,12 @@ package script
 import (
 	"errors"
 	"math/big"
+	"slices"
 	"strings"
 
 	"github.com/dop251/goja"
 
+	"github.com/etl/etl"
 	"github.com/etl/etl/internal/script/engine"
 	"github.com/etl/etl/internal/tape"
 )
@@ -28,8 +30,12 @@ var errLongNumber = errors.New("the runtime keeps no long numbers")
 type longNumbers struct {
 	vm      *engine.VM
 	enabled bool
+	// typed points to origins.typed.
+	typed   *bool
 	nodes   map[*goja.Object]tape.Node
 	objects map[string]*goja.Object
+	// sources has the source types of the fields that each was read from. nil stands for any other way to come by it.
+	sources map[*goja.Object][]*etl.Column
 	// minus is the operator, from the prelude.
 	minus engine.Func
 }
@@ -37,15 +43,16 @@ type longNumbers struct {
 func (l *longNumbers) release() {
 	const maxKept = 256
 	if len(l.nodes) > maxKept {
-		l.nodes, l.objects = nil, nil
+		l.nodes, l.objects, l.sources = nil, nil, nil
 	} else if len(l.nodes) > 0 {
 		clear(l.nodes)
 		clear(l.objects)
+		clear(l.sources)
 	}
 }
 
-// number returns any JSON number as a JavaScript value.
-func (l *longNumbers) number(n tape.Node) goja.Value {
+// number returns any JSON number as a JavaScript value. source is the type of its field, or nil.
+func (l *longNumbers) number(n tape.Node, source *etl.Column) goja.Value {
 	if !n.Lossy() {
 		return l.vm.Number(n.Float())
 	}
@@ -60,14 +67,39 @@ func (l *longNumbers) number(n tape.Node) goja.Value {
 		o = l.vm.Number(n.Float()).ToObject(l.vm.Runtime)
 		l.nodes[o], l.objects[n.Raw()] = n, o
 	}
+	l.noteSource(o, source)
 	return o
+}
+
+func (l *longNumbers) noteSource(o *goja.Object, source *etl.Column) {
+	if !*l.typed || slices.Contains(l.sources[o], source) {
+		return
+	}
+	if l.sources == nil {
+		l.sources = map[*goja.Object][]*etl.Column{}
+	}
+	l.sources[o] = append(l.sources[o], source)
+}
+
+// sourceType returns that of a long number which is written under a name, or nil. Equal
+// numbers share an object, so if the run came by one in several ways, only the name tells which.
+func (l *longNumbers) sourceType(o *goja.Object, name string) *etl.Column {
+	sources := l.sources[o]
+	if i := slices.IndexFunc(sources, func(c *etl.Column) bool { return c != nil && c.Name == name }); i >= 0 {
+		return sources[i]
+	}
+	differs := func(c *etl.Column) bool { return c == nil || !sameType(*c, *sources[0]) }
+	if len(sources) == 0 || slices.ContainsFunc(sources, differs) {
+		return nil
+	}
+	return sources[0]
 }
 
 // parse is number for a number's text.
 func (l *longNumbers) parse(text string) goja.Value {
 	n, err := new(tape.Parser).Parse([]byte(text))
 	l.vm.Check(err)
-	return l.number(n)
+	return l.number(n, nil)
 }
 
 // find returns the JSON of v, if v is a long number.
@@ -112,8 +144,8 @@ func (l *longNumbers) unlessLong(v goja.Value) goja.Value {
 // keeping returns a function like convert, which leaves a long number as it is.
 func (l *longNumbers) keeping(convert engine.Func) engine.Func {
 	return func(c goja.FunctionCall) goja.Value {
-		if l.is(c.Argument(0)) {
-			return c.Argument(0)
+		if n, ok := l.find(c.Argument(0)); ok {
+			return l.number(n, nil)
 		}
 		return convert(c)
 	}

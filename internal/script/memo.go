@@ -24,6 +24,8 @@ type memo struct {
 	bytes   [47]byte
 	used    uint8
 	scalars [3]memoScalar
+	// origins is set if one of the scalars needs a note.
+	origins *[3]origin
 	// lists has the member lists of the document's large objects. It has nil for one with few members.
 	// The key is the address of the object's text.
 	lists map[*byte]*memberList
@@ -36,12 +38,19 @@ type memoScalar struct {
 	text string
 }
 
-func (m *memo) scalar(name string) goja.Value {
+func (m *memo) scalar(owner *views, name string) goja.Value {
 	for i := range m.scalars {
 		s := &m.scalars[i]
-		if s.name == name {
+		if s.name != name {
+			continue
+		}
+		if m.origins == nil || m.origins[i].cell.IsNull() {
 			return s.value
 		}
+		if owner.origins.Crowded() {
+			return nil
+		}
+		return owner.note(s.value, m.origins[i])
 	}
 	return nil
 }
@@ -49,7 +58,7 @@ func (m *memo) scalar(name string) goja.Value {
 // keepScalar keeps a top-level value, if there is room.
 func (m *memo) keepScalar(owner *views, name string, n tape.Node) {
 	i := slices.IndexFunc(m.scalars[:], func(s memoScalar) bool { return s.value == nil })
-	if i < 0 {
+	if i < 0 || owner.origins.Crowded() {
 		return
 	}
 	s := &m.scalars[i]
@@ -63,6 +72,12 @@ func (m *memo) keepScalar(owner *views, name string, n tape.Node) {
 		return
 	}
 	s.name = owner.intern(name)
+	if owner.origins.wanted(n) {
+		if m.origins == nil {
+			m.origins = new([3]origin)
+		}
+		m.origins[i] = origin{nodeCell(n), owner.origins.isTypeField(n)}
+	}
 }
 
 // hold returns a copy of text inside the memo if it fits, and otherwise text itself.

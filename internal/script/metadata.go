@@ -31,6 +31,12 @@ func (o *object) implied(name string) goja.Value {
 	return nil
 }
 
+// isMetadata reports whether v is the metadata of a document.
+func (s *views) isMetadata(v goja.Value) bool {
+	o := s.object(v)
+	return o != nil && o.about != nil
+}
+
 // impliedMetadata is the name under which a view keeps metadata that its JSON lacks.
 // It is not valid UTF-8, so no member can have it.
 const impliedMetadata = "\xff"

@@ -8,6 +8,7 @@ import (
 	"github.com/dop251/goja"
 
 	"github.com/etl/etl"
+	"github.com/etl/etl/internal/hook"
 	"github.com/etl/etl/internal/script/engine"
 	"github.com/etl/etl/internal/script/limit"
 	"github.com/etl/etl/internal/tape"
@@ -24,6 +25,8 @@ type view struct {
 	parent *view
 	// memo is set if node is part of a loaded document.
 	memo *memo
+	// reported is set on a loaded document itself. It is told which fields the script reads.
+	reported *hook.Loaded
 	// changed means that node no longer describes the value.
 	changed bool
 }
@@ -33,6 +36,24 @@ func (v *view) change() {
 	v.changed = true
 	for p := v.parent; p != nil && !p.changed; p = p.parent {
 		p.changed = true
+	}
+}
+
+// read reports that the script depends on a field, or on its absence.
+func (v *view) read(name string) {
+	switch {
+	case v.reported == nil:
+	case name == metadataKey:
+		v.reported.ReadAll() // The time and the revision in it follow every field.
+	default:
+		v.reported.Read(name)
+	}
+}
+
+// readAll reports that the script may depend on every field.
+func (v *view) readAll() {
+	if v.reported != nil {
+		v.reported.ReadAll()
 	}
 }
 
@@ -82,9 +103,10 @@ func (o *object) Get(name string) goja.Value {
 	}
 	loaded := o.memo != nil && o.doc != nil
 	if loaded {
-		if v := o.memo.scalar(name); v != nil {
-			return v
+		if v := o.memo.scalar(o.owner, name); v != nil {
+			return v // It was reported when it was kept.
 		}
+		o.read(name)
 	} else if len(o.children) > 0 && o.children[0].name == name {
 		return o.children[0].value
 	}
@@ -104,6 +126,7 @@ func (o *object) Get(name string) goja.Value {
 // Has implements goja.DynamicObject.
 func (o *object) Has(name string) bool {
 	if o.lazy {
+		o.read(name)
 		return o.member(name).Kind() != tape.Missing
 	}
 	return o.find(name) >= 0
@@ -207,6 +230,7 @@ func (o *object) materialise() {
 		return
 	}
 	o.lazy = false
+	o.readAll()
 	list := o.members()
 	o.adopt(list.layout)
 	for i, n := range list.nodes {

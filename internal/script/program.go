@@ -29,6 +29,8 @@ type program struct {
 	startsLong bool
 	// reflective and takesExec are from the [rewrite.Analysis].
 	reflective, takesExec bool
+	// declares means that the script spells both names of {Value, Type}.
+	declares bool
 	// tables are the suffixes of the loadTo functions that the script names.
 	tables []string
 
@@ -60,7 +62,7 @@ func (p *program) compile(inspect func(*parsed) error) error {
 	a := script.analysis
 	p.reflective, p.takesExec, p.startsLong = a.Reflective(), a.TakesExec, a.HasLongLiteral
 	if !p.isIndex {
-		p.tables = a.Tables()
+		p.tables, p.declares = a.Tables(), a.Spells(valueField) && a.Spells(typeField)
 	}
 	if err := inspect(script); err != nil {
 		return err

@@ -111,12 +111,13 @@ func (w *rowWriter) writeObject(recent *recentShapes, table string, kind rowKind
 		return
 	}
 	// A document that is copied whole need not pass through JavaScript values.
+	hosted.readAll()
 	list := hosted.members()
 	want := signature{table: table, event: kind == eventRow, keys: keys.names, keyLayout: keys.layout, names: list.names, layout: list.layout}
 	cells := w.keyCells(keys)
 	for i, n := range list.nodes {
-		if n.Kind() == tape.Object && kind == tableRow && n.Get("Type").Kind() == tape.String {
-			cells = append(cells, w.tableCell(&want, i, hosted.child(list.names[i], n)))
+		if n.Kind() == tape.Object && kind == tableRow && hosted.doc != nil && list.names[i] == metadataKey {
+			want.metadata = i + 1
 		} else {
 			cells = append(cells, nodeCell(n))
 		}
@@ -129,14 +130,18 @@ func (w *rowWriter) write(recent *recentShapes, table string, kind rowKind, keys
 	cells := w.keyCells(keys)
 	for i, v := range row.values {
 		// Numbers and strings are the commonest values, and save themselves the calls of cell.
-		if f, ok := w.vm.Float(v); ok {
+		if from := w.views.origins.Find(v); from != nil {
+			cells = append(cells, from.cell)
+		} else if f, ok := w.vm.Float(v); ok {
 			cells = append(cells, numberCell(f))
 		} else if s, ok := w.vm.Text(v); ok && len(s) <= limit.BaseValueBytes {
 			cells = append(cells, etl.String(s))
-		} else if kind == tableRow && isRow(v) {
-			cells = append(cells, w.tableCell(&want, i, v))
-		} else {
+		} else if kind != tableRow {
 			cells = append(cells, w.cells.cell(row.names[i], v))
+		} else if row.names[i] == metadataKey && w.views.isMetadata(v) {
+			want.metadata = i + 1
+		} else {
+			cells = append(cells, w.tableCell(&want, i, v))
 		}
 	}
 	w.appendRow(recent, &want, cells)

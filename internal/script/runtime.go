@@ -98,8 +98,9 @@ type runtime struct {
 func newRuntime(p *program, env etl.Env, keepLong bool) (*runtime, error) {
 	vm := engine.New(p.portable)
 	r := &runtime{program: p, vm: vm, budget: limit.NewBudget(vm)}
-	r.long = longNumbers{vm: vm, enabled: keepLong}
+	r.long = longNumbers{vm: vm, enabled: keepLong, typed: &r.views.origins.typed}
 	r.views = views{vm: vm, budget: r.budget, long: &r.long, pooled: !p.reflective}
+	r.views.origins = origins{enabled: !p.isIndex, declares: p.declares}
 	r.dates = dates{vm: vm, pooled: !p.reflective}
 	r.documents = documents{vm: vm, budget: r.budget, views: &r.views, dates: &r.dates, missing: goja.Undefined()}
 	r.cells = converter{vm: vm, budget: r.budget, views: &r.views, long: &r.long, dates: &r.dates}

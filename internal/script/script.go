@@ -6,7 +6,8 @@
 //
 // A document reaches the script as views, which decode a field only when it is
 // read (views.go, object.go, array.go). Rows leave through loadTo (loadto.go,
-// rows.go), which turns JavaScript values into cells (cell.go). Numbers that a
+// rows.go), which turns JavaScript values into cells (cell.go, nested.go). A field
+// that is copied unchanged keeps its source's type (origins.go). Numbers that a
 // float64 cannot hold have a form of their own (long.go). The other functions that
 // scripts can call are in document.go, library.go and prelude.js.
 package script

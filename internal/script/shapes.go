@@ -16,6 +16,8 @@ type signature struct {
 	// The layouts, where set, own keys and names. They save comparing those.
 	keyLayout, layout *layout
 	declared          []declaration
+	// metadata is the place in names, counted from 1, of a document's metadata. A table has no column for that.
+	metadata int
 }
 
 // A declaration is the type that {Value, Type} gave a column.
@@ -47,7 +49,7 @@ type shapeCache struct {
 const maxShapeBytes = 1 << 20
 
 func (s *signature) equal(t *signature) bool {
-	return s.event == t.event && s.table == t.table &&
+	return s.event == t.event && s.table == t.table && s.metadata == t.metadata &&
 		(s.layout != nil && s.layout == t.layout || slices.Equal(s.names, t.names)) &&
 		(s.keyLayout != nil && s.keyLayout == t.keyLayout || slices.Equal(s.keys, t.keys)) &&
 		slices.Equal(s.declared, t.declared)
@@ -78,7 +80,7 @@ func (c *shapeCache) find(recent *recentShapes, want *signature) (shape *etl.Sha
 }
 
 func (s *signature) appendKey(key []byte) []byte {
-	key = etl.Bool(s.event).AppendJSON(key)
+	key = binary.AppendUvarint(etl.Bool(s.event).AppendJSON(key), uint64(s.metadata))
 	for _, list := range [...][]string{{s.table}, s.keys, s.names} {
 		key = binary.AppendUvarint(key, uint64(len(list)))
 		for _, name := range list {
@@ -95,7 +97,7 @@ func (s *signature) appendKey(key []byte) []byte {
 func (s *signature) keep() *knownShape {
 	k := &knownShape{signature: signature{
 		table: strings.Clone(s.table), event: s.event, keys: cloneAll(s.keys), names: cloneAll(s.names),
-		keyLayout: s.keyLayout, layout: s.layout, declared: slices.Clone(s.declared),
+		keyLayout: s.keyLayout, layout: s.layout, declared: slices.Clone(s.declared), metadata: s.metadata,
 	}}
 	k.shape = &etl.Shape{Table: k.table, Event: k.event, Columns: make([]etl.Column, len(k.names))}
 	if len(k.keys) > 0 {
@@ -107,6 +109,9 @@ func (s *signature) keep() *knownShape {
 	for _, d := range k.declared {
 		column := &k.shape.Columns[d.column]
 		column.Kind, column.Precision, column.Scale = d.kind, d.precision, d.scale
+	}
+	if k.metadata > 0 {
+		k.shape.Columns = slices.Delete(k.shape.Columns, k.metadata-1, k.metadata)
 	}
 	return k
 }

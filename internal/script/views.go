@@ -33,9 +33,10 @@ const (
 
 // views makes the objects and arrays of one runtime.
 type views struct {
-	vm     *engine.VM
-	budget *limit.Budget
-	long   *longNumbers
+	vm      *engine.VM
+	budget  *limit.Budget
+	long    *longNumbers
+	origins origins
 
 	// pooled is false for a script that could tell a used object from a new one.
 	pooled      bool
@@ -74,6 +75,7 @@ func (p *pool[T]) release(size func(*T) int) {
 }
 
 func (s *views) release() {
+	s.origins.release(s.pooled)
 	s.objects.release(func(o *object) int { return cap(o.values)/4 + len(o.overflow) })
 	s.arrays.release(func(a *array) int { return cap(a.items) })
 	s.memberLists.release(func(m *memberList) int { return cap(m.nodes) / 4 })
@@ -86,6 +88,7 @@ func (s *views) newObject() *object {
 		o.owner, o.js = s, s.vm.NewDynamicObject(o)
 	}
 	// Field by field, because copying the whole struct is slow while the collector runs.
+	o.reported = nil
 	o.parent, o.memo, o.doc, o.about, o.list, o.overflow, o.layout, o.index = nil, nil, nil, nil, nil, nil, nil, nil
 	o.changed, o.lazy, o.partition, o.unsorted, o.reads = true, false, false, false, 0
 	o.children, o.names, o.values = o.children[:0], o.spare[:0], o.values[:0]
@@ -95,6 +98,7 @@ func (s *views) newObject() *object {
 func (s *views) document(doc *etl.Document) *object {
 	o := s.objectView(tape.Node(doc.Root), nil)
 	o.doc = doc
+	s.origins.typed = s.origins.typed || doc.Schema != nil
 	return o
 }
 
@@ -134,12 +138,13 @@ func (s *views) value(n tape.Node, parent *view) goja.Value {
 	}
 }
 
-func (s *views) scalar(n tape.Node) goja.Value {
+// bareScalar is scalar without an origin.
+func (s *views) bareScalar(n tape.Node) goja.Value {
 	switch n.Kind() {
 	case tape.String:
 		return s.vm.String(n.Text())
 	case tape.Number:
-		return s.long.number(n)
+		return s.long.number(n, nil)
 	case tape.True, tape.False:
 		return s.vm.Bool(n.Kind() == tape.True)
 	case tape.Null:

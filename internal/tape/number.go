@@ -77,6 +77,18 @@ func (n Node) Lossy() bool {
 	return n.e != nil && n.e.end-n.e.val > shortNumber && n.fit() != fitsFloat
 }
 
+// Respelled reports whether n is a number that a float64 may print in another way, such as 1.10 or 1e2.
+func (n Node) Respelled() bool {
+	if n.Kind() != Number {
+		return false
+	}
+	s := n.src[n.e.val:n.e.end]
+	if n.e.meta&fraction == 0 {
+		return s == "-0"
+	}
+	return s[len(s)-1] == '0' || hasExponent(s) || strings.HasPrefix(strings.TrimPrefix(s, "-"), "0.000000")
+}
+
 // Long reports whether n is a number that is not a float64 at all, such as
 // 9007199254740993 or 98765432109876.57.
 //

@@ -97,3 +97,6 @@ func (n Node) containerType() *Type {
 	}
 	return t
 }
+
+// InTypedContainer is a quick test. If it is false, n has no type.
+func (n Node) InTypedContainer() bool { return n.in != nil }

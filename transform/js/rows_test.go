@@ -21,7 +21,7 @@ func TestBothDialects(t *testing.T) {
 		`{"Km":4,"Zone":"north","@metadata":{"Own":1}}`)
 	wantLines(t, results,
 		`Rides {"Km":4}`,
-		`rides-raw.v2/_partition=north {"Km":4,"Zone":"north","@metadata":{"Own":1}}`,
+		`rides-raw.v2/_partition=north {"Km":4,"Zone":"north"}`,
 		`Rides/at=1970-01-01T00:00:00Z/zone=null {"A":1}`,
 		`Rides/at=1970-01-01T00:00:00Z/zone=null {"A":1,"B":2}`,
 		`Rides/b=1/1=2 {}`,

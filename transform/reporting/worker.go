@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/etl/etl"
+	"github.com/etl/etl/internal/hook"
 )
 
 // maxPlans bounds the cache when column names come from the data.
@@ -120,6 +121,9 @@ func (w *worker) describe(ctx context.Context, c *Code, code etl.Value, out *etl
 	doc, err := out.Load(ctx, c.Prefix+code.String())
 	if doc == nil || err != nil {
 		return etl.Value{}, err
+	}
+	if claimed := hook.Claim(ctx, doc); claimed != nil {
+		claimed.Read(c.Field)
 	}
 	return w.trim(doc.Get(c.Field).Value()).As(etl.KindString)
 }

@@ -209,6 +209,9 @@ func (a *Analysis) refuse(n ast.Node, why string) {
 // Declares reports whether the script binds that name, in any scope.
 func (a *Analysis) Declares(name string) bool { return a.declared[name] }
 
+// Spells reports whether the script has that word as a name, a property or a string.
+func (a *Analysis) Spells(word string) bool { return a.words[word] || a.used[word] }
+
 // isGlobal reports whether e is certainly the global of that name.
 func (a *Analysis) isGlobal(e ast.Expression, name string) bool {
 	id, ok := e.(*ast.Identifier)
@@ -236,7 +239,7 @@ func (a *Analysis) Reflective() bool {
 	return slices.ContainsFunc([]string{
 		"freeze", "seal", "preventExtensions", "defineProperty", "defineProperties",
 		"__defineGetter__", "__defineSetter__",
-	}, func(name string) bool { return a.words[name] || a.used[name] })
+	}, a.Spells)
 }
 
 // usesBigInt reports whether the script has a way to make a BigInt.

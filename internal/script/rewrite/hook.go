@@ -49,6 +49,8 @@ const (
 	Columns Kind = "columns"
 	// RegExp is given the object that a literal has made, and returns it.
 	RegExp Kind = "regexp"
+	// ToString stands for the function String.
+	ToString Kind = "String"
 	// NewDate stands for new Date.
 	NewDate Kind = "date"
 )

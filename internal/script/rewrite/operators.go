@@ -184,8 +184,15 @@ func (o operators) unary(n *ast.UnaryExpression) ast.Expression {
 	}
 }
 
-// conversion rewrites Number(x).
+// conversion rewrites String(x), list.map(String) and Number(x).
 func (o operators) conversion(n *ast.CallExpression) {
+	if o.w.isGlobal(n.Callee, "String") {
+		n.Callee = o.w.shared(ToString, n.Callee.Idx0())
+	}
+	method, isMethod := n.Callee.(*ast.DotExpression)
+	if isMethod && method.Identifier.Name == "map" && len(n.ArgumentList) == 1 && o.w.isGlobal(n.ArgumentList[0], "String") {
+		n.ArgumentList[0] = o.w.shared(ToString, n.ArgumentList[0].Idx0())
+	}
 	if o.longNumbers && o.w.isGlobal(n.Callee, "Number") {
 		n.Callee = o.w.shared(ToNumber, n.Callee.Idx0())
 	}
