@@ -39,7 +39,7 @@ func statsOf(file []byte) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	footer := opened.Footer()
+	footer := opened.Metadata()
 	stats := fileStats{footer.GetNumRows(), map[string]json.RawMessage{}, map[string]json.RawMessage{}, map[string]int64{}}
 	groups := make([]*metadata.RowGroupMetaData, footer.NumRowGroups())
 	for i := range groups {

@@ -1,7 +1,9 @@
 // Package pqfile turns columns of plain numbers into Parquet files and back, with arrow-go.
 //
 // Rows come and go as a [Batch], in which every value is a 64-bit word and strings are
-// references to [Texts]. A [Layout] maps the columns to Parquet's types.
+// references to [Texts]. So are lists and structs, each encoded as one text (cell.go). A
+// [Layout] maps the columns to Parquet's types. Files are written as streams and read by
+// ranges, so that none has to fit in memory.
 //
 // There are two [Writer]s. The fast one (fastwriter.go) copies row groups without decoding
 // them and builds its own dictionaries, for which it relies on how arrow-go's lower
@@ -26,7 +28,7 @@ type Vector struct {
 	Levels []int16
 	// Cells has the values, without gaps: an integer, 0 or 1 for a bool, the bits
 	// of a float64 for both float kinds, and a reference to [Texts] for a string,
-	// binary, or decimal (16 bytes, big-endian).
+	// JSON, binary, decimal (16 bytes, big-endian), list or struct.
 	Cells []uint64
 }
 
@@ -64,7 +66,7 @@ func (b *Batch) extend(column int, kind etl.Kind, from Vector, drop []bool) {
 	}
 	b.Rows = len(v.Levels)
 	b.Bytes += (b.Rows - len(before.Levels)) * CellBytes
-	if kind == etl.KindString || kind == etl.KindBinary || kind == etl.KindDecimal {
+	if IsText(kind) {
 		for _, ref := range v.Cells[len(before.Cells):] {
 			b.Bytes += len(b.Texts.At(ref))
 		}
@@ -118,11 +120,14 @@ func (t *Texts) Add(s string) (ref uint64, ok bool) {
 // AddBinary stores any bytes. It is also for text that is unlikely to come again.
 func (t *Texts) AddBinary(s string) (ref uint64) { return t.store(&t.once, s) }
 
-func (t *Texts) addDecimal(high, low uint64) (ref uint64) {
-	var b [decimalBytes]byte
-	binary.BigEndian.PutUint64(b[:], high)
-	binary.BigEndian.PutUint64(b[8:], low)
-	return t.AddBinary(view(b[:]))
+// addAs stores a leaf's text in the way that suits its kind.
+func (t *Texts) addAs(kind etl.Kind, s string) (ref uint64) {
+	if kind == etl.KindString || kind == etl.KindJSON {
+		if ref, ok := t.Add(s); ok {
+			return ref
+		}
+	}
+	return t.AddBinary(s)
 }
 
 func (t *Texts) store(open *int, s string) (ref uint64) {

@@ -1,6 +1,7 @@
 package pqfile
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"math"
@@ -42,8 +43,8 @@ func linkedArrow() string {
 }
 
 // check has w write a sample in each of the ways that the fast writer has: with and
-// without a dictionary, with nulls, over several pages, and by copying a row group to
-// another offset. The values and statistics must be those that the safe writer gives.
+// without a dictionary, with nulls, in lists, over several pages, and by copying a row group
+// to another offset. The values and statistics must be those that the safe writer gives.
 func check(w Writer) (err error) {
 	defer func() {
 		if p := recover(); p != nil {
@@ -53,6 +54,7 @@ func check(w Writer) (err error) {
 	layout, err := NewLayout([]etl.Column{
 		{Name: "long", Kind: etl.KindBinary}, {Name: "int64", Kind: etl.KindInt64}, {Name: "int32", Kind: etl.KindInt32},
 		{Name: "float64", Kind: etl.KindFloat64}, {Name: "string", Kind: etl.KindString},
+		{Name: "list", Kind: etl.KindList, Fields: []etl.Column{{Kind: etl.KindInt64}}},
 	})
 	if err != nil {
 		return err
@@ -70,12 +72,12 @@ func check(w Writer) (err error) {
 
 func sample(rows int) *Batch {
 	b := &Batch{Texts: new(Texts)}
-	b.Reset(5)
+	b.Reset(6)
 	b.Rows = rows
 	texts := []uint64{b.Texts.AddBinary("b"), b.Texts.AddBinary("a"), b.Texts.AddBinary("c")}
 	for row := range uint64(rows) {
 		long := b.Texts.AddBinary(strings.Repeat(strconv.FormatUint(row, 10), 120))
-		for i, cell := range [...]uint64{long, 9 - row%7, row % 5, math.Float64bits(float64(row%4) + 0.5), texts[row%3]} {
+		for i, cell := range [...]uint64{long, 9 - row%7, row % 5, math.Float64bits(float64(row%4) + 0.5), texts[row%3], sampleList(row, b.Texts)} {
 			v := &b.Vectors[i]
 			if i > 1 && row%11 == uint64(i) {
 				v.Levels = append(v.Levels, 0)
@@ -87,28 +89,43 @@ func sample(rows int) *Batch {
 	return b
 }
 
+// sampleList returns a list of up to three items, of which the last is null.
+func sampleList(row uint64, texts *Texts) (ref uint64) {
+	var cell CellBuilder
+	cell.Open()
+	for item := range min(row%4, 2) {
+		cell.Word(row%5 + item)
+	}
+	if row%4 == 3 {
+		cell.Null()
+	}
+	cell.Close()
+	return texts.AddBinary(cell.Cell())
+}
+
 // writeSample returns a file with a new row group and a copied one.
 func writeSample(w Writer, layout *Layout) (*File, error) {
-	w.Start(layout, nil)
-	err := w.Encode(sample(minDictionaryCells * 5 / 4))
-	first, err := finishAndOpen(w, err)
+	first, err := writeAndOpen(w, layout, func() error { return w.Encode(sample(minDictionaryCells * 5 / 4)) })
 	if err != nil {
 		return nil, err
 	}
-	w.Start(layout, nil)
-	return finishAndOpen(w, errors.Join(w.Encode(sample(150)), w.Copy(first.Groups[0], new(Reader))))
+	return writeAndOpen(w, layout, func() error { return errors.Join(w.Encode(sample(150)), w.Copy(first.Groups[0], new(Reader))) })
 }
 
-func finishAndOpen(w Writer, failed error) (*File, error) {
-	data, err := w.Finish()
-	if err = errors.Join(failed, err); err != nil {
+func writeAndOpen(w Writer, layout *Layout, addGroups func() error) (*File, error) {
+	var out bytes.Buffer
+	w.Start(layout, &out)
+	if err := addGroups(); err != nil {
 		return nil, err
 	}
-	return Open(data)
+	if _, err := w.Finish(); err != nil {
+		return nil, err
+	}
+	return Open(out.Bytes())
 }
 
 func compare(got, want *File, layout *Layout) error {
-	if len(got.Groups) != len(want.Groups) || got.footer.NumRows != want.footer.NumRows {
+	if len(got.Groups) != len(want.Groups) || got.Rows != want.Rows {
 		return errors.New("a sample has the wrong number of rows or row groups")
 	}
 	var texts Texts
@@ -127,18 +144,18 @@ func compare(got, want *File, layout *Layout) error {
 	return nil
 }
 
-// describe returns a text that is the same for two columns if their values and statistics are.
-func describe(g *RowGroup, i int, c etl.Column, texts *Texts) (string, error) {
-	var r Reader
-	if err := r.readWhole(g, c, texts); err != nil {
+// describe returns a text that is the same for two columns of one leaf if their values and statistics are.
+func describe(g *RowGroup, leaf int, c etl.Column, texts *Texts) (string, error) {
+	v, err := new(Reader).Column(g, c, texts)
+	if err != nil {
 		return "", err
 	}
 	var text []byte
-	for _, level := range r.levels {
+	for _, level := range v.Levels {
 		text = append(text, byte(level))
 	}
-	for _, cell := range r.cells {
-		if c.Kind == etl.KindString || c.Kind == etl.KindBinary {
+	for _, cell := range v.Cells {
+		if IsText(c.Kind) {
 			text = append(text, texts.At(cell)...)
 		} else {
 			text = strconv.AppendUint(text, cell, 32)
@@ -147,7 +164,7 @@ func describe(g *RowGroup, i int, c etl.Column, texts *Texts) (string, error) {
 	if c.Kind == etl.KindFloat64 {
 		return string(text), nil // The safe writer gives it no statistics.
 	}
-	chunk, err := g.file.footer.RowGroup(g.index).ColumnChunk(i)
+	chunk, err := g.file.meta.RowGroup(g.index).ColumnChunk(leaf)
 	if err != nil {
 		return "", err
 	}

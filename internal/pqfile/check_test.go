@@ -48,8 +48,8 @@ func TestCheckFindsFaults(t *testing.T) {
 		"shifted indices":  {onEncode: func(_ *fastWriter, b *Batch) { slices.Reverse(b.Vectors[4].Cells) }},
 		"misplaced nulls":  {onEncode: func(_ *fastWriter, b *Batch) { slices.Reverse(b.Vectors[2].Levels) }},
 		"no statistics":    {onEncode: func(w *fastWriter, _ *Batch) { w.plain = w.bare }},
-		"a wrong offset":   {onCopy: func(g *RowGroup) { g.file.footer.RowGroups[0].Columns[0].MetaData.DataPageOffset++ }},
-		"a wrong bound":    {onCopy: func(g *RowGroup) { g.file.footer.RowGroups[0].Columns[1].MetaData.Statistics.MaxValue[0]-- }},
+		"a wrong offset":   {onCopy: func(g *RowGroup) { g.file.meta.RowGroups[0].Columns[0].MetaData.DataPageOffset++ }},
+		"a wrong bound":    {onCopy: func(g *RowGroup) { g.file.meta.RowGroups[0].Columns[1].MetaData.Statistics.MaxValue[0]-- }},
 		"a lost row group": {onCopy: func(g *RowGroup) { g.Rows = 0 }},
 	} {
 		w.fastWriter = NewFastWriter(compress.Codecs.Snappy).(*fastWriter)

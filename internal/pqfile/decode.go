@@ -3,8 +3,8 @@ package pqfile
 import (
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"math"
+	"slices"
 
 	"github.com/apache/arrow-go/v18/parquet"
 	"github.com/apache/arrow-go/v18/parquet/file"
@@ -13,150 +13,150 @@ import (
 	"github.com/etl/etl"
 )
 
-// read leaves a column's next rows in r.levels and r.cells, as values of c's kind.
-// cr is nil for a column that the file lacks.
+// readable reports whether stored values can be decoded straight into cells of the wanted type.
 //
-// A kind may be stored in several ways: a column may have widened since the file was
-// written, and other programs have their own forms of decimals and timestamps.
-func (r *Reader) read(cr file.ColumnChunkReader, c etl.Column, rows int, texts *Texts) error {
-	r.levels, r.cells = resize(r.levels, rows), resize(r.cells, rows)[:0]
-	if cr == nil || cr.Descriptor().LogicalType().Equals(schema.NullLogicalType{}) {
-		clear(r.levels)
-		return nil
+// A type may be stored in several ways: a column may have widened since the file was written,
+// and other programs have their own forms. Those programs also lose distinctions, such as that
+// of JSON from text. exact says that the file has a [typeNote], so that none was lost.
+func readable(stored, want *node, exact bool) bool {
+	from, to := stored.Kind, want.Kind
+	either := func(kinds ...etl.Kind) bool { return slices.Contains(kinds, from) && slices.Contains(kinds, to) }
+	switch {
+	case from == kindOther:
+		return false
+	case from == etl.KindNull:
+		return true
+	case to == etl.KindNull:
+		return stored.leaf != nil
+	case isNested(from) && from == to:
+		for i := range want.Fields {
+			if child := storedChild(stored, want, i); child != nil && !readable(child, want.children[i], exact) {
+				return false
+			}
+		}
+		return true
+	case from == etl.KindDecimal:
+		return stored.Scale == want.Scale && (to == etl.KindUint64 || to == from && stored.Precision <= want.Precision)
+	case from == etl.KindUint64:
+		return to == from
+	case isInteger(from):
+		return isInteger(to) || to == etl.KindFloat64
+	default:
+		return from == to || !exact && (either(etl.KindString, etl.KindJSON, etl.KindBinary) || either(etl.KindTimestamp, etl.KindLocalTimestamp))
 	}
-	if cr.Descriptor().MaxDefinitionLevel() == 0 {
-		// A required column stores no levels.
-		for i := range r.levels {
-			r.levels[i] = 1
-		}
-	}
-	logical := cr.Descriptor().LogicalType()
-	switch cr := cr.(type) {
-	case *file.BooleanColumnChunkReader:
-		if c.Kind == etl.KindBool {
-			return readCells(r, cr.ReadBatch, func(b bool) uint64 { return uint64(etl.Bool(b).Int()) })
-		}
-	case *file.Int32ColumnChunkReader:
-		if c.Kind == etl.KindUint32 {
-			return readCells(r, cr.ReadBatch, func(i int32) uint64 { return uint64(uint32(i)) })
-		}
-		if cell := fromInteger(c, logical, texts); cell != nil {
-			return readCells(r, cr.ReadBatch, func(i int32) uint64 { return cell(int64(i)) })
-		}
-	case *file.Int64ColumnChunkReader:
-		if cell := fromInteger(c, logical, texts); cell != nil {
-			return readCells(r, cr.ReadBatch, cell)
-		}
-	case *file.Int96ColumnChunkReader:
-		if c.Kind == etl.KindTimestamp {
-			return readCells(r, cr.ReadBatch, func(t parquet.Int96) uint64 { return uint64(t.ToTime().UnixMicro()) })
-		}
-	case *file.Float32ColumnChunkReader:
-		if c.Kind == etl.KindFloat32 {
-			return readCells(r, cr.ReadBatch, func(f float32) uint64 { return math.Float64bits(float64(f)) })
-		}
-	case *file.Float64ColumnChunkReader:
-		if c.Kind == etl.KindFloat64 {
-			return readCells(r, cr.ReadBatch, math.Float64bits)
-		}
-	case *file.FixedLenByteArrayColumnChunkReader:
-		if cell := fromBytes[parquet.FixedLenByteArray](c, logical, texts); cell != nil {
-			return readCells(r, cr.ReadBatchInPage, cell)
-		}
-	case *file.ByteArrayColumnChunkReader:
-		if cell := fromBytes[parquet.ByteArray](c, logical, texts); cell != nil {
-			return readCells(r, cr.ReadBatchInPage, cell)
-		}
-	}
-	return fmt.Errorf("it is stored as %s (%s), which cannot be read as %s", cr.Type(), logical, c.Kind)
 }
 
-// fromInteger returns the conversion of a stored integer to a cell, or nil if there is none.
-func fromInteger(c etl.Column, stored schema.LogicalType, texts *Texts) func(int64) uint64 {
-	same := func(i int64) uint64 { return uint64(i) }
-	switch t := stored.(type) {
-	case schema.DecimalLogicalType:
-		if c.Kind == etl.KindDecimal && int(t.Scale()) == c.Scale {
-			return func(i int64) uint64 { return texts.addDecimal(uint64(i>>63), uint64(i)) }
+func isInteger(k etl.Kind) bool { return k >= etl.KindInt8 && k <= etl.KindUint64 }
+
+// A decoder appends a leaf's next entries: at least one, at most limit, and no more than one page has.
+type decoder func(to *entries, limit int) error
+
+var errEndsEarly = errors.New("the column ends early")
+
+// newDecoder reads a leaf as a kind for which it is [readable]. With KindNull it reads any
+// leaf, and the cells mean nothing. keep stores a text and returns its cell.
+func newDecoder(cr file.ColumnChunkReader, kind etl.Kind, keep func(string) uint64) decoder {
+	leaf := cr.Descriptor()
+	switch cr := cr.(type) {
+	case *file.BooleanColumnChunkReader:
+		return decodeWith(leaf, cr.ReadBatch, func(b bool) uint64 { return uint64(etl.Bool(b).Int()) })
+	case *file.Int32ColumnChunkReader:
+		cell := fromInteger(leaf.LogicalType(), kind, keep)
+		if typeOf(leaf).Kind == etl.KindUint32 || kind == etl.KindUint32 {
+			return decodeWith(leaf, cr.ReadBatch, func(i int32) uint64 { return cell(int64(uint32(i))) })
 		}
-	case schema.TimestampLogicalType:
-		if c.Kind == etl.KindTimestamp {
-			return map[schema.TimeUnitType]func(int64) uint64{
-				schema.TimeUnitMillis: func(i int64) uint64 { return uint64(i * 1000) },
-				schema.TimeUnitMicros: same,
-				schema.TimeUnitNanos:  func(i int64) uint64 { return uint64(i / 1000) },
-			}[t.TimeUnit()]
-		}
+		return decodeWith(leaf, cr.ReadBatch, func(i int32) uint64 { return cell(int64(i)) })
+	case *file.Int64ColumnChunkReader:
+		return decodeWith(leaf, cr.ReadBatch, fromInteger(leaf.LogicalType(), kind, keep))
+	case *file.Int96ColumnChunkReader:
+		return decodeWith(leaf, cr.ReadBatch, func(t parquet.Int96) uint64 { return uint64(t.ToTime().UnixMicro()) })
+	case *file.Float32ColumnChunkReader:
+		return decodeWith(leaf, cr.ReadBatch, func(f float32) uint64 { return math.Float64bits(float64(f)) })
+	case *file.Float64ColumnChunkReader:
+		return decodeWith(leaf, cr.ReadBatch, math.Float64bits)
+	case *file.FixedLenByteArrayColumnChunkReader:
+		return decodeWith(leaf, cr.ReadBatchInPage, fromBytes[parquet.FixedLenByteArray](kind, keep))
 	default:
-		switch c.Kind {
-		case etl.KindFloat64:
-			return func(i int64) uint64 { return math.Float64bits(float64(i)) }
-		case etl.KindInt8, etl.KindInt16, etl.KindInt32, etl.KindInt64,
-			etl.KindUint8, etl.KindUint16, etl.KindUint32, etl.KindUint64, etl.KindDate:
-			return same
-		default:
-		}
+		return decodeWith(leaf, cr.(*file.ByteArrayColumnChunkReader).ReadBatchInPage, fromBytes[parquet.ByteArray](kind, keep))
 	}
-	return nil
+}
+
+// fromInteger returns the conversion of a stored integer to a cell.
+func fromInteger(stored schema.LogicalType, kind etl.Kind, keep func(string) uint64) func(int64) uint64 {
+	timestamp, isTimestamp := stored.(schema.TimestampLogicalType)
+	switch {
+	case kind == etl.KindDecimal:
+		decimal := make([]byte, decimalBytes)
+		return func(i int64) uint64 { return keep(view(putDecimal(decimal, i))) }
+	case kind == etl.KindFloat64:
+		return func(i int64) uint64 { return math.Float64bits(float64(i)) }
+	case isTimestamp && timestamp.TimeUnit() == schema.TimeUnitMillis:
+		return func(i int64) uint64 { return uint64(i * 1000) }
+	case isTimestamp && timestamp.TimeUnit() == schema.TimeUnitNanos:
+		return func(i int64) uint64 { return uint64(i / 1000) }
+	default:
+		return func(i int64) uint64 { return uint64(i) }
+	}
 }
 
 // fromBytes is like fromInteger.
-func fromBytes[T ~[]byte](c etl.Column, stored schema.LogicalType, texts *Texts) func(T) uint64 {
-	decimal, isDecimal := stored.(schema.DecimalLogicalType)
-	switch {
-	case isDecimal && int(decimal.Scale()) != c.Scale:
+func fromBytes[T ~[]byte](kind etl.Kind, keep func(string) uint64) func(T) uint64 {
+	decimal := make([]byte, decimalBytes)
+	switch kind {
+	case etl.KindDecimal:
+		return func(b T) uint64 { return keep(view(signExtend(decimal, b))) }
+	case etl.KindUint64:
+		return func(b T) uint64 { return binary.BigEndian.Uint64(signExtend(decimal, b)[8:]) }
+	default:
+		return func(b T) uint64 { return keep(view(b)) }
+	}
+}
+
+// putDecimal fills decimal with an unscaled value, and returns it.
+func putDecimal(decimal []byte, unscaled int64) []byte {
+	binary.BigEndian.PutUint64(decimal, uint64(unscaled>>63))
+	binary.BigEndian.PutUint64(decimal[8:], uint64(unscaled))
+	return decimal
+}
+
+// signExtend is putDecimal for a big-endian two's complement of any length.
+func signExtend(decimal, unscaled []byte) []byte {
+	if len(unscaled) > 0 && unscaled[0] >= 0x80 {
+		putDecimal(decimal, -1)
+	} else {
+		putDecimal(decimal, 0)
+	}
+	unscaled = unscaled[max(len(unscaled)-decimalBytes, 0):]
+	copy(decimal[decimalBytes-len(unscaled):], unscaled)
+	return decimal
+}
+
+func decodeWith[T any](leaf *schema.Column, read func(int64, []T, []int16, []int16) (int64, int, error), cell func(T) uint64) decoder {
+	var values []T
+	return func(to *entries, limit int) error {
+		limit = min(limit, textBatch)
+		values = resize(values, limit)
+		to.Levels = slices.Grow(to.Levels, limit)
+		levels := to.Levels[len(to.Levels):][:limit]
+		clear(levels) // A leaf that cannot be null stores none.
+		var repeats []int16
+		if leaf.MaxRepetitionLevel() > 0 {
+			to.repeats = slices.Grow(to.repeats, limit)
+			repeats = to.repeats[len(to.repeats):][:limit]
+		}
+		count, present, err := read(int64(limit), values, levels, repeats)
+		if err != nil || count == 0 {
+			return errors.Join(errEndsEarly, err)
+		}
+		to.Levels = to.Levels[:len(to.Levels)+int(count)]
+		if repeats != nil {
+			to.repeats = to.repeats[:len(to.repeats)+int(count)]
+		}
+		cells := to.Cells
+		for _, v := range values[:present] {
+			cells = append(cells, cell(v))
+		}
+		to.Cells = cells
 		return nil
-	case isDecimal && c.Kind == etl.KindDecimal:
-		return func(b T) uint64 { return texts.addDecimal(signExtend(b)) }
-	case isDecimal && c.Kind == etl.KindUint64:
-		return func(b T) uint64 {
-			_, low := signExtend(b)
-			return low
-		}
-	case !isDecimal && (c.Kind == etl.KindString || c.Kind == etl.KindBinary):
-		return func(b T) uint64 {
-			if ref, ok := texts.Add(view(b)); ok {
-				return ref
-			}
-			return texts.AddBinary(view(b))
-		}
 	}
-	return nil
-}
-
-// signExtend reads a big-endian two's complement that fits 128 bits.
-func signExtend(b []byte) (high, low uint64) {
-	var whole [decimalBytes]byte
-	if len(b) > 0 && b[0] >= 0x80 {
-		for i := range whole {
-			whole[i] = 0xff
-		}
-	}
-	b = b[max(len(b)-decimalBytes, 0):]
-	copy(whole[decimalBytes-len(b):], b)
-	return binary.BigEndian.Uint64(whole[:]), binary.BigEndian.Uint64(whole[8:])
-}
-
-type readBatch[T any] = func(rows int64, values []T, levels, _ []int16) (int64, int, error)
-
-func readCells[T any](r *Reader, read readBatch[T], cell func(T) uint64) error {
-	return readAll(read, make([]T, min(len(r.levels), textBatch)), r.levels, func(values []T) {
-		for _, v := range values {
-			r.cells = append(r.cells, cell(v))
-		}
-	})
-}
-
-// readAll fills levels, and hands over the values a page or less at a time.
-func readAll[T any](read readBatch[T], values []T, levels []int16, take func([]T)) error {
-	defer clear(values)
-	for len(levels) > 0 {
-		rows, n, err := read(int64(min(len(values), len(levels))), values, levels, nil)
-		if err != nil || rows == 0 {
-			return errors.Join(errors.New("the column ends early"), err)
-		}
-		take(values[:n])
-		levels = levels[rows:]
-	}
-	return nil
 }

@@ -2,9 +2,11 @@ package pqfile
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 
 	"github.com/apache/arrow-go/v18/arrow"
@@ -17,8 +19,6 @@ import (
 	"github.com/apache/arrow-go/v18/parquet/metadata"
 	"github.com/klauspost/compress/s2"
 	"github.com/klauspost/compress/zstd"
-
-	"github.com/etl/etl"
 )
 
 const magic = "PAR1"
@@ -30,18 +30,15 @@ type fastWriter struct {
 	codec                compress.Compression
 	plain, indexed, bare *parquet.WriterProperties
 	pager                pager
-	scratch
+	encoder
 	dictionary
 
-	layout *Layout
-	out    sink
 	footer *metadata.FileMetaDataBuilder
+	group  *metadata.RowGroupMetaDataBuilder
 	starts []int64 // of the row groups
+	// recoded has the texts of a column that Copy has to decode.
+	recoded Texts
 }
-
-type sink struct{ bytes.Buffer }
-
-func (s *sink) Tell() int64 { return int64(s.Len()) }
 
 // pager compresses pages itself. arrow-go's Snappy uses a much slower level than the
 // usual one, and its Zstandard encoders take 16 MiB each once they meet a long value.
@@ -63,11 +60,13 @@ func (p *pager) Compress(_ *bytes.Buffer, page []byte) []byte {
 // NewFastWriter returns a Writer that must be used only if [CheckFastWriter] finds no fault. codec is Snappy or Zstd.
 func NewFastWriter(codec compress.Compression) Writer {
 	memory := parquet.WithAllocator(new(recycler))
+	// No page index is written, but with this setting no page ends within a row.
+	wholeRows := parquet.WithPageIndexEnabled(true)
 	w := &fastWriter{
 		codec:   codec,
-		plain:   properties(codec, memory),
-		indexed: properties(codec, memory, parquet.WithDictionaryDefault(true)),
-		bare:    properties(codec, memory, parquet.WithStats(false)),
+		plain:   properties(codec, memory, wholeRows),
+		indexed: properties(codec, memory, wholeRows, parquet.WithDictionaryDefault(true)),
+		bare:    properties(codec, memory, wholeRows, parquet.WithStats(false)),
 	}
 	if codec == compress.Codecs.Zstd {
 		// Only an invalid option can fail.
@@ -76,35 +75,33 @@ func NewFastWriter(codec compress.Compression) Writer {
 	return w
 }
 
-func (w *fastWriter) Start(layout *Layout, buffer []byte) {
-	w.out.Buffer = *bytes.NewBuffer(buffer[:0])
-	w.out.WriteString(magic)
-	w.layout, w.starts, w.footer = layout, nil, metadata.NewFileMetadataBuilder(layout.schema, w.plain, nil)
+func (w *fastWriter) Start(layout *Layout, out io.Writer) {
+	w.start(layout, out)
+	_, _ = w.out.Write([]byte(magic)) // The output keeps the error.
+	w.starts, w.footer = nil, metadata.NewFileMetadataBuilder(layout.schema, w.plain, layout.notes)
 }
 
 func (w *fastWriter) Encode(b *Batch) error {
-	return w.addGroup(b.Rows, func(meta *metadata.ColumnChunkMetaDataBuilder, i int) error {
-		return w.encodeColumn(meta, i, b.Vectors[i], b.Texts)
-	})
+	return w.addGroup(b.Rows, func(i int) error { return w.encodeColumn(i, b, w.writeChunk) })
 }
 
-func (w *fastWriter) addGroup(rows int, addColumn func(meta *metadata.ColumnChunkMetaDataBuilder, i int) error) error {
+func (w *fastWriter) addGroup(rows int, addColumn func(i int) error) error {
 	if rows == 0 {
 		return nil
 	}
-	group := w.footer.AppendRowGroup()
-	w.starts = append(w.starts, w.out.Tell())
-	for i, c := range w.layout.Columns {
-		if err := addColumn(group.NextColumnChunk(), i); err != nil {
-			return fmt.Errorf("column %q: %w", c.Name, err)
+	w.group = w.footer.AppendRowGroup()
+	w.starts = append(w.starts, w.Size())
+	for i, n := range w.layout.nodes {
+		if err := addColumn(i); err != nil {
+			return cmp.Or(w.out.err, inColumn(n.Name, err))
 		}
 	}
-	group.SetNumRows(rows)
-	return group.Finish(0, int16(len(w.starts)-1))
+	w.group.SetNumRows(rows)
+	return w.group.Finish(0, int16(len(w.starts)-1))
 }
 
-func (w *fastWriter) encodeColumn(meta *metadata.ColumnChunkMetaDataBuilder, column int, v Vector, texts *Texts) (err error) {
-	kind, v, texts := w.layout.stored(column, v, texts)
+func (w *fastWriter) writeChunk(c chunk) (err error) {
+	meta := w.group.NextColumnChunk()
 	// The ordinals matter only to encryption.
 	if w.pager.PageWriter == nil {
 		w.pager.PageWriter, err = file.NewPageWriter(&w.out, w.codec, compress.DefaultCompressionLevel, meta, -1, -1, w.plain.Allocator(), false, nil, nil)
@@ -115,80 +112,108 @@ func (w *fastWriter) encodeColumn(meta *metadata.ColumnChunkMetaDataBuilder, col
 		return err
 	}
 	settings := w.plain
-	if !wantsStatistics(kind, v.Cells, texts) {
+	if !wantsBounds(c) {
 		settings = w.bare
-	} else if w.index(kind, v.Cells, texts) {
+		meta.SetStats(*new(metadata.EncodedStatistics).SetNullCount(int64(len(c.Levels) - len(c.Cells))))
+	} else if w.index(c) {
 		cw := file.NewColumnChunkWriter(meta, &w.pager, w.indexed)
-		return errors.Join(w.writeIndexed(cw, &w.dictionary, v, texts), cw.Close())
+		return errors.Join(w.writeIndexed(cw, &w.dictionary, c), cw.Close())
 	}
 	cw := file.NewColumnChunkWriter(meta, &w.pager, settings)
-	return errors.Join(w.writePlain(cw, v, texts), cw.Close())
+	return errors.Join(w.writePlain(cw, c), cw.Close())
 }
 
-func wantsStatistics(kind etl.Kind, cells []uint64, texts *Texts) bool {
-	switch kind {
-	case etl.KindFloat32, etl.KindFloat64:
+func wantsBounds(c chunk) bool {
+	switch {
+	case isFloat(c.leaf):
 		// A minimum and maximum leave NaN out, so readers would skip rows that match a filter.
-		return !slices.ContainsFunc(cells, isNaN)
-	case etl.KindString, etl.KindBinary:
+		return !slices.ContainsFunc(c.Cells, isNaN)
+	case c.leaf.PhysicalType() == parquet.Types.ByteArray:
 		// arrow-go would copy each long value several times, and then drop the bounds as too long.
-		return len(cells) == 0 || len(texts.At(cells[0])) < pageBytes
+		return len(c.Cells) == 0 || len(c.texts.At(c.Cells[0])) < pageBytes
 	default:
 		return true
 	}
 }
 
 // Copy encodes only the columns that the row group lacks or has with another type.
-func (w *fastWriter) Copy(g *RowGroup, r *Reader) error {
-	from := g.file.footer
-	return w.addGroup(g.Rows, func(meta *metadata.ColumnChunkMetaDataBuilder, i int) error {
-		c := w.layout.Columns[i]
-		place := from.Schema.ColumnIndexByName(c.Name)
-		if place < 0 || !from.Schema.Column(place).Equals(meta.Descr()) {
-			texts := new(Texts)
-			if err := r.readWhole(g, c, texts); err != nil {
-				return err
-			}
-			return w.encodeColumn(meta, i, Vector{r.levels, r.cells}, texts)
+func (w *fastWriter) Copy(g *RowGroup, r *Reader) (err error) {
+	defer g.file.source.explain(&err)
+	defer g.release()
+	if err := r.fetch(g); err != nil {
+		return err
+	}
+	// Another program's chunks may have statistics that we would not give, and parts elsewhere in the file.
+	ours := writtenByArrowGo(g.file.meta.GetCreatedBy())
+	return w.addGroup(g.Rows, func(i int) error {
+		if i >= len(w.layout.Columns) {
+			return w.encodeColumn(i, &Batch{Rows: g.Rows}, w.writeChunk)
 		}
-		m, at := from.RowGroups[g.index].Columns[place].MetaData, w.out.Tell()
-		start := m.DataPageOffset
-		if m.DictionaryPageOffset != nil {
-			start, m.DictionaryPageOffset = *m.DictionaryPageOffset, &at
+		want, stored := w.layout.nodes[i], counterpart(g.file.nodes, w.layout.nodes, i)
+		if ours && stored != nil && storedAlike(stored, want) {
+			return w.copyChunks(g, stored)
 		}
-		m.DataPageOffset += at - start
-		meta.Contents().MetaData, meta.Contents().FileOffset = m, at
-		w.out.Write(g.file.data[start : start+m.TotalCompressedSize])
-		return nil
+		defer w.recoded.Reset()
+		v, err := r.readWhole(g, w.layout, i, &w.recoded)
+		if err != nil {
+			return err
+		}
+		return w.shred(want, v, &w.recoded, w.writeChunk)
 	})
 }
 
-func (w *fastWriter) Finish() ([]byte, error) {
-	footer, err := w.footer.Finish()
-	if err != nil || len(w.starts) == 0 {
-		return nil, err
+func (w *fastWriter) copyChunks(g *RowGroup, column *node) error {
+	for leaf := column.firstLeaf; leaf < column.endLeaf; leaf++ {
+		m := *g.file.meta.RowGroups[g.index].Columns[leaf].MetaData
+		from, to := g.file.chunkStart(g.index, leaf), w.Size()
+		if m.DictionaryPageOffset != nil {
+			m.DictionaryPageOffset = &to
+		}
+		m.DataPageOffset += to - from
+		entry := w.group.NextColumnChunk().Contents()
+		entry.MetaData, entry.FileOffset = &m, to
+		if err := g.file.source.copyTo(&w.out, from, m.TotalCompressedSize); err != nil {
+			return err
+		}
 	}
-	for i, group := range footer.RowGroups {
-		group.FileOffset = &w.starts[i]
-	}
-	size, err := footer.WriteTo(&w.out, nil)
-	w.out.Write(binary.LittleEndian.AppendUint32(nil, uint32(size)))
-	w.out.WriteString(magic)
-	data := w.out.Bytes()
-	w.out = sink{}
-	return data, err
+	return nil
 }
 
-// index builds the dictionary of a column, and reports whether to use it.
-func (d *dictionary) index(kind etl.Kind, cells []uint64, texts *Texts) bool {
-	if kind == etl.KindBool || kind == etl.KindFloat32 || kind == etl.KindDecimal || kind == etl.KindBinary || !d.build(cells) {
+func (w *fastWriter) Finish() (*Footer, error) {
+	meta, err := w.footer.Finish()
+	if err != nil {
+		return nil, err
+	}
+	for i, group := range meta.RowGroups {
+		group.FileOffset = &w.starts[i]
+	}
+	size, err := meta.WriteTo(&w.out, nil)
+	_, _ = w.out.Write(append(binary.LittleEndian.AppendUint32(nil, uint32(size)), magic...))
+	if err = cmp.Or(w.out.err, err); err != nil {
+		return nil, err
+	}
+	w.out.to, w.group = nil, nil
+	return &Footer{Rows: meta.NumRows, Size: w.Size(), meta: meta, nodes: w.layout.nodes}, nil
+}
+
+// index builds the dictionary of a chunk, and reports whether to use it.
+func (d *dictionary) index(c chunk) bool {
+	switch c.leaf.PhysicalType() {
+	case parquet.Types.Int32, parquet.Types.Int64:
+		return d.build(c.Cells)
+	case parquet.Types.Double:
+		// arrow-go may take the two zeros for one entry, which would shift the others.
+		return d.build(c.Cells) && !slices.Contains(d.values, 1<<63)
+	case parquet.Types.ByteArray:
+		isBinary := c.leaf.LogicalType().IsNone()
+		if isBinary || !d.build(c.Cells) {
+			return false
+		}
+		d.unify(c.texts)
+		return true
+	default:
 		return false
 	}
-	if kind == etl.KindString {
-		d.unify(texts)
-	}
-	// arrow-go may take the two zeros for one entry, which would shift the others.
-	return kind != etl.KindFloat64 || !slices.Contains(d.values, 1<<63)
 }
 
 func isNaN(cell uint64) bool { return cell<<1 > 0x7ff<<53 }
@@ -199,7 +224,7 @@ type dictionaryEncoder interface {
 }
 
 // writeIndexed gives a column writer a finished dictionary, and the indices into it.
-func (s *scratch) writeIndexed(cw file.ColumnChunkWriter, d *dictionary, v Vector, texts *Texts) error {
+func (s *scratch) writeIndexed(cw file.ColumnChunkWriter, d *dictionary, c chunk) error {
 	var entries arrow.Array
 	switch cw.Type() {
 	case parquet.Types.Int32:
@@ -211,7 +236,7 @@ func (s *scratch) writeIndexed(cw file.ColumnChunkWriter, d *dictionary, v Vecto
 	default:
 		s.int32s, s.bytes = append(s.int32s[:0], 0), resize(s.bytes, 1)[:0]
 		for _, ref := range d.values {
-			s.bytes = append(s.bytes, texts.At(ref)...)
+			s.bytes = append(s.bytes, c.texts.At(ref)...)
 			s.int32s = append(s.int32s, int32(len(s.bytes)))
 		}
 		entries = newArray(arrow.BinaryTypes.Binary, len(d.values), 0, nil, arrow.GetBytes(s.int32s), s.bytes)
@@ -223,27 +248,31 @@ func (s *scratch) writeIndexed(cw file.ColumnChunkWriter, d *dictionary, v Vecto
 	if err := encoder.PutDictionary(entries); err != nil {
 		return err
 	}
-	rows, nulls := len(v.Levels), len(v.Levels)-len(v.Cells)
+	nulls := len(c.Levels) - len(c.Cells)
 	stats := cw.PageStatistics()
 	if err := stats.UpdateFromArrow(entries, false); err != nil {
 		return err
 	}
 	stats.IncNulls(int64(nulls))
-	stats.IncNumValues(int64(len(v.Cells)))
+	stats.IncNumValues(int64(len(c.Cells)))
 
 	indices, valid := d.indices, []byte(nil)
 	if nulls > 0 {
-		// Here arrow-go wants a gap for each null.
-		d.moved, valid = resize(d.moved, rows), make([]byte, (rows+7)/8)
-		for i, level := range v.Levels {
-			if level != 0 {
-				d.moved[i], indices = indices[0], indices[1:]
-				bitutil.SetBit(valid, i)
+		// Here arrow-go wants a gap for each null, but none for a list that is null or empty.
+		levels := cw.LevelInfo()
+		d.moved, valid = resize(d.moved, len(c.Levels))[:0], make([]byte, (len(c.Levels)+7)/8)
+		for _, level := range c.Levels {
+			if level == levels.DefLevel {
+				bitutil.SetBit(valid, len(d.moved))
+				d.moved, indices = append(d.moved, indices[0]), indices[1:]
+			} else if level >= levels.RepeatedAncestorDefLevel {
+				d.moved = append(d.moved, 0)
 			}
 		}
 		indices = d.moved
 	}
-	return cw.WriteDictIndices(newArray(arrow.PrimitiveTypes.Int32, rows, nulls, valid, arrow.GetBytes(indices)), v.Levels, nil)
+	gaps := len(indices) - len(c.Cells)
+	return cw.WriteDictIndices(newArray(arrow.PrimitiveTypes.Int32, len(indices), gaps, valid, arrow.GetBytes(indices)), c.Levels, c.repeats)
 }
 
 // newArray wraps memory of our own, so the array needs no release.

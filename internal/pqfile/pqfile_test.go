@@ -1,6 +1,7 @@
 package pqfile_test
 
 import (
+	"bytes"
 	"fmt"
 	"math"
 	"math/rand/v2"
@@ -64,9 +65,12 @@ func testRoundTrip(t *testing.T, w pqfile.Writer) {
 	layout, err := pqfile.NewLayout(columns)
 	must(t, err)
 	reader, b := new(pqfile.Reader), &pqfile.Batch{Texts: new(pqfile.Texts)}
+	var out bytes.Buffer
 	check := func(want [][]string) *pqfile.File {
-		data, err := w.Finish()
+		_, err := w.Finish()
 		must(t, err)
+		data := out.Bytes()
+		out = bytes.Buffer{}
 		rows := parquettest.Decode(t, "T/f", data)
 		if len(rows) != len(want) {
 			t.Fatalf("%d rows, want %d", len(rows), len(want))
@@ -84,7 +88,7 @@ func testRoundTrip(t *testing.T, w pqfile.Writer) {
 	}
 	for range 20 {
 		var want [][]string
-		w.Start(layout, nil)
+		w.Start(layout, &out)
 		for range 2 {
 			b.Reset(len(columns))
 			b.Texts.Reset()
@@ -107,7 +111,7 @@ func testRoundTrip(t *testing.T, w pqfile.Writer) {
 		f := check(want)
 		checkStatistics(t, f, want[:f.Groups[0].Rows])
 
-		w.Start(layout, nil)
+		w.Start(layout, &out)
 		must(t, w.Copy(f.Groups[1], reader))
 		kept, drop := slices.Clone(want[f.Groups[0].Rows:]), make([]bool, f.Groups[0].Rows)
 		for i := range drop {
@@ -130,7 +134,7 @@ func checkStatistics(t *testing.T, f *pqfile.File, rows [][]string) {
 			values = append(values, text)
 		}
 	}
-	chunk, err := f.Footer().RowGroup(0).ColumnChunk(len(rows[0]) - 1)
+	chunk, err := f.Metadata().RowGroup(0).ColumnChunk(len(rows[0]) - 1)
 	must(t, err)
 	stats, err := chunk.Statistics()
 	must(t, err)

@@ -18,7 +18,7 @@ import (
 )
 
 // sparkFile has one large row group, with the physical types that Spark chooses. Its columns are required.
-func sparkFile(t *testing.T, rows int) []byte {
+func sparkFile(t *testing.T, rows int) *pqfile.File {
 	required := parquet.Repetitions.Required
 	node := func(name string, logical schema.LogicalType, physical parquet.Type, length int) schema.Node {
 		return schema.Must(schema.NewPrimitiveNodeLogical(name, required, logical, physical, length, -1))
@@ -56,7 +56,9 @@ func sparkFile(t *testing.T, rows int) []byte {
 		}
 	}
 	must(t, w.Close())
-	return out.Bytes()
+	f, err := pqfile.Open(out.Bytes())
+	must(t, err)
+	return f
 }
 
 func TestSplitReadsAnotherProgramsFile(t *testing.T) {
@@ -68,17 +70,18 @@ func TestSplitReadsAnotherProgramsFile(t *testing.T) {
 	})
 	must(t, err)
 	w, batches := pqfile.NewFastWriter(compress.Codecs.Snappy), 0
-	w.Start(layout, nil)
-	must(t, new(pqfile.Reader).Split(sparkFile(t, rows), layout, batchBytes, func(b *pqfile.Batch) error {
+	var out bytes.Buffer
+	w.Start(layout, &out)
+	must(t, new(pqfile.Reader).Split(sparkFile(t, rows), layout, batchBytes, nil, func(b *pqfile.Batch) error {
 		batches++
 		if b.Bytes > batchBytes+100 {
 			t.Errorf("a batch has %d bytes", b.Bytes)
 		}
 		return w.Encode(b)
 	}))
-	data, err := w.Finish()
+	_, err = w.Finish()
 	must(t, err)
-	got := parquettest.Decode(t, "T/f", data)
+	got := parquettest.Decode(t, "T/f", out.Bytes())
 	if len(got) != rows || batches != 6 || got[0].Types["unsigned"] != "decimal(20, 0)" {
 		t.Fatalf("%d rows in %d batches, with the types %v", len(got), batches, got[0].Types)
 	}
@@ -91,14 +94,14 @@ func TestSplitReadsAnotherProgramsFile(t *testing.T) {
 }
 
 func TestSplitRefusesWhatItWouldChange(t *testing.T) {
-	data := sparkFile(t, 1)
+	f := sparkFile(t, 1)
 	for _, c := range []etl.Column{
 		{Name: "small", Kind: etl.KindDecimal, Precision: 9, Scale: 3}, {Name: "small", Kind: etl.KindInt32}, {Name: "large", Kind: etl.KindUint64},
 		{Name: "large", Kind: etl.KindString}, {Name: "at", Kind: etl.KindInt64}, {Name: "millis", Kind: etl.KindFloat64},
 	} {
 		layout, err := pqfile.NewLayout([]etl.Column{c})
 		must(t, err)
-		err = new(pqfile.Reader).Split(data, layout, 1000, func(*pqfile.Batch) error { return nil })
+		err = new(pqfile.Reader).Split(f, layout, 1000, nil, func(*pqfile.Batch) error { return nil })
 		if err == nil || !strings.Contains(err.Error(), "cannot be read as") {
 			t.Errorf("%v: got %v", c, err)
 		}

@@ -1,27 +1,28 @@
 package pqfile
 
 import (
-	"bytes"
+	"cmp"
 	"errors"
-	"fmt"
+	"io"
 
 	"github.com/apache/arrow-go/v18/parquet"
 	"github.com/apache/arrow-go/v18/parquet/compress"
 	"github.com/apache/arrow-go/v18/parquet/file"
-
-	"github.com/etl/etl"
 )
 
-// Writer builds one file after another in memory, for one goroutine.
+// Writer writes one file after another, for one goroutine. It passes each page on
+// as soon as it is made, and so never holds more of a file than one column of one row group.
 type Writer interface {
-	// Start begins a file, in the memory of buffer as far as that goes.
-	Start(layout *Layout, buffer []byte)
+	// Start begins a file. out gets many small writes, and is never closed.
+	Start(layout *Layout, out io.Writer)
 	// Encode adds a row group with the batch's rows, if there are any.
 	Encode(b *Batch) error
-	// Copy adds an existing row group, as [Reader.Append] would read it. It uses the row group up.
+	// Copy adds an existing row group, as [Reader.Append] would read it.
 	Copy(g *RowGroup, r *Reader) error
-	// Finish returns the file, or nil if it has no rows.
-	Finish() ([]byte, error)
+	// Size returns the number of bytes written so far.
+	Size() int64
+	// Finish completes the file, which may have no rows.
+	Finish() (*Footer, error)
 }
 
 // arrow-go allocates and clears several buffers of a page's size for each column, so pages are small.
@@ -34,58 +35,93 @@ func properties(codec compress.Compression, more ...parquet.WriterProperty) *par
 	}, more...)...)
 }
 
+// output is where a file goes. It keeps its first error, since arrow-go drops some and rewords others.
+type output struct {
+	to      io.Writer
+	written int64
+	err     error
+}
+
+func (o *output) Write(p []byte) (n int, _ error) {
+	if o.err == nil {
+		n, o.err = o.to.Write(p)
+		o.written += int64(n)
+	}
+	return n, o.err
+}
+
+func (o *output) Tell() int64 { return o.written }
+
+// encoder is what the two writers share.
+type encoder struct {
+	layout *Layout
+	out    output
+	shredder
+	scratch
+}
+
+func (e *encoder) start(layout *Layout, out io.Writer) { e.layout, e.out = layout, output{to: out} }
+
+func (e *encoder) Size() int64 { return e.out.written }
+
+// encodeColumn calls write for each leaf of one of the layout's nodes.
+func (e *encoder) encodeColumn(i int, b *Batch, write func(chunk) error) error {
+	if i < len(e.layout.Columns) {
+		return e.shred(e.layout.nodes[i], b.Vectors[i], b.Texts, write)
+	}
+	return e.shred(e.layout.nodes[i], e.layout.constant(i, b.Rows, &e.texts), &e.texts, write)
+}
+
 // NewSafeWriter returns a Writer that uses only arrow-go's ordinary file writer. It
 // decodes what it copies and builds no dictionaries, so it is slower and its files are larger.
 func NewSafeWriter(codec compress.Compression) Writer { return &safeWriter{codec: codec} }
 
 type safeWriter struct {
 	codec compress.Compression
-	scratch
-
-	layout *Layout
-	out    *bytes.Buffer
-	file   *file.Writer // nil until there are rows
+	encoder
+	file    *file.Writer
+	openErr error
 }
 
-func (w *safeWriter) Start(layout *Layout, buffer []byte) {
-	w.layout, w.out, w.file = layout, bytes.NewBuffer(buffer[:0]), nil
-}
-
-func (w *safeWriter) Encode(b *Batch) (err error) {
-	if b.Rows == 0 {
-		return nil
-	}
-	if w.file == nil {
-		if w.file, err = w.open(); err != nil {
-			return err
+func (w *safeWriter) Start(layout *Layout, out io.Writer) {
+	w.start(layout, out)
+	var settings []parquet.WriterProperty
+	for i := range layout.schema.NumColumns() {
+		leaf := layout.schema.Column(i)
+		// Bounds would hide a NaN (see wantsBounds), and here the choice is made before the values are known.
+		if isFloat(leaf) {
+			settings = append(settings, parquet.WithStatsFor(leaf.Path(), false))
 		}
+		// With a page index, no page ends within a row.
+		if leaf.MaxRepetitionLevel() > 0 {
+			settings = append(settings, parquet.WithPageIndexEnabledFor(leaf.Path(), true))
+		}
+	}
+	w.file, w.openErr = file.NewParquetWriterWithError(&w.out, layout.schema.Root(),
+		file.WithWriterProps(properties(w.codec, settings...)), file.WithWriteMetadata(layout.notes))
+}
+
+func (w *safeWriter) Encode(b *Batch) error {
+	if b.Rows == 0 || w.openErr != nil {
+		return w.openErr
 	}
 	group, err := w.file.AppendRowGroupChecked()
 	if err != nil {
 		return err
 	}
-	for i, c := range w.layout.Columns {
-		column, err := group.NextColumn()
-		if err == nil {
-			_, v, texts := w.layout.stored(i, b.Vectors[i], b.Texts)
-			err = errors.Join(w.writePlain(column, v, texts), column.Close())
-		}
+	for i, n := range w.layout.nodes {
+		err := w.encodeColumn(i, b, func(c chunk) error {
+			cw, err := group.NextColumn()
+			if err != nil {
+				return err
+			}
+			return errors.Join(w.writePlain(cw, c), cw.Close())
+		})
 		if err != nil {
-			return fmt.Errorf("column %q: %w", c.Name, err)
+			return cmp.Or(w.out.err, inColumn(n.Name, err))
 		}
 	}
 	return group.Close()
-}
-
-func (w *safeWriter) open() (*file.Writer, error) {
-	var settings []parquet.WriterProperty
-	for _, c := range w.layout.Columns {
-		// Bounds would hide a NaN (see wantsStatistics), and here the choice is made before the values are known.
-		if c.Kind == etl.KindFloat32 || c.Kind == etl.KindFloat64 {
-			settings = append(settings, parquet.WithStatsFor(c.Name, false))
-		}
-	}
-	return file.NewParquetWriterWithError(w.out, w.layout.schema.Root(), file.WithWriterProps(properties(w.codec, settings...)))
 }
 
 func (w *safeWriter) Copy(g *RowGroup, r *Reader) error {
@@ -97,12 +133,16 @@ func (w *safeWriter) Copy(g *RowGroup, r *Reader) error {
 	return w.Encode(b)
 }
 
-func (w *safeWriter) Finish() ([]byte, error) {
-	if w.file == nil {
-		return nil, nil
+func (w *safeWriter) Finish() (*Footer, error) {
+	if w.openErr != nil {
+		return nil, w.openErr
 	}
-	err := w.file.Close()
-	data := w.out.Bytes()
-	w.out, w.file = nil, nil
-	return data, err
+	// The metadata comes first, since closing forgets it.
+	meta, err := w.file.FileMetadata()
+	err = errors.Join(err, w.file.Close())
+	if err = cmp.Or(w.out.err, err); err != nil {
+		return nil, err
+	}
+	w.file, w.out.to = nil, nil
+	return &Footer{Rows: meta.NumRows, Size: w.Size(), meta: meta, nodes: w.layout.nodes}, nil
 }

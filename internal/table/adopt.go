@@ -139,10 +139,14 @@ func (a *adopter) adopt(ctx context.Context, p *partition, f File) error {
 	if err != nil {
 		return err
 	}
+	file, err := pqfile.Open(data)
+	if err != nil {
+		return etl.Permanent(fmt.Errorf("%w; %s", err, lake.RebuildRemedy))
+	}
 	e := <-a.buffer.encoders
 	defer func() { a.buffer.encoders <- e }()
 	var spoolErr error
-	err = e.reader.Split(data, layout, a.buffer.limits.rowGroup, func(b *pqfile.Batch) error {
+	err = e.reader.Split(file, layout, a.buffer.limits.rowGroup, nil, func(b *pqfile.Batch) error {
 		if len(b.Vectors[schema.IDColumn].Cells) < b.Rows {
 			return errors.New("a row has no id")
 		}

@@ -1,6 +1,7 @@
 package table
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -56,7 +57,7 @@ func (a *assembler) assemble(ctx context.Context, plan *filePlan) error {
 	if err != nil {
 		return err
 	}
-	plan.rows = written.Footer().NumRows
+	plan.rows = written.Rows
 	if plan.stats, err = a.format.Stats(data); err != nil {
 		return err
 	}
@@ -116,7 +117,8 @@ type joiner struct {
 // join returns nil if no rows are left, or if the file would be the same as before.
 func (j *joiner) join(sources []*source) ([]byte, error) {
 	plan := j.plan
-	j.Start(plan.layout, make([]byte, 0, plan.size+plan.size/32))
+	out := bytes.NewBuffer(make([]byte, 0, plan.size+plan.size/32))
+	j.Start(plan.layout, out)
 	j.resetBatch()
 	defer j.texts.Reset()
 	plan.unchanged = len(sources) == 1 && len(plan.stored) == 1
@@ -134,7 +136,10 @@ func (j *joiner) join(sources []*source) ([]byte, error) {
 	if err := j.Encode(&j.batch); err != nil {
 		return nil, err
 	}
-	return j.Finish()
+	if footer, err := j.Finish(); err != nil || footer.Rows == 0 {
+		return nil, err
+	}
+	return out.Bytes(), nil
 }
 
 func (j *joiner) addSource(s *source) error {

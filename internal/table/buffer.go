@@ -1,6 +1,7 @@
 package table
 
 import (
+	"bytes"
 	"cmp"
 	"slices"
 	"sync"
@@ -158,14 +159,14 @@ func (b *buffer) encode(m *memtable, rows *rowBuffer, superseded bitset, out *ro
 
 // spoolBatch encodes a batch as a file of one row group, and puts it in the spool.
 func (b *buffer) spoolBatch(e *encoder, layout *pqfile.Layout, batch *pqfile.Batch) (spooled, error) {
-	e.Start(layout, e.out)
+	out := bytes.NewBuffer(e.out[:0])
+	e.Start(layout, out)
 	if err := e.Encode(batch); err != nil {
 		return spooled{}, err
 	}
-	data, err := e.Finish()
-	if err != nil || data == nil {
+	if footer, err := e.Finish(); err != nil || footer.Rows == 0 {
 		return spooled{}, err
 	}
-	e.out = data
-	return b.spool.put(data)
+	e.out = out.Bytes()
+	return b.spool.put(e.out)
 }

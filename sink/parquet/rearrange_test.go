@@ -70,13 +70,17 @@ func (b *bucket) optimize(t *testing.T) {
 				}}
 			}
 			w := pqfile.NewSafeWriter(compress.Codecs.Zstd)
-			w.Start(layout, nil)
+			var out bytes.Buffer
+			w.Start(layout, &out)
 			for _, file := range files {
-				must(t, new(pqfile.Reader).Split(live[shape.Table+"/"+file], layout, 1<<20, w.Encode))
+				opened, err := pqfile.Open(live[shape.Table+"/"+file])
+				must(t, err)
+				must(t, new(pqfile.Reader).Split(opened, layout, 1<<20, nil, w.Encode))
 				actions = append(actions, action("remove", file, 0))
 			}
-			data, err := w.Finish()
+			_, err = w.Finish()
 			must(t, err)
+			data := out.Bytes()
 			merged := path.Join("other", strings.TrimPrefix(folder, "."), fmt.Sprintf("part-%d.zstd.parquet", b.optimized))
 			if len(fields) == 0 {
 				merged = path.Base(merged)

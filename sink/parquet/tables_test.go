@@ -188,7 +188,7 @@ func TestFilesAndRowGroupsAreCutByBytes(t *testing.T) {
 		f, err := pqfile.Open(data)
 		must(t, err)
 		for i, g := range f.Groups {
-			chunk, err := f.Footer().RowGroup(i).ColumnChunk(0)
+			chunk, err := f.Metadata().RowGroup(i).ColumnChunk(0)
 			must(t, err)
 			stats, err := chunk.Statistics()
 			must(t, err)
