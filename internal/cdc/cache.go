@@ -43,6 +43,7 @@ type entry struct {
 	state    entryState
 	revision string
 	body     []byte
+	schema   *etl.Schema
 	modified int64 // in microseconds
 }
 
@@ -67,7 +68,7 @@ func newEntry(put *etl.Change, revision string) entry {
 	if put.Err != nil || revision == "" {
 		return entry{state: askServer}
 	}
-	return entry{state: present, revision: strings.Clone(revision), body: bytes.Clone(put.JSON), modified: put.Modified.UnixMicro()}
+	return entry{state: present, revision: strings.Clone(revision), body: bytes.Clone(put.JSON), schema: put.Schema, modified: put.Modified.UnixMicro()}
 }
 
 func newCache(finder Finder, budget int64, heartbeat func()) *cache {
@@ -88,7 +89,7 @@ func (c *cache) get(collection Collection, keys []string) (doc *etl.Document, kn
 		switch e := cc.entries[id]; e.state {
 		case present:
 			modified := time.UnixMicro(e.modified).UTC()
-			return &etl.Document{ID: id, Collection: collection.Name, Revision: e.revision, Modified: modified, JSON: e.body}, true
+			return &etl.Document{ID: id, Collection: collection.Name, Revision: e.revision, Modified: modified, JSON: e.body, Schema: e.schema}, true
 		case askServer:
 			return nil, false
 		case deleted:

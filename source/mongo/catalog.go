@@ -8,6 +8,9 @@ import (
 	"unicode/utf8"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/etl/etl"
+	"github.com/etl/etl/internal/bsonjson"
 )
 
 // followable reports whether a change stream could report a collection of this name.
@@ -39,8 +42,8 @@ type catalog []collection
 
 func readCatalog(ctx context.Context, db *database) (all catalog, err error) {
 	err = db.each(ctx, bson.D{{Key: "listCollections", Value: 1}, {Key: "nameOnly", Value: true}}, func(doc []byte) bool {
-		if name := text(field(doc, "name")); followable(name) {
-			all = append(all, collection{strings.Clone(name), strings.Clone(text(field(doc, "type")))})
+		if name := bsonjson.Text(bsonjson.Field(doc, "name")); followable(name) {
+			all = append(all, collection{strings.Clone(name), strings.Clone(bsonjson.Text(bsonjson.Field(doc, "type")))})
 		}
 		return true
 	})
@@ -60,9 +63,11 @@ func (all catalog) find(name string) (collection, bool) {
 	return all[i], true
 }
 
-// scannable returns the ordinary collections that have one of the names, where nil means all.
-func (all catalog) scannable(names []string) catalog {
-	return slices.DeleteFunc(slices.Clone(all), func(c collection) bool { return c.check() != nil || !includes(names, c.name) })
+// scannable returns the ordinary collections that have one of the names, where nil means all, and are not excluded.
+func (all catalog) scannable(names []string, excluded etl.Exclusions) catalog {
+	return slices.DeleteFunc(slices.Clone(all), func(c collection) bool {
+		return c.check() != nil || !includes(names, c.name) || excluded.Collection(c.name)
+	})
 }
 
 // names returns the names for a scan, which takes those that differ only in case as one.

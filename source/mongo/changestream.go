@@ -9,6 +9,8 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
+
+	"github.com/etl/etl/internal/bsonjson"
 )
 
 // changeStream reads the database's change events, one answer of the server at a time.
@@ -100,7 +102,7 @@ func (s *changeStream) read(ctx context.Context) (answer, error) {
 	a.waited = len(s.events) == 0 && !s.opening && !a.reconnected
 	s.opening = false
 
-	a.end.token = strings.Clone(text(field(s.cursor.ResumeToken(), "_data")))
+	a.end.token = strings.Clone(bsonjson.Text(bsonjson.Field(s.cursor.ResumeToken(), "_data")))
 	if a.end.time, err = tokenTime(a.end.token); err != nil {
 		return answer{}, err
 	}
@@ -114,12 +116,12 @@ func (s *changeStream) read(ctx context.Context) (answer, error) {
 }
 
 func parseEvent(raw []byte) (ev event) {
-	for e := walk(raw); e.next(); {
-		switch v := e.value(); string(e.name()) {
+	for e := bsonjson.Walk(raw); e.Next(); {
+		switch v := e.Value(); string(e.Name()) {
 		case "_id":
-			ev.token = text(field(v.Value, "_data"))
+			ev.token = bsonjson.Text(bsonjson.Field(v.Value, "_data"))
 		case "operationType":
-			ev.operation = text(v)
+			ev.operation = bsonjson.Text(v)
 		case "clusterTime":
 			ev.time = timeOf(v)
 		case "wallTime":
@@ -130,7 +132,7 @@ func parseEvent(raw []byte) (ev event) {
 		case "to":
 			ev.to = namespaceOf(v)
 		case "documentKey":
-			ev.id = field(v.Value, "_id")
+			ev.id = bsonjson.Field(v.Value, "_id")
 		case "fullDocument":
 			ev.doc, _ = v.DocumentOK()
 		case "txnNumber":
@@ -143,7 +145,7 @@ func parseEvent(raw []byte) (ev event) {
 }
 
 func namespaceOf(v bson.RawValue) namespace {
-	return namespace{text(field(v.Value, "db")), text(field(v.Value, "coll"))}
+	return namespace{bsonjson.Text(bsonjson.Field(v.Value, "db")), bsonjson.Text(bsonjson.Field(v.Value, "coll"))}
 }
 
 func (e *event) replacesCollection() bool { return e.operation == "drop" || e.operation == "rename" }

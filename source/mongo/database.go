@@ -12,6 +12,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/etl/etl"
+	"github.com/etl/etl/internal/bsonjson"
 )
 
 // requestTimeout is how long the server may leave a request unanswered.
@@ -135,7 +136,7 @@ func (db *database) now(ctx context.Context) (clusterTime, error) {
 	if err != nil {
 		return 0, err
 	}
-	db.sharded = text(reply.Lookup("msg")) == "isdbgrid"
+	db.sharded = bsonjson.Text(reply.Lookup("msg")) == "isdbgrid"
 	if db.sharded {
 		// A router learns of writes through other routers only from the shards, and a change stream asks them all.
 		if err := db.tryChangeStream(ctx); err != nil {

@@ -6,11 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"unsafe"
 
 	"github.com/zeebo/xxh3"
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/etl/etl"
+	"github.com/etl/etl/internal/bsonjson"
 )
 
 // A revision is a hash of the document's BSON, since MongoDB keeps no version
@@ -30,6 +32,9 @@ func contentHashOf(revision string) string {
 
 // The functions below append a change's text to a block of memory, and point the
 // change at it. That spares an allocation for each. The block must never be overwritten.
+
+// view returns b as a string, without a copy.
+func view(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }
 
 // encodedSize estimates what setID and setBody append.
 func encodedSize(id bson.RawValue, doc []byte) int {
@@ -51,8 +56,8 @@ func setID(block []byte, c *etl.Change, prefix string, id bson.RawValue) []byte 
 	return block
 }
 
-// setBody sets the Revision and JSON of a change. doc is nil for a delete, and token is empty outside the stream.
-func setBody(block []byte, c *etl.Change, doc []byte, token string) []byte {
+// setBody sets the Revision, JSON and Schema of a change. doc is nil for a delete, and token is empty outside the stream.
+func setBody(block []byte, c *etl.Change, encoder *bsonjson.Encoder, doc []byte, token string) []byte {
 	start := len(block)
 	if doc != nil {
 		block = appendContentHash(block, doc)
@@ -67,7 +72,7 @@ func setBody(block []byte, c *etl.Change, doc []byte, token string) []byte {
 		return block
 	}
 	start = len(block)
-	block, c.Err = appendNested(block, false, doc, 1)
+	block, c.Schema, c.Err = encoder.AppendDocument(block, doc)
 	if c.Err == nil {
 		c.JSON = block[start:len(block):len(block)]
 	}

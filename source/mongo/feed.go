@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/etl/etl"
+	"github.com/etl/etl/internal/bsonjson"
 	"github.com/etl/etl/internal/cdc"
 )
 
@@ -47,14 +48,16 @@ func (s *Source) Open(ctx context.Context, req etl.Request) (etl.Feed, error) {
 		return nil, err
 	}
 
-	scope := &scope{read: req.Collections, loaded: loaded}
+	scope := &scope{read: req.Collections, loaded: loaded, excluded: req.Exclude}
+	schemas := new(bsonjson.Schemas)
 	pages := pageSize{bytes: int(min(req.Memory/16, 4<<20)), documents: s.cfg.BatchSize}
 	d := &driver{
 		req: req, db: db, scope: scope, pageSize: pages,
-		finder: &finder{db: db, scope: scope, pageSize: pages, logger: req.Logger},
+		finder: &finder{db: db, scope: scope, pageSize: pages, logger: req.Logger, schemas: schemas},
 		logReader: &logReader{
 			db: db, scope: scope, batchSize: min(cmp.Or(s.cfg.BatchSize, eventsPerAnswer), eventsPerAnswer),
 			completer: completer{db: db, scope: scope, maxBytes: 4 * pages.bytes, window: keysPerQuery},
+			encoder:   bsonjson.Encoder{Schemas: schemas},
 		},
 	}
 	f := &feed{driver: d}
@@ -105,7 +108,7 @@ func (d *driver) Start(ctx context.Context, until *logPoint) (origin cdc.Origin[
 	if err := d.beginAt(ctx, at, at.Time); err != nil {
 		return origin, err
 	}
-	return cdc.Origin[logPoint]{Log: d.at, Offset: cdc.Offset(at.Time), Collections: catalog.scannable(d.req.Collections).names()}, nil
+	return cdc.Origin[logPoint]{Log: d.at, Offset: cdc.Offset(at.Time), Collections: catalog.scannable(d.req.Collections, d.req.Exclude).names()}, nil
 }
 
 // Resume implements [cdc.Driver].
@@ -128,7 +131,7 @@ func (d *driver) Resume(ctx context.Context, from position) (head cdc.Offset, er
 	return cdc.Offset(now), d.beginAt(ctx, from.Log, through)
 }
 
-// inspect returns the time of the latest write and the collections after it. It checks those that transforms read.
+// inspect returns the time of the latest write and the collections after it. It checks them against the request.
 func (d *driver) inspect(ctx context.Context) (clusterTime, catalog, error) {
 	now, err := d.db.now(ctx)
 	if err != nil {
@@ -139,17 +142,8 @@ func (d *driver) inspect(ctx context.Context) (clusterTime, catalog, error) {
 	if err != nil {
 		return 0, nil, err
 	}
-	for _, name := range d.req.Collections {
-		if !followable(name) {
-			return 0, nil, etl.Permanent(fmt.Errorf("%q is not the name of a collection that can be followed", name))
-		}
-		c, found := catalog.find(name)
-		if !found {
-			// MongoDB makes a collection at its first write, so this is no error.
-			d.req.Logger.Warn("the MongoDB collection does not exist yet", "database", d.db.Name(), "collection", name)
-		} else if err := c.check(); err != nil {
-			return 0, nil, etl.Permanent(err)
-		}
+	if err := cmp.Or(d.checkExclusions(catalog), d.checkCollections(ctx, catalog)); err != nil {
+		return 0, nil, etl.Permanent(err)
 	}
 	return now, catalog, nil
 }

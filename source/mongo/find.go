@@ -6,6 +6,8 @@ import (
 	"context"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/etl/etl/internal/bsonjson"
 )
 
 // moment says which version of the data a query reads. It sees only what a
@@ -36,7 +38,7 @@ func (m *moment) run(find bson.D, send func(bson.D) error) error {
 func findKeys(ctx context.Context, db *database, collection string, keys []key, m moment, visit func(k key, doc []byte) bool) error {
 	find := bson.D{{Key: "find", Value: collection}, {Key: "filter", Value: filterByKeys(keys)}, {Key: "batchSize", Value: len(keys) + 1}}
 	return m.run(find, func(find bson.D) error {
-		return db.each(ctx, find, func(doc []byte) bool { return visit(keyOf(field(doc, "_id")), bytes.Clone(doc)) })
+		return db.each(ctx, find, func(doc []byte) bool { return visit(keyOf(bsonjson.Field(doc, "_id")), bytes.Clone(doc)) })
 	})
 }
 
@@ -79,7 +81,7 @@ func (p *pager) next(ctx context.Context) ([][]byte, error) {
 		for _, doc := range docs {
 			total += len(doc)
 		}
-		p.after = keyOf(field(docs[len(docs)-1], "_id"))
+		p.after = keyOf(bsonjson.Field(docs[len(docs)-1], "_id"))
 		p.limit = max(1, p.size.bytes/max(total/len(docs), 128))
 		return docs, nil
 	}
@@ -134,15 +136,15 @@ func (p *pager) find(ctx context.Context, selection bson.D) ([][]byte, error) {
 		return nil, err
 	}
 	docs := make([][]byte, 0, limit)
-	e := walk(field(field(reply, "cursor").Value, "firstBatch").Value)
-	for e.next() {
-		docs = append(docs, e.value().Value)
+	e := bsonjson.Walk(bsonjson.Field(bsonjson.Field(reply, "cursor").Value, "firstBatch").Value)
+	for e.Next() {
+		docs = append(docs, e.Value().Value)
 	}
-	if e.malformed {
-		return nil, errMalformed
+	if e.Malformed {
+		return nil, bsonjson.ErrMalformed
 	}
 	// In a sharded collection, each shard may have a document with that _id.
-	for p.after != nil && len(docs) > 0 && keyOf(field(docs[0], "_id")).text() == p.after.text() {
+	for p.after != nil && len(docs) > 0 && keyOf(bsonjson.Field(docs[0], "_id")).text() == p.after.text() {
 		docs = docs[1:]
 	}
 	return docs, nil

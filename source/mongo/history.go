@@ -137,7 +137,7 @@ func takeSample(ctx context.Context, db *database, now clusterTime) (sampleColle
 	if err != nil {
 		return sample, err
 	}
-	for _, c := range catalog.scannable(nil) {
+	for _, c := range catalog.scannable(nil, nil) {
 		uuid, err := collectionUUID(ctx, db, c.name)
 		if err != nil || uuid != "" {
 			return sampleCollection{Name: c.name, UUID: uuid, Time: now}, err

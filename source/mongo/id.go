@@ -13,6 +13,8 @@ import (
 	"unicode/utf8"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/etl/etl/internal/bsonjson"
 )
 
 // ID returns the id of the document that has the given _id, which is any value
@@ -31,7 +33,7 @@ func ID(collection string, id any) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("mongo: %w", err)
 	}
-	return string(appendKey([]byte(idPrefix(collection)), field(doc, "_id"))), nil
+	return string(appendKey([]byte(idPrefix(collection)), bsonjson.Field(doc, "_id"))), nil
 }
 
 // idPrefix escapes a name, so that an id's first slash ends it.
@@ -63,7 +65,7 @@ func (k key) value() bson.RawValue { return bson.RawValue{Type: bson.Type(k[0]),
 func (k key) text() string { return string(appendKey(nil, k.value())) }
 
 // whole reports whether k is exactly one value.
-func (k key) whole() bool { return len(k) > 0 && size(bson.Type(k[0]), k[1:]) == len(k)-1 }
+func (k key) whole() bool { return len(k) > 0 && bsonjson.Size(bson.Type(k[0]), k[1:]) == len(k)-1 }
 
 // queryable reports whether k can be an _id, and means only itself in a query.
 func (k key) queryable() bool {
@@ -72,7 +74,7 @@ func (k key) queryable() bool {
 	}
 	// The server refuses a whole query for one value that is malformed or too deep.
 	const maxKeyDepth = 100
-	if _, err := appendJSON(nil, bson.Type(k[0]), k[1:], maxNesting-maxKeyDepth); err != nil {
+	if _, err := bsonjson.AppendValue(nil, k.value(), bsonjson.MaxNesting-maxKeyDepth); err != nil {
 		return false
 	}
 	switch v := k.value(); v.Type {
@@ -80,8 +82,8 @@ func (k key) queryable() bool {
 		return false
 	case bson.TypeEmbeddedDocument:
 		// A field that starts with $ is an operator, except in a DBRef.
-		e := walk(v.Value)
-		return !e.next() || !bytes.HasPrefix(e.name(), []byte("$")) || string(e.name()) == "$ref" && e.next() && string(e.name()) == "$id"
+		e := bsonjson.Walk(v.Value)
+		return !e.Next() || !bytes.HasPrefix(e.Name(), []byte("$")) || string(e.Name()) == "$ref" && e.Next() && string(e.Name()) == "$id"
 	default:
 		return true
 	}
@@ -97,14 +99,14 @@ func appendKey(dst []byte, id bson.RawValue) []byte {
 	if n, ok := wholeNumber(id); ok {
 		return strconv.AppendInt(dst, n, 10)
 	}
-	if s := text(id); id.Type == bson.TypeString && utf8.ValidString(s) {
+	if s := bsonjson.Text(id); id.Type == bson.TypeString && utf8.ValidString(s) {
 		if isHex(s, 24) || isInteger(s) || strings.HasPrefix(s, `"`) || strings.HasPrefix(s, "{") {
 			return append(append(append(dst, '"'), s...), '"')
 		}
 		return append(dst, s...)
 	}
-	if id.Type == bson.TypeBinary && isUUID(id.Value[4], id.Value[5:]) {
-		return appendBinary(dst, id.Value[4], id.Value[5:])
+	if id.Type == bson.TypeBinary && bsonjson.IsUUID(id.Value[4], id.Value[5:]) {
+		return bsonjson.AppendBinary(dst, id.Value[4], id.Value[5:])
 	}
 	if spelled, ok := spell(id); ok {
 		return append(dst, spelled...)
@@ -126,9 +128,9 @@ func spell(id bson.RawValue) ([]byte, bool) {
 	if bson.UnmarshalExtJSON(spelled, false, &doc) != nil {
 		return nil, false
 	}
-	back := field(doc, "_id")
-	got, _ := appendJSON(nil, back.Type, back.Value, 0)
-	want, _ := appendJSON(nil, id.Type, id.Value, 0)
+	back := bsonjson.Field(doc, "_id")
+	got, _ := bsonjson.AppendValue(nil, back, 0)
+	want, _ := bsonjson.AppendValue(nil, id, 0)
 	return spelled, back.Type == id.Type && bytes.Equal(got, want)
 }
 
@@ -163,7 +165,7 @@ func isInteger(s string) bool {
 
 func uuidBytes(s string) ([]byte, bool) {
 	b, err := hex.DecodeString(strings.ReplaceAll(s, "-", ""))
-	return b, err == nil && len(b) == 16 && string(appendBinary(nil, bson.TypeBinaryUUID, b)) == `"`+s+`"`
+	return b, err == nil && len(b) == 16 && string(bsonjson.AppendBinary(nil, bson.TypeBinaryUUID, b)) == `"`+s+`"`
 }
 
 // keyOfID returns the _id that a document's id stands for, or nil.
@@ -187,7 +189,7 @@ func parseKey(s string) key {
 	case strings.HasPrefix(s, "{"):
 		var doc bson.Raw
 		if bson.UnmarshalExtJSON([]byte(s), false, &doc) == nil {
-			k = keyOf(field(doc, "_id"))
+			k = keyOf(bsonjson.Field(doc, "_id"))
 		}
 	case !strings.HasPrefix(s, `"`):
 		k = stringKey(s)

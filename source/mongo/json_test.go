@@ -14,6 +14,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/etl/etl"
+	"github.com/etl/etl/internal/bsonjson"
 )
 
 func marshal(t testing.TB, v any) []byte {
@@ -25,9 +26,11 @@ func marshal(t testing.TB, v any) []byte {
 	return doc
 }
 
+func newEncoder() *bsonjson.Encoder { return &bsonjson.Encoder{Schemas: new(bsonjson.Schemas)} }
+
 func toJSON(t testing.TB, v any) string {
 	t.Helper()
-	text, err := appendNested(nil, false, marshal(t, v), 1)
+	text, _, err := newEncoder().AppendDocument(nil, marshal(t, v))
 	if err != nil || !json.Valid(text) {
 		t.Fatalf("%#v gave %s, %v", v, text, err)
 	}
@@ -97,16 +100,17 @@ func TestDocumentsCostNoAllocation(t *testing.T) {
 	price, _ := bson.ParseDecimal128("19.90")
 	doc := marshal(t, bson.M{"at": time.Now(), "lines": bson.A{bson.M{"price": price, "share": 0.25, "n": 3, "of": bson.ObjectID{}, "text": "é"}}})
 	block, id := make([]byte, 0, 1<<10), stringKey("1-A").value()
+	encoder := newEncoder()
 	if n := testing.AllocsPerRun(1000, func() {
 		var c etl.Change
-		setBody(setID(block, &c, "orders/", id), &c, doc, "token")
+		setBody(setID(block, &c, "orders/", id), &c, encoder, doc, "token")
 	}); n != 0 {
 		t.Errorf("%v allocations for each document", n)
 	}
 }
 
 func checkJSON(t *testing.T, doc []byte) {
-	text, err := appendNested(nil, false, doc, 1)
+	text, _, err := newEncoder().AppendDocument(nil, doc)
 	if err == nil && (!json.Valid(text) || !utf8.Valid(text)) {
 		t.Fatalf("%q is not JSON", text)
 	}
@@ -125,8 +129,8 @@ func checkKey(t *testing.T, s string) {
 			t.Fatalf("the _id %q has the key %q, which does not parse", k, name)
 		}
 		_, number := wholeNumber(k.value())
-		got, _ := appendJSON(nil, bson.Type(back[0]), back[1:], 0)
-		if want, _ := appendJSON(nil, bson.Type(k[0]), k[1:], 0); !number && (back[0] != k[0] || string(got) != string(want)) {
+		got, _ := bsonjson.AppendValue(nil, back.value(), 0)
+		if want, _ := bsonjson.AppendValue(nil, k.value(), 0); !number && (back[0] != k[0] || string(got) != string(want)) {
 			t.Fatalf("the _id %q has the key %q, which parses to %q", k, name, back)
 		}
 	}
@@ -136,7 +140,7 @@ func checkKey(t *testing.T, s string) {
 func seeds(t testing.TB) (all [][]byte) {
 	for _, m := range mappings() {
 		doc := marshal(t, m.value)
-		all = append(all, doc, keyOf(field(doc, "v")), appendKey(nil, field(doc, "v")))
+		all = append(all, doc, keyOf(bsonjson.Field(doc, "v")), appendKey(nil, bsonjson.Field(doc, "v")))
 	}
 	return all
 }
@@ -179,9 +183,10 @@ func BenchmarkEncode(b *testing.B) {
 		b.Fatal(err)
 	}
 	block := make([]byte, 0, 1<<10)
+	encoder := newEncoder()
 	b.SetBytes(int64(len(doc)))
 	for b.Loop() {
 		var c etl.Change
-		setBody(setID(block, &c, "orders/", field(doc, "_id")), &c, doc, "")
+		setBody(setID(block, &c, "orders/", bsonjson.Field(doc, "_id")), &c, encoder, doc, "")
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/etl/etl"
+	"github.com/etl/etl/internal/bsonjson"
 	"github.com/etl/etl/internal/cdc"
 )
 
@@ -30,6 +31,7 @@ type logReader struct {
 	scope     *scope
 	batchSize int
 	completer completer
+	encoder   bsonjson.Encoder
 
 	// at is the point after the events that have been given.
 	at logPoint
@@ -59,9 +61,9 @@ func (r *logReader) openStream(ctx context.Context) (err error) {
 }
 
 func (r *logReader) pipeline() (stages []bson.M) {
-	if r.names != nil {
+	if wanted := r.scope.filter(r.names); len(wanted) > 0 {
 		stages = append(stages, bson.M{"$match": bson.M{"$or": []bson.M{
-			{"ns.coll": bson.Regex{Pattern: anyOf(r.names), Options: "i"}},
+			{"ns.coll": wanted},
 			{"operationType": bson.M{"$in": bson.A{"rename", "invalidate"}}},
 			// The server refuses a token whose event the filter hides, as after a collection left the task.
 			{"clusterTime": r.at.Time.timestamp()},
@@ -98,7 +100,7 @@ func (r *logReader) ReadLog(ctx context.Context, goal cdc.Offset, out *cdc.Buffe
 			if e.replacesCollection() {
 				progress.Replaced = r.replacedBy(e)
 			} else if !e.id.IsZero() && r.carries(e.from) {
-				addEvent(out, e)
+				r.addEvent(out, e)
 			}
 			r.at.advance(e)
 			r.through = max(r.through, e.through)
@@ -160,7 +162,7 @@ func (r *logReader) readAnswer(ctx context.Context) error {
 }
 
 func (r *logReader) carries(n namespace) bool {
-	return n.database == r.db.Name() && followable(n.collection) && includes(r.names, n.collection)
+	return n.database == r.db.Name() && followable(n.collection) && includes(r.names, n.collection) && !r.scope.excluded.Collection(n.collection)
 }
 
 // replacedBy returns the collections that a drop or rename touched. A dropped one is
@@ -175,7 +177,7 @@ func (r *logReader) replacedBy(e *event) (names []string) {
 }
 
 // addEvent adds the change that an event about one document stands for, if any.
-func addEvent(out *cdc.Buffer, e *event) {
+func (r *logReader) addEvent(out *cdc.Buffer, e *event) {
 	deleted := e.operation == "delete" && e.doc == nil
 	if !deleted && e.doc == nil && len(e.id.Value) < maxKeyBytes {
 		return // a later event tells what became of the document
@@ -191,5 +193,5 @@ func addEvent(out *cdc.Buffer, e *event) {
 	if deleted {
 		c.Op, c.Err = etl.OpDelete, nil
 	}
-	out.Block = setBody(out.Block, c, e.doc, e.token)
+	out.Block = setBody(out.Block, c, &r.encoder, e.doc, e.token)
 }

@@ -11,6 +11,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/etl/etl"
+	"github.com/etl/etl/internal/bsonjson"
 	"github.com/etl/etl/internal/cdc"
 )
 
@@ -20,6 +21,7 @@ type finder struct {
 	scope    *scope
 	pageSize pageSize
 	logger   *slog.Logger
+	schemas  *bsonjson.Schemas
 
 	mu     sync.Mutex
 	warned []string // the missing collections that have been logged
@@ -39,6 +41,9 @@ func (*finder) SplitID(id string) (name string, keys []string) {
 
 // Watch implements [cdc.Finder].
 func (f *finder) Watch(ctx context.Context, name string) (cdc.Collection, error) {
+	if f.scope.excluded.Collection(name) {
+		return cdc.Collection{}, nil
+	}
 	// A missing collection is watched too, since MongoDB makes one at its first write.
 	if err := f.scope.add(ctx, name); err != nil {
 		return cdc.Collection{}, err
@@ -75,10 +80,10 @@ func (f *finder) Fetch(ctx context.Context, collection string, ids []string, vis
 			keys = append(keys, k)
 		}
 	}
-	now := f.scope.newest()
+	now, encoder := f.scope.newest(), &bsonjson.Encoder{Schemas: f.schemas}
 	for part := range slices.Chunk(keys, keysPerQuery) {
 		err := findKeys(ctx, f.db, collection, part, now, func(_ key, doc []byte) bool {
-			visit(fetched(collection, doc, now))
+			visit(fetched(encoder, collection, doc, now))
 			return true
 		})
 		if err != nil {
@@ -95,6 +100,7 @@ func (f *finder) FetchAll(ctx context.Context, collection string, maxBytes int64
 		return false, err
 	}
 	p := pager{db: f.db, collection: collection, time: f.scope.newest(), size: f.pageSize}
+	encoder := &bsonjson.Encoder{Schemas: f.schemas}
 	for {
 		docs, err := p.next(ctx)
 		if err != nil {
@@ -104,7 +110,7 @@ func (f *finder) FetchAll(ctx context.Context, collection string, maxBytes int64
 			return true, nil
 		}
 		for _, doc := range docs {
-			if !visit(fetched(collection, doc, p.time)) {
+			if !visit(fetched(encoder, collection, doc, p.time)) {
 				return false, nil
 			}
 		}
@@ -115,9 +121,9 @@ func (f *finder) FetchAll(ctx context.Context, collection string, maxBytes int64
 func (f *finder) sizeInCache(ctx context.Context, collection string) (size int64, err error) {
 	const bytesPerEntry = 160
 	err = f.db.each(ctx, aggregate(collection, bson.M{"$collStats": bson.M{"storageStats": bson.M{}}}), func(shard []byte) bool {
-		stats := field(shard, "storageStats").Value
-		bytes, _ := field(stats, "size").AsInt64OK()
-		count, _ := field(stats, "count").AsInt64OK()
+		stats := bsonjson.Field(shard, "storageStats").Value
+		bytes, _ := bsonjson.Field(stats, "size").AsInt64OK()
+		count, _ := bsonjson.Field(stats, "count").AsInt64OK()
 		size += bytes + count*bytesPerEntry
 		return true
 	})
@@ -131,11 +137,11 @@ func (f *finder) sizeInCache(ctx context.Context, collection string) (size int64
 func (*finder) FetchedRevision(put *etl.Change) string { return contentHashOf(put.Revision) }
 
 // fetched returns a document as a put with memory of its own.
-func fetched(collection string, doc []byte, m moment) *etl.Change {
+func fetched(encoder *bsonjson.Encoder, collection string, doc []byte, m moment) *etl.Change {
 	c := &etl.Change{Document: etl.Document{Collection: collection, Modified: m.at.wall()}}
-	id := field(doc, "_id")
+	id := bsonjson.Field(doc, "_id")
 	block := make([]byte, 0, encodedSize(id, doc))
 	block = setID(block, c, idPrefix(collection), id)
-	setBody(block, c, doc, "")
+	setBody(block, c, encoder, doc, "")
 	return c
 }

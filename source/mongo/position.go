@@ -103,7 +103,7 @@ func (d *driver) upgrade(ctx context.Context, encoded etl.Position) (p position,
 			return p, err
 		}
 		finished := func(c collection) bool { return c.name < listing.Collection }
-		rest = slices.DeleteFunc(catalog.scannable(d.scope.read), finished).names()
+		rest = slices.DeleteFunc(catalog.scannable(d.scope.read, d.req.Exclude), finished).names()
 		p.Scan.Through = cdc.Offset(old.Time)
 	} else {
 		p.Scan.Replace, p.Scan.Marked = true, true

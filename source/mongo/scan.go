@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/etl/etl"
+	"github.com/etl/etl/internal/bsonjson"
 	"github.com/etl/etl/internal/cdc"
 )
 
@@ -21,6 +22,8 @@ type scanner struct {
 	page   page // what is left of the one being encoded
 	cancel context.CancelFunc
 	reader sync.WaitGroup
+
+	encoder bsonjson.Encoder
 }
 
 // page is a run of one collection's documents. An empty page ends a name of the scan.
@@ -44,9 +47,9 @@ func (d *driver) Scan(ctx context.Context, req cdc.ScanRequest[logPoint, cursor]
 		return nil, err
 	}
 	// The task may have stopped reading a collection since the scan began.
-	catalog = catalog.scannable(d.scope.names())
+	catalog = catalog.scannable(d.scope.names(), d.req.Exclude)
 
-	s := &scanner{req: req, pages: make(chan page)}
+	s := &scanner{req: req, pages: make(chan page), encoder: bsonjson.Encoder{Schemas: d.schemas}}
 	ctx, s.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	template := pager{db: d.db, time: moment{at: req.Log.Time, exact: true}, size: d.pageSize}
 	s.reader.Go(func() {
@@ -115,18 +118,18 @@ func (s *scanner) Read(ctx context.Context, _ string, out *cdc.Buffer) (result c
 	for len(p.docs) > 0 && !out.Holds(1) {
 		doc := p.docs[0]
 		p.docs = p.docs[1:]
-		id := field(doc, "_id")
+		id := bsonjson.Field(doc, "_id")
 		out.Reserve(encodedSize(id, doc))
 		c := out.Add(etl.OpPut, p.collection, modified)
 		out.Block = setID(out.Block, c, prefix, id)
 		if s.req.Shard.Owns(c.ID) {
-			out.Block = setBody(out.Block, c, doc, s.req.Log.Token)
+			out.Block = setBody(out.Block, c, &s.encoder, doc, s.req.Log.Token)
 		} else {
 			out.Changes = out.Changes[:len(out.Changes)-1]
 		}
 	}
 	if len(p.docs) == 0 {
-		result.Cursor = &cursor{Collection: p.collection, After: keyOf(field(last, "_id"))}
+		result.Cursor = &cursor{Collection: p.collection, After: keyOf(bsonjson.Field(last, "_id"))}
 	}
 	return result, nil
 }

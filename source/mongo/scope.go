@@ -7,6 +7,9 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/etl/etl"
 	"github.com/etl/etl/internal/cdc"
 )
 
@@ -18,7 +21,9 @@ const maxPattern = 8 << 10
 type scope struct {
 	read   []string // by transforms; nil means all
 	loaded *cdc.Loaded
-	seen   atomic.Uint64 // the latest clusterTime that the feed has seen
+	// excluded are never read, whatever the other lists say.
+	excluded etl.Exclusions
+	seen     atomic.Uint64 // the latest clusterTime that the feed has seen
 }
 
 // add puts a collection in the scope for good. A lookup does so before it reads anything.
@@ -37,6 +42,19 @@ func (s *scope) names() []string {
 		return nil
 	}
 	return names
+}
+
+// filter returns the condition on a collection's name for a stream that carries names, where nil means all. It is empty if any name will do.
+func (s *scope) filter(names []string) bson.M {
+	condition := bson.M{}
+	if names != nil {
+		condition["$in"] = bson.A{bson.Regex{Pattern: anyOf(names), Options: "i"}}
+	}
+	// The entries that name fields match no collection, which does no harm.
+	if pattern := anyOf(s.excluded); len(s.excluded) > 0 && len(pattern) <= maxPattern {
+		condition["$not"] = bson.Regex{Pattern: pattern, Options: "i"}
+	}
+	return condition
 }
 
 // advance notes that the feed has seen a time. Only the feed's own goroutine calls it.

@@ -1,4 +1,12 @@
-package mongo
+// Package bsonjson turns MongoDB's documents into plain JSON and tells their types.
+// It reads BSON for the MongoDB source, and Extended JSON for the file source.
+//
+// While an [Encoder] writes a document it notes the document's shape: the names
+// and types of its fields, as a string of bytes. [Schemas] keeps one schema for
+// each shape, so that a document costs a comparison and no allocation.
+//
+// The package uses the driver's bson package, which does not link the client.
+package bsonjson
 
 import (
 	"bytes"
@@ -17,16 +25,47 @@ import (
 	"github.com/etl/etl/internal/tape"
 )
 
-// maxNesting is above what a server stores. The task has its own, lower limit.
-const maxNesting = 250
+// MaxNesting is above what a server stores. The task has its own, lower limit.
+const MaxNesting = 250
 
-var errMalformed = errors.New("the document is not valid BSON")
+// ErrMalformed is the error for bytes that are not a BSON document.
+var ErrMalformed = errors.New("the document is not valid BSON")
 
-// appendJSON appends a value whose size has been checked. docs/mongodb.md has the table of mappings.
-func appendJSON(dst []byte, t bson.Type, b []byte, depth int) ([]byte, error) {
+// Encoder writes documents as JSON, on one goroutine.
+type Encoder struct {
+	// Schemas may be shared with other encoders.
+	Schemas *Schemas
+
+	shape     []byte   // of the document that is being written; see schema.go
+	wrapped   bool     // it has had a wrapper of Extended JSON
+	unwrapped [12]byte // room for the value of one
+	// The previous document's schema mostly suits the next one too.
+	lastShape  string
+	lastSchema *etl.Schema
+}
+
+// AppendDocument appends the JSON of a BSON document, and returns its types.
+func (e *Encoder) AppendDocument(dst, doc []byte) ([]byte, *etl.Schema, error) {
+	e.shape = e.shape[:0]
+	dst, err := e.appendNested(dst, false, doc, 1)
+	if err != nil {
+		return dst, nil, err
+	}
+	return dst, e.schema(), nil
+}
+
+// AppendValue appends the JSON of a value whose size has been checked, as if it lay that many levels deep.
+func AppendValue(dst []byte, v bson.RawValue, depth int) ([]byte, error) {
+	return new(Encoder).appendValue(dst, v.Type, v.Value, depth)
+}
+
+// appendValue appends a value whose size has been checked. docs/mongodb.md has the table of mappings.
+func (e *Encoder) appendValue(dst []byte, t bson.Type, b []byte, depth int) ([]byte, error) {
+	if t == bson.TypeEmbeddedDocument || t == bson.TypeArray {
+		return e.appendNested(dst, t == bson.TypeArray, b, depth+1)
+	}
+	e.noteType(t, b)
 	switch t {
-	case bson.TypeEmbeddedDocument, bson.TypeArray:
-		return appendNested(dst, t == bson.TypeArray, b, depth+1)
 	case bson.TypeString, bson.TypeJavaScript, bson.TypeSymbol:
 		return appendString(dst, b[4:len(b)-1]), nil
 	case bson.TypeInt32:
@@ -44,7 +83,7 @@ func appendJSON(dst []byte, t bson.Type, b []byte, depth int) ([]byte, error) {
 	case bson.TypeBoolean:
 		return strconv.AppendBool(dst, b[0] != 0), nil
 	case bson.TypeBinary:
-		return appendBinary(dst, b[4], b[5:]), nil
+		return AppendBinary(dst, b[4], b[5:]), nil
 	case bson.TypeTimestamp:
 		return fmt.Appendf(dst, `{"t":%d,"i":%d}`, binary.LittleEndian.Uint32(b[4:]), binary.LittleEndian.Uint32(b)), nil
 	case bson.TypeRegex:
@@ -54,12 +93,13 @@ func appendJSON(dst []byte, t bson.Type, b []byte, depth int) ([]byte, error) {
 		dst = tape.AppendQuoted(append(dst, `{"$ref":`...), view(b[4:len(b)-13]))
 		return fmt.Appendf(dst, `,"$id":"%x"}`, b[len(b)-12:]), nil
 	case bson.TypeCodeWithScope:
-		n := size(bson.TypeString, b[4:])
+		n := Size(bson.TypeString, b[4:])
 		if n < 0 {
-			return dst, errMalformed
+			return dst, ErrMalformed
 		}
 		dst = tape.AppendQuoted(append(dst, `{"$code":`...), view(b[8:3+n]))
-		dst, err := appendNested(append(dst, `,"$scope":`...), false, b[4+n:], depth+1)
+		// The value is JSON as a whole, so the scope's shape does not count.
+		dst, err := new(Encoder).appendNested(append(dst, `,"$scope":`...), false, b[4+n:], depth+1)
 		return append(dst, '}'), err
 	case bson.TypeMinKey:
 		return append(dst, `{"$minKey":1}`...), nil
@@ -70,33 +110,65 @@ func appendJSON(dst []byte, t bson.Type, b []byte, depth int) ([]byte, error) {
 	}
 }
 
-func appendNested(dst []byte, array bool, doc []byte, depth int) (_ []byte, err error) {
-	if depth > maxNesting {
-		return dst, fmt.Errorf("the document is over %d levels deep", maxNesting)
+func (e *Encoder) appendNested(dst []byte, array bool, doc []byte, depth int) (_ []byte, err error) {
+	if depth > MaxNesting {
+		return dst, fmt.Errorf("the document is over %d levels deep", MaxNesting)
 	}
-	first, last := byte('{'), byte('}')
-	if array {
-		first, last = '[', ']'
-	}
-	e := walk(doc)
-	for e.next() {
-		dst = append(dst, first)
-		first = ','
-		if !array {
-			dst = append(appendString(dst, e.name()), ':')
-		}
-		v := e.value()
-		if dst, err = appendJSON(dst, v.Type, v.Value, depth); err != nil {
+	c := e.open(array)
+	elements := Walk(doc)
+	for elements.Next() {
+		dst = e.beginChild(dst, &c, elements.Name())
+		v := elements.Value()
+		if dst, err = e.appendValue(dst, v.Type, v.Value, depth); err != nil {
 			return dst, err
 		}
 	}
-	if e.malformed {
-		return dst, errMalformed
+	if elements.Malformed {
+		return dst, ErrMalformed
 	}
-	if first != ',' {
-		dst = append(dst, first)
+	return e.close(dst, &c), nil
+}
+
+// container is an object or array that is being written.
+type container struct {
+	array bool
+	lead  byte // what stands before the next child
+	// previous and latest are where the shapes of an array's last two items start.
+	previous, latest int
+}
+
+func (e *Encoder) open(array bool) container {
+	if array {
+		e.noteKind(etl.KindList)
+		return container{array: true, lead: '[', previous: len(e.shape), latest: len(e.shape)}
 	}
-	return append(dst, last), nil
+	e.noteKind(etl.KindStruct)
+	return container{lead: '{'}
+}
+
+// beginChild appends what stands before a child's value.
+func (e *Encoder) beginChild(dst []byte, c *container, name []byte) []byte {
+	dst = append(dst, c.lead)
+	c.lead = ','
+	if c.array {
+		e.dropRepeatedItem(c)
+		return dst
+	}
+	e.noteName(name)
+	return append(appendString(dst, name), ':')
+}
+
+func (e *Encoder) close(dst []byte, c *container) []byte {
+	if c.lead != ',' {
+		dst = append(dst, c.lead)
+	}
+	if c.array {
+		e.dropRepeatedItem(c)
+		e.shape = append(e.shape, endOfList)
+		return append(dst, ']')
+	}
+	e.shape = append(e.shape, endOfStruct)
+	return append(dst, '}')
 }
 
 // appendString copies plain ASCII, as nearly all names and most values are, in one piece.
@@ -166,11 +238,13 @@ func appendDate(dst []byte, millis int64) []byte {
 	return append(dst[:len(dst)-1], '.', byte('0'+ms/100), byte('0'+ms/10%10), byte('0'+ms%10), 'Z', '"')
 }
 
-func isUUID(subtype byte, data []byte) bool { return subtype == bson.TypeBinaryUUID && len(data) == 16 }
+// IsUUID reports whether a binary value is a UUID.
+func IsUUID(subtype byte, data []byte) bool { return subtype == bson.TypeBinaryUUID && len(data) == 16 }
 
-func appendBinary(dst []byte, subtype byte, data []byte) []byte {
+// AppendBinary appends a binary value as a string: a UUID in its usual form, and any other in base64.
+func AppendBinary(dst []byte, subtype byte, data []byte) []byte {
 	dst = append(dst, '"')
-	if isUUID(subtype, data) {
+	if IsUUID(subtype, data) {
 		for _, n := range [...]int{4, 2, 2, 2} {
 			dst, data = append(hex.AppendEncode(dst, data[:n]), '-'), data[n:]
 		}

@@ -1,4 +1,4 @@
-package mongo
+package bsonjson
 
 import (
 	"bytes"
@@ -19,8 +19,8 @@ func length(b []byte) int {
 	return int(int32(binary.LittleEndian.Uint32(b)))
 }
 
-// size returns how many bytes of b the value of type t at its start takes, or -1 if b is too short.
-func size(t bson.Type, b []byte) int {
+// Size returns how many bytes of b the value of type t at its start takes, or -1 if b is too short.
+func Size(t bson.Type, b []byte) int {
 	n, least := 0, 0
 	switch t {
 	case bson.TypeDouble, bson.TypeDateTime, bson.TypeInt64, bson.TypeTimestamp:
@@ -54,22 +54,24 @@ func size(t bson.Type, b []byte) int {
 	return n
 }
 
-// elements walks a document or array. Unlike the driver's iterators it allocates
+// Elements walks a document or array. Unlike the driver's iterators it allocates
 // nothing, and it moves offsets, since storing slices would cost write barriers.
-type elements struct {
+type Elements struct {
 	doc                 []byte // without the zero that ends it
 	start, valueAt, end int    // of the present element
-	malformed           bool   // set when next stops early
+	Malformed           bool   // set when Next stops early
 }
 
-func walk(doc []byte) elements {
+// Walk returns elements that stand before the first.
+func Walk(doc []byte) Elements {
 	if len(doc) < 5 || length(doc) != len(doc) {
-		return elements{malformed: true}
+		return Elements{Malformed: true}
 	}
-	return elements{doc: doc[:len(doc)-1], end: 4}
+	return Elements{doc: doc[:len(doc)-1], end: 4}
 }
 
-func (e *elements) next() bool {
+// Next moves to the next element and reports whether there is one.
+func (e *Elements) Next() bool {
 	b, start := e.doc, e.end
 	if start >= len(b) {
 		return false
@@ -80,34 +82,36 @@ func (e *elements) next() bool {
 	}
 	n := -1
 	if at < len(b) {
-		n = size(bson.Type(b[start]), b[at+1:])
+		n = Size(bson.Type(b[start]), b[at+1:])
 	}
 	if n < 0 {
-		e.malformed = true
+		e.Malformed = true
 		return false
 	}
 	e.start, e.valueAt, e.end = start, at+1, at+1+n
 	return true
 }
 
-func (e *elements) name() []byte { return e.doc[e.start+1 : e.valueAt-1] }
+// Name returns the name of the present element.
+func (e *Elements) Name() []byte { return e.doc[e.start+1 : e.valueAt-1] }
 
-func (e *elements) value() bson.RawValue {
+// Value returns the value of the present element.
+func (e *Elements) Value() bson.RawValue {
 	return bson.RawValue{Type: bson.Type(e.doc[e.start]), Value: e.doc[e.valueAt:e.end]}
 }
 
-// field returns a top-level field, or the zero value.
-func field(doc []byte, name string) bson.RawValue {
-	for e := walk(doc); e.next(); {
-		if string(e.name()) == name {
-			return e.value()
+// Field returns a top-level field, or the zero value.
+func Field(doc []byte, name string) bson.RawValue {
+	for e := Walk(doc); e.Next(); {
+		if string(e.Name()) == name {
+			return e.Value()
 		}
 	}
 	return bson.RawValue{}
 }
 
-// text returns the content of a string value without a copy, and "" for any other.
-func text(v bson.RawValue) string {
+// Text returns the content of a string value without a copy, and "" for any other.
+func Text(v bson.RawValue) string {
 	if v.Type != bson.TypeString {
 		return ""
 	}
