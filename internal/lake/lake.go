@@ -3,6 +3,7 @@
 //
 //	<Table>/<key>=<value>/…/<owner>-<transform>-<commit>-<number>.parquet
 //	<Table>/_delta_log/…   the log of a Delta table
+//	<Table>/metadata/…     the metadata of an Iceberg table
 //	_etl/…                 the catalog, each task's last commit, and staged files
 //
 // The owner stands for one task's state, so a listing shows whose each file is.
@@ -134,8 +135,10 @@ func IsOurs(file string) bool { return ourName.MatchString(file) }
 // LogFolder returns the folder of a table's transaction log.
 func LogFolder(table string) string { return table + "/_delta_log" }
 
-// InLog reports whether a file belongs to a table's transaction log.
-func InLog(table, file string) bool { return strings.HasPrefix(file, LogFolder(table)+"/") }
+// InLog reports whether a file belongs to a Delta table's transaction log or an Iceberg table's metadata.
+func InLog(table, file string) bool {
+	return strings.HasPrefix(file, LogFolder(table)+"/") || strings.HasPrefix(file, table+"/metadata/")
+}
 
 var deviceName = regexp.MustCompile(`(?i)^(con|prn|aux|nul|conin\$|conout\$|(com|lpt)[0-9¹²³]) *(\.|$)`)
 

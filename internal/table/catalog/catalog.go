@@ -28,7 +28,10 @@ const (
 )
 
 // Kind is what cannot change about a table.
-type Kind struct{ History, Delta bool }
+type Kind struct {
+	History, Delta bool
+	Iceberg        bool `json:",omitempty"`
+}
 
 // Entry describes a table.
 type Entry struct {

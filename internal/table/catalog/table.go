@@ -121,7 +121,7 @@ func (t *Table) openLog(ctx context.Context, l *log, store lake.Store) error {
 	}
 	l.set(e)
 	for id, file := range owners {
-		known := l.last.lists(id) || id == logOwner && l.last.Schema != nil && l.last.Delta
+		known := l.last.lists(id) || id == logOwner && l.last.Schema != nil && (l.last.Delta || l.last.Iceberg)
 		if !known {
 			return t.errUnknownOutput("the file " + file)
 		}
@@ -143,6 +143,9 @@ func (t *Table) merge(e Entry) error {
 			"Copy the whole of another destination here, %s included, or delete the table everywhere and reset the task", t.Name, lake.MetaFolder))
 	case e.Schema == nil:
 		return nil
+	case e.Iceberg != t.catalog.Kind.Iceberg:
+		return etl.Permanent(fmt.Errorf("table %q cannot change between Iceberg and another format. "+
+			"Use another destination and a new state, or %s", t.Name, lake.RebuildRemedy))
 	case e.Kind != t.catalog.Kind:
 		return etl.Permanent(fmt.Errorf("table %q was written with History: %t and Delta: %t, and these cannot change. "+
 			"Use another destination and a new state, or %s", t.Name, e.History, e.Delta, lake.RebuildRemedy))
