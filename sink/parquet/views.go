@@ -35,6 +35,9 @@ type ViewConfig struct {
 	Name string
 	// Location is the first destination as the engine reaches it, if that differs from how the task does.
 	Location string
+	// CatalogTable is the name, in parts, by which the engine knows an Iceberg table that
+	// is in a catalog. The Iceberg sink has a default for it. It replaces Location.
+	CatalogTable []string
 	// PartitionTypes sets the types of a plain table's partition keys. Any other key is
 	// a bool, int64 or date if all its present values are spelled as one, and else a string.
 	PartitionTypes map[string]etl.Kind
@@ -77,9 +80,9 @@ func (s *Sink) Views(ctx context.Context, cfg ViewConfig) ([]string, error) {
 type viewed struct {
 	ViewConfig
 	etl.Shape
-	history, delta bool
-	folder         string // as the engine reaches it
-	keyKinds       []etl.Kind
+	catalog.Kind
+	folder   string // as the engine reaches it
+	keyKinds []etl.Kind
 	// partitions holds the keys of each of a plain table's folders, by its path in the table.
 	partitions map[string][]etl.Field
 }
@@ -112,13 +115,13 @@ func defineViews(ctx context.Context, d lake.Store, cfg ViewConfig) ([]string, e
 	}
 	cfg.Name = cmp.Or(cfg.Name, e.Schema.Name)
 	v := &viewed{
-		ViewConfig: cfg, Shape: e.Shape(), history: e.History, delta: e.Delta,
+		ViewConfig: cfg, Shape: e.Shape(), Kind: e.Kind,
 		folder: strings.TrimSuffix(cmp.Or(cfg.Location, d.String()), "/") + "/" + e.Schema.Name,
 	}
 	if err := v.check(); err != nil {
 		return nil, err
 	}
-	if !v.delta && len(v.Keys) > 0 {
+	if v.isPlain() && len(v.Keys) > 0 {
 		if err := v.findPartitions(ctx, d); err != nil {
 			return nil, err
 		}
@@ -126,7 +129,7 @@ func defineViews(ctx context.Context, d lake.Store, cfg ViewConfig) ([]string, e
 	var r relation
 	switch cmp.Or(cfg.Dialect, DuckDB) {
 	case DuckDB:
-		r = v.duckDB()
+		r, err = v.duckDB()
 	case Athena:
 		r, err = v.athena()
 	default:
@@ -138,23 +141,37 @@ func defineViews(ctx context.Context, d lake.Store, cfg ViewConfig) ([]string, e
 	return v.statements(r), nil
 }
 
+func (v *viewed) isPlain() bool { return !v.Delta && !v.Iceberg }
+
+// names returns those of the keys and columns.
+func (v *viewed) names() []string {
+	names := slices.Clone(v.Keys)
+	for _, c := range v.Columns {
+		names = append(names, c.Name)
+	}
+	return names
+}
+
+// catalogName returns CatalogTable as SQL.
+func (v *viewed) catalogName() string { return strings.Join(selectList(v.CatalogTable, nil), ".") }
+
 func (v *viewed) check() error {
+	if len(v.CatalogTable) > 0 && !v.Iceberg {
+		return errors.New("ViewConfig.CatalogTable is only for an Iceberg table")
+	}
 	for key, kind := range v.PartitionTypes {
 		switch {
-		case v.delta:
-			return errors.New("ViewConfig.PartitionTypes is set, but a Delta table's log has the types")
+		case !v.isPlain():
+			return errors.New("ViewConfig.PartitionTypes is set, but a Delta table's log has the types, as has an Iceberg table's metadata")
 		case !slices.Contains(v.Keys, key):
 			return fmt.Errorf("ViewConfig.PartitionTypes has %q, which is none of the keys %q", key, v.Keys)
 		case sqlType(kind) == "":
 			return fmt.Errorf("ViewConfig.PartitionTypes[%q]: a folder's name cannot be read as %s", key, kind)
 		}
 	}
-	names := slices.Clone(v.Keys)
-	for _, c := range v.Columns {
-		names = append(names, c.Name)
-	}
+	names := v.names()
 	for _, name := range names {
-		if quoted := identifier(schema.Fold(name)); v.history && (quoted == fileColumn || quoted == latestColumn) {
+		if quoted := identifier(schema.Fold(name)); v.History && (quoted == fileColumn || quoted == latestColumn) {
 			return fmt.Errorf("the views need the name of the column %s for themselves", quoted)
 		}
 	}
@@ -224,7 +241,7 @@ func (v *viewed) statements(r relation) []string {
 	rows := func(columns, from string) string {
 		return "SELECT " + strings.Join(append([]string{columns}, computed...), ",\n  ") + "\nFROM " + from
 	}
-	if !v.history {
+	if !v.History {
 		define(v.Name, rows(r.columns(), r.from))
 	} else {
 		define(v.Name, rows(r.columns(fileColumn), r.from))
@@ -250,10 +267,10 @@ func (v *viewed) latestVersion(version string) string {
 	id := identifier(v.Columns[schema.IDColumn].Name)
 	writer := fmt.Sprintf("regexp_extract(%s, %s, 1)", fileColumn, literal(lake.WriterPattern))
 	byWriter := fmt.Sprintf("max(%s) OVER (PARTITION BY %s, %s)", version, id, writer)
-	if !v.delta {
+	if v.isPlain() {
 		return byWriter
 	}
-	// Another program's OPTIMIZE moves rows to files whose names tell nothing.
+	// Another program's compaction moves rows to files whose names tell nothing.
 	return fmt.Sprintf("CASE WHEN min(coalesce(%s, '')) OVER (PARTITION BY %s) = ''\n    THEN max(%s) OVER (PARTITION BY %[2]s)\n    ELSE %[4]s END",
 		writer, id, version, byWriter)
 }

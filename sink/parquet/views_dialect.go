@@ -1,6 +1,7 @@
 package parquet
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"regexp"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/etl/etl"
 	"github.com/etl/etl/internal/delta"
+	"github.com/etl/etl/internal/pqfile"
 	"github.com/etl/etl/internal/schema"
 	"github.com/etl/etl/partition"
 )
@@ -22,7 +24,7 @@ func sqlType(kind etl.Kind) string {
 }
 
 // duckDB selects *, so that the views show new columns without being defined again.
-func (v *viewed) duckDB() relation {
+func (v *viewed) duckDB() (relation, error) {
 	var options []string
 	r := relation{columns: func(working ...string) string {
 		if len(working) == 0 {
@@ -30,12 +32,26 @@ func (v *viewed) duckDB() relation {
 		}
 		return "* EXCLUDE (" + strings.Join(working, ", ") + ")"
 	}}
-	if v.history {
+	if v.History {
 		options = append(options, "filename = "+literal(strings.Trim(fileColumn, `"`)))
 	}
-	if v.delta {
-		r.from = "delta_scan(" + strings.Join(append([]string{literal(v.folder)}, options...), ", ") + ")"
-		return r
+	arguments := strings.Join(append([]string{literal(v.folder)}, options...), ", ")
+	switch {
+	case len(v.CatalogTable) > 0 && v.History:
+		if slices.ContainsFunc(v.names(), func(name string) bool { return schema.Fold(name) == "filename" }) {
+			return r, errors.New(`the column "filename" hides the one from which DuckDB's views learn a row's file`)
+		}
+		r.from = "(SELECT *, filename AS " + fileColumn + " FROM " + v.catalogName() + ") AS files"
+		return r, nil
+	case len(v.CatalogTable) > 0:
+		r.from = v.catalogName()
+		return r, nil
+	case v.Iceberg:
+		r.from = "iceberg_scan(" + arguments + ")"
+		return r, nil
+	case v.Delta:
+		r.from = "delta_scan(" + arguments + ")"
+		return r, nil
 	}
 	options = append(options, "union_by_name = true", fmt.Sprint("hive_partitioning = ", len(v.Keys) > 0))
 	if len(v.Keys) > 0 {
@@ -47,58 +63,70 @@ func (v *viewed) duckDB() relation {
 	}
 	glob := strings.NewReplacer("[", "[[]", "*", "[*]", "?", "[?]").Replace(v.folder) + "/**/*.parquet"
 	r.from = "read_parquet(" + literal(glob) + ", " + strings.Join(options, ", ") + ")"
-	return r
+	return r, nil
 }
 
-// athena needs a table in its catalog. That is defined in Hive's SQL, which quotes differently from the views.
-func (v *viewed) athena() (relation, error) {
+// athena needs a table in its catalog. An Iceberg table is there already.
+func (v *viewed) athena() (r relation, err error) {
 	if !regexp.MustCompile(`^\w+$`).MatchString(v.Name) {
-		return relation{}, fmt.Errorf("a view in Athena cannot be named %q: set ViewConfig.Name to letters, digits and underscores", v.Name)
+		return r, fmt.Errorf("a view in Athena cannot be named %q: set ViewConfig.Name to letters, digits and underscores", v.Name)
 	}
+	switch {
+	case len(v.CatalogTable) > 0:
+		r.from = v.catalogName()
+	case v.Iceberg:
+		return r, errors.New("in Athena an Iceberg table must be in a catalog: write it with Glue as its catalog")
+	default:
+		table := v.Name + "_files"
+		r.from = identifier(table)
+		if r.setup, err = v.externalTable(table); err != nil {
+			return r, err
+		}
+	}
+	var selected []string
+	for _, c := range v.Columns {
+		selected = append(selected, v.athenaColumn(c))
+	}
+	selected = append(selected, selectList(v.Keys, nil)...)
+	r.columns = func(...string) string { return strings.Join(selected, ", ") }
+	if v.History {
+		r.from = `(SELECT *, "$path" AS ` + fileColumn + " FROM " + r.from + ") AS files"
+	}
+	return r, nil
+}
+
+// externalTable returns the statements that put a plain or Delta table in Athena's
+// catalog. They are in Hive's SQL, which quotes differently from the views.
+func (v *viewed) externalTable(table string) ([]string, error) {
 	if !strings.HasPrefix(v.folder, "s3://") {
-		return relation{}, fmt.Errorf("%s is not in S3: set ViewConfig.Location", v.folder)
+		return nil, fmt.Errorf("%s is not in S3: set ViewConfig.Location", v.folder)
 	}
-	var columns, keys, selected []string
+	drop := "DROP TABLE IF EXISTS " + hiveName(table)
+	create := "CREATE EXTERNAL TABLE " + hiveName(table)
+	location := "\nLOCATION " + hiveLiteral(v.folder+"/")
+	if v.Delta {
+		return []string{drop, create + location + "\nTBLPROPERTIES ('table_type' = 'DELTA')"}, nil
+	}
+	var columns, keys []string
 	for _, c := range v.Columns {
 		if c.Kind != etl.KindNull {
 			columns = append(columns, hiveName(c.Name)+" "+athenaType(c))
 		}
-		selected = append(selected, v.athenaColumn(c))
 	}
 	for i, key := range v.Keys {
-		selected = append(selected, identifier(key))
-		if v.delta {
-			continue
-		}
 		if key != schema.Fold(key) {
-			return relation{}, fmt.Errorf("the partition key %q is not in lower case, so Athena would find none of its folders", key)
+			return nil, fmt.Errorf("the partition key %q is not in lower case, so Athena would find none of its folders", key)
 		}
 		keys = append(keys, hiveName(key)+" "+sqlType(v.keyKinds[i]))
 	}
-
-	table := v.Name + "_files"
-	location := "\nLOCATION " + hiveLiteral(v.folder+"/")
-	create := "CREATE EXTERNAL TABLE " + hiveName(table)
-	if v.delta {
-		create += location + "\nTBLPROPERTIES ('table_type' = 'DELTA')"
-	} else {
-		create += " (\n  " + strings.Join(columns, ",\n  ") + "\n)"
-		if len(keys) > 0 {
-			create += "\nPARTITIONED BY (" + strings.Join(keys, ", ") + ")"
-		}
-		create += "\nSTORED AS PARQUET" + location + "\nTBLPROPERTIES ('parquet.column.index.access' = 'false')"
-	}
-	r := relation{
-		setup: []string{"DROP TABLE IF EXISTS " + hiveName(table), create},
-		from:  identifier(table), columns: func(...string) string { return strings.Join(selected, ", ") },
-	}
+	create += " (\n  " + strings.Join(columns, ",\n  ") + "\n)"
+	var partitions []string
 	if len(keys) > 0 {
-		r.setup = append(r.setup, v.addPartitions(table)...)
+		create += "\nPARTITIONED BY (" + strings.Join(keys, ", ") + ")"
+		partitions = v.addPartitions(table)
 	}
-	if v.history {
-		r.from = `(SELECT *, "$path" AS ` + fileColumn + " FROM " + r.from + ") AS files"
-	}
-	return r, nil
+	create += "\nSTORED AS PARQUET" + location + "\nTBLPROPERTIES ('parquet.column.index.access' = 'false')"
+	return append([]string{drop, create}, partitions...), nil
 }
 
 func hiveName(name string) string { return "`" + strings.ReplaceAll(name, "`", "``") + "`" }
@@ -144,8 +172,9 @@ func (v *viewed) athenaColumn(c etl.Column) string {
 	switch {
 	case c.Kind == etl.KindNull:
 		format = "CAST(NULL AS varchar)"
-	case c.Kind == etl.KindTimestamp && v.delta:
-		format = "CAST(%[1]s AS timestamp)" // it is read with a zone, which a view cannot hold
+	case !v.isPlain() && hasTimestamp(c):
+		// It is read with a zone or in microseconds, neither of which a view can hold.
+		return "CAST(" + identifier(c.Name) + " AS " + viewType(c) + ") AS " + identifier(c.Name)
 	case c.Kind == etl.KindUint32:
 		format = "IF(%[1]s < 0, %[1]s + 4294967296, %[1]s)" // the top bit may be read as a sign
 	case c.Kind == etl.KindUint64:
@@ -167,9 +196,48 @@ func athenaType(c etl.Column) string {
 		return "bigint"
 	case etl.KindDecimal:
 		return fmt.Sprintf("decimal(%d,%d)", c.Precision, c.Scale)
-	case etl.KindTimestamp, etl.KindBinary:
-		return c.Kind.String()
+	case etl.KindTimestamp, etl.KindLocalTimestamp:
+		return "timestamp"
+	case etl.KindBinary:
+		return "binary"
+	case etl.KindJSON, etl.KindNull:
+		return "string"
+	case etl.KindList:
+		return "array<" + athenaType(c.Fields[0]) + ">"
+	case etl.KindStruct:
+		var fields []string
+		for _, field := range (pqfile.Options{}).Stored(c).Fields {
+			fields = append(fields, hiveName(field.Name)+":"+athenaType(field))
+		}
+		return "struct<" + strings.Join(fields, ",") + ">"
 	default:
 		return sqlType(c.Kind)
+	}
+}
+
+func hasTimestamp(c etl.Column) bool {
+	return c.Kind == etl.KindTimestamp || c.Kind == etl.KindLocalTimestamp || slices.ContainsFunc(c.Fields, hasTimestamp)
+}
+
+// viewType is the type of a Delta or Iceberg table's column in Athena's queries, whose names differ from those in its Hive statements.
+func viewType(c etl.Column) string {
+	c = pqfile.Options{Signed: true, JSONAsString: true, NullAs: etl.KindString}.Stored(c)
+	switch c.Kind {
+	case etl.KindString:
+		return "varchar"
+	case etl.KindBinary:
+		return "varbinary"
+	case etl.KindFloat32:
+		return "real"
+	case etl.KindList:
+		return "array(" + viewType(c.Fields[0]) + ")"
+	case etl.KindStruct:
+		var fields []string
+		for _, field := range c.Fields {
+			fields = append(fields, identifier(field.Name)+" "+viewType(field))
+		}
+		return "row(" + strings.Join(fields, ", ") + ")"
+	default:
+		return athenaType(c)
 	}
 }

@@ -1,0 +1,166 @@
+package format
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/apache/iceberg-go"
+
+	"github.com/etl/etl"
+	"github.com/etl/etl/internal/lake"
+	"github.com/etl/etl/internal/pqfile"
+)
+
+// When a column of a shared table gets a new field id, each task rewrites its own files, at
+// its own next commit. Until then the others' files would show nulls there. So the commit
+// that changes the id puts converted copies in their place, with the rows in the same order.
+//
+// A copy goes by the name of its original, which is the name that its task knows. A delete
+// file for it is copied too, to name the copy. The copies lie in the folder metadata, so
+// that they are swept away once their task has replaced them.
+
+const copyPrefix = ourPrefix + "copy-"
+
+func isCopy(file string) bool { return strings.HasPrefix(file, copyPrefix) }
+
+// newCopy returns a path for a copy of a file.
+func newCopy(name string) string { return copyPrefix + rand.Text()[:16] + "/" + name }
+
+// originalOf undoes newCopy, and returns any other path as it is.
+func originalOf(file string) string {
+	if !isCopy(file) {
+		return file
+	}
+	_, name, _ := strings.Cut(strings.TrimPrefix(file, copyPrefix), "/")
+	return name
+}
+
+// leafIDs adds the ids of the primitive fields, which are those that have statistics.
+func leafIDs(ids map[int]bool, fields []iceberg.NestedField) map[int]bool {
+	for _, field := range fields {
+		if inner := innerFields(field.Type); len(inner) > 0 {
+			leafIDs(ids, inner)
+		} else {
+			ids[field.ID] = true
+		}
+	}
+	return ids
+}
+
+// convertFiles replaces the data files that would lose something if the table had the given fields.
+func (a *attempt) convertFiles(ctx context.Context, fields []iceberg.NestedField, newest columnSet) error {
+	kept := leafIDs(map[int]bool{}, fields)
+	topLevel := map[int]bool{}
+	for _, field := range knownFields(a.version, 0) {
+		topLevel[field.ID] = true
+	}
+	loses := func(e *entry) bool {
+		values, nulls := e.DataFile().ValueCounts(), e.DataFile().NullValueCounts()
+		for id, n := range values {
+			onlyNulls := topLevel[id] && nulls[id] == n
+			if !kept[id] && !onlyNulls && !isKeyID(id, len(e.partition)) {
+				return true
+			}
+		}
+		// Another program need not have counted all columns.
+		return !lake.IsOurs(e.name)
+	}
+	for _, name := range slices.Sorted(maps.Keys(a.live)) {
+		e := a.live[name]
+		if !e.isData() && e.marks == "" {
+			return errForeignDeletes(name)
+		}
+		if e.isData() && loses(e) {
+			if err := a.convertFile(ctx, e, newest); err != nil {
+				return fmt.Errorf("converting %s: %w", name, err)
+			}
+		}
+	}
+	return nil
+}
+
+// copyMemory is how much of a copy is held in memory, and of its rows at once.
+const copyMemory = 8 << 20
+
+func (a *attempt) convertFile(ctx context.Context, e *entry, to columnSet) error {
+	layout, err := to.fileLayout(a.commit.Schema.Keys, a.keyKinds, e.partition)
+	if err != nil {
+		return err
+	}
+	file, ok := a.relative(e.location())
+	if !ok {
+		return etl.Permanent(fmt.Errorf("it lies outside the table's folder; %s", lake.RebuildRemedy))
+	}
+	from, err := a.store.Read(ctx, a.inStore(file))
+	if err != nil {
+		return err
+	}
+	original, err := pqfile.Open(from)
+	if err != nil {
+		return err
+	}
+	buffer := new(bytes.Buffer)
+	w := a.format.newWriter()
+	w.Start(layout, buffer)
+	reader := newConvertingReader()
+	if err := reader.Split(original, layout, copyMemory, nil, w.Encode); err != nil {
+		return err
+	}
+	footer, err := w.Finish()
+	if err != nil {
+		return err
+	}
+	copied := newCopy(e.name)
+	if err := a.createUnique(ctx, copied, buffer.Bytes()); err != nil {
+		return err
+	}
+	d := description{content: iceberg.EntryContentData, format: iceberg.ParquetFile, location: a.absolute(copied), size: footer.Size, rows: footer.Rows}
+	d.stats = statsOf(footer)
+	return a.add(d, e.partition, e.SequenceNum())
+}
+
+// matchDeletes drops the delete files whose data file has left the table, and copies those whose data file is a copy.
+func (a *attempt) matchDeletes(ctx context.Context) error {
+	for _, e := range slices.Collect(maps.Values(a.live)) {
+		if e.marks == "" {
+			continue
+		}
+		data := a.live[a.nameOf(e.marks)]
+		switch {
+		case data == nil:
+			delete(a.live, e.name)
+		case data.location() != e.marks:
+			if err := a.copyDeletes(ctx, e, data); err != nil {
+				return fmt.Errorf("converting %s: %w", e.name, err)
+			}
+		}
+	}
+	return nil
+}
+
+func (a *attempt) copyDeletes(ctx context.Context, e, data *entry) error {
+	content, err := a.readAbsolute(ctx, e.location())
+	if err != nil {
+		return err
+	}
+	rows, err := decodeDeletes(content)
+	if err != nil {
+		return err
+	}
+	if content, err = a.format.deletes.encode(data.location(), rows); err != nil {
+		return err
+	}
+	copied := newCopy(e.name)
+	if err := a.createUnique(ctx, copied, content); err != nil {
+		return err
+	}
+	d := describeDeletes(a.absolute(copied), int64(len(content)), int64(rows.GetCardinality()), data.location())
+	return a.add(d, e.partition, a.sequence)
+}
+
+func newConvertingReader() *pqfile.Reader { return new(pqfile.Reader) }
