@@ -13,6 +13,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"iter"
 	"path"
 	"regexp"
@@ -29,10 +30,19 @@ import (
 type Store interface {
 	String() string
 	Stage(ctx context.Context, path string, data []byte) (Staged, error)
+	// StageAll is Stage for several files of any size. It is cheaper than a call for each.
+	StageAll(ctx context.Context, files []Upload) ([]Staged, error)
 	Publish(ctx context.Context, files []Staged, remove []string) error
 	Discard(ctx context.Context) error
 	Create(ctx context.Context, path string, data []byte) error
 	Read(ctx context.Context, path string) ([]byte, error)
+	// Open returns a reader of ranges that is bound to ctx, and needs no closing. A missing
+	// file, or one of another size ([ErrWrongSize]), may be reported only by the first read.
+	Open(ctx context.Context, path string, size int64) (io.ReaderAt, error)
+	// Streams reports whether StageAll and Open work without holding whole files in memory.
+	Streams() bool
+	// Location returns the absolute URL under which other programs find the store, as parquet.Locator describes it.
+	Location() (string, error)
 	List(ctx context.Context, folder string) iter.Seq2[File, error]
 	// CheckPath's error matches ErrPathTooLong if the store can never hold the path.
 	CheckPath(ctx context.Context, path string) error
@@ -43,6 +53,9 @@ var (
 	ErrStagedGone  = errors.New("a commit was recorded, but its staged files were deleted before they were published")
 	ErrPathTooLong = errors.New("the path is too long for the destination")
 )
+
+// ErrWrongSize says that a file is not the one that was written.
+var ErrWrongSize = errors.New("the file has the wrong size")
 
 // Staged is a file that is stored but not yet visible.
 type Staged struct {
@@ -81,6 +94,15 @@ func (s Stores) Stage(ctx context.Context, path string, data []byte) ([]Staged, 
 	staged := make([]Staged, len(s))
 	return staged, s.Each(func(i int, store Store) (err error) {
 		staged[i], err = store.Stage(ctx, path, data)
+		return err
+	})
+}
+
+// StageAll stages files in every store. The result is by store, and then by file.
+func (s Stores) StageAll(ctx context.Context, files []Upload) ([][]Staged, error) {
+	staged := make([][]Staged, len(s))
+	return staged, s.Each(func(i int, store Store) (err error) {
+		staged[i], err = store.StageAll(ctx, files)
 		return err
 	})
 }

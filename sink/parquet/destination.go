@@ -3,6 +3,7 @@ package parquet
 import (
 	"context"
 	"errors"
+	"io"
 	"iter"
 	"time"
 )
@@ -18,10 +19,10 @@ var (
 // Destination is a folder that holds tables, on a disk ([Dir]) or in an object
 // store. Package destinationtest checks an implementation against this contract.
 //
-// It may also be an etl.Validator, an etl.Pinger, a [PathLimiter] or an
-// [IdleCloser]. A wrapper hides those methods, so nothing may depend on them
-// alone: a destination whose settings are wrong fails every call, and one that
-// limits its paths says so in Read.
+// It may also be a [Streamer], a [Locator], a [PathLimiter], an [IdleCloser], an
+// etl.Validator or an etl.Pinger. A wrapper hides those methods, so nothing may
+// depend on them alone: a destination whose settings are wrong fails every call,
+// and one that limits its paths says so in Read.
 //
 // Paths are relative to the folder, slash-separated and valid UTF-8, with no
 // empty, "." or ".." part. They are taken literally: a percent sign is a percent
@@ -72,6 +73,34 @@ type Destination interface {
 	// List yields the files in a folder and in all folders below it, in any
 	// order. A folder that does not exist is empty. An error ends the listing.
 	List(ctx context.Context, folder string) iter.Seq2[File, error]
+}
+
+// Streamer is a [Destination] that handles files without holding them in memory.
+// Without these methods, the sink passes whole files to Stage and gets them from Read.
+type Streamer interface {
+	// StageAll does what Stage does for each of the files, and returns them in the
+	// same order. It is left to spread out its own requests, and to share its syncs.
+	StageAll(ctx context.Context, owner Owner, files []Upload) ([]Staged, error)
+
+	// ReadRange fills p with a file's bytes from offset on, as far as the file
+	// reaches, and returns the size of the whole file. p is not empty. The errors are those of Read.
+	ReadRange(ctx context.Context, path string, p []byte, offset int64) (size int64, err error)
+}
+
+// Upload is a file for [Streamer.StageAll].
+type Upload struct {
+	Path string
+	// Content is shared with other destinations, so only its Size and ReadAt may be used.
+	// [io.NewSectionReader] gives a stream of one's own.
+	Content *io.SectionReader
+}
+
+// Locator is a [Destination] that knows where other programs find it. Iceberg tables need
+// that, since they name their files by absolute URLs. Without the method, the sink uses
+// String if that is a URL or an absolute path.
+type Locator interface {
+	// Location returns a URL such as file:///data/lake or s3://bucket/prefix. Nothing in it is escaped.
+	Location() (string, error)
 }
 
 // PathLimiter is a [Destination] that knows how long its paths may be. A row that

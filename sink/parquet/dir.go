@@ -1,6 +1,7 @@
 package parquet
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -67,15 +68,36 @@ func (d *dir) local(p string) (string, error) {
 	return filepath.Join(d.root, rel), nil
 }
 
-func (d *dir) Stage(ctx context.Context, owner Owner, p string, data []byte) (Staged, error) {
-	if _, err := d.local(p); err != nil {
-		return Staged{}, err
+func (d *dir) Location() (string, error) {
+	if d.root == "" {
+		return "", errNoFolder
 	}
-	temp, err := d.writeTemp(ctx, owner, data)
+	return fileURL(d.root)
+}
+
+func fileURL(folder string) (string, error) {
+	absolute, err := filepath.Abs(folder)
+	return "file:///" + strings.TrimPrefix(filepath.ToSlash(absolute), "/"), err
+}
+
+func (d *dir) Stage(ctx context.Context, owner Owner, p string, data []byte) (Staged, error) {
+	staged, err := d.StageAll(ctx, owner, []Upload{Upload(lake.BytesUpload(p, data))})
 	if err != nil {
 		return Staged{}, err
 	}
-	return Staged{Path: p, Size: int64(len(data)), Token: filepath.Base(temp)}, d.syncStaged(filepath.Dir(temp))
+	return staged[0], nil
+}
+
+func (d *dir) StageAll(ctx context.Context, owner Owner, files []Upload) ([]Staged, error) {
+	temps, err := d.writeTemps(ctx, owner, files)
+	if err != nil || len(files) == 0 {
+		return nil, err
+	}
+	staged := make([]Staged, len(files))
+	for i, f := range files {
+		staged[i] = Staged{Path: f.Path, Size: f.Content.Size(), Token: filepath.Base(temps[i])}
+	}
+	return staged, d.syncStaged(filepath.Dir(temps[0]))
 }
 
 // syncStaged returns once a sync of the folder has finished that began after the call.
@@ -94,26 +116,56 @@ func (d *dir) syncStaged(folder string) error {
 	return nil
 }
 
-func (d *dir) writeTemp(ctx context.Context, owner Owner, data []byte) (string, error) {
-	name, err := d.local(fmt.Sprintf("%s/%s-%d-%s.tmp", stagedFolder, owner.ID, owner.Epoch, rand.Text()))
-	if err = errors.Join(err, ctx.Err()); err != nil {
-		return "", err
+// concurrentSyncs lets the file system and the disk serve many syncs with one write.
+const concurrentSyncs = 16
+
+// writeTemps returns the names of synced copies in the staging folder. It writes them
+// all before it syncs any, which takes half the time, since they share their metadata's blocks.
+func (d *dir) writeTemps(ctx context.Context, owner Owner, files []Upload) (names []string, err error) {
+	defer func() {
+		if err != nil {
+			// On a full disk, the space is needed back.
+			for _, name := range names {
+				err = errors.Join(err, unlessMissing(os.Remove(name)))
+			}
+		}
+	}()
+	folder, err := d.local(stagedFolder)
+	for _, f := range files {
+		_, outside := d.local(f.Path)
+		err = cmp.Or(err, outside)
 	}
-	if err := makeDurable(filepath.Dir(name)); err != nil {
-		return "", err
+	if err = cmp.Or(err, ctx.Err()); err != nil {
+		return nil, err
 	}
+	if err := makeDurable(folder); err != nil {
+		return nil, err
+	}
+	for _, f := range files {
+		name := filepath.Join(folder, fmt.Sprintf("%s-%d-%s.tmp", owner.ID, owner.Epoch, rand.Text()))
+		names = append(names, name)
+		if err := cmp.Or(writeNew(name, f.Content), ctx.Err()); err != nil {
+			return names, err
+		}
+	}
+	return names, lake.Parallel(len(names), concurrentSyncs, func(i int) error { return syncFile(names[i]) })
+}
+
+func writeNew(name string, content *io.SectionReader) error {
 	f, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 	if err != nil {
-		return "", err
+		return err
 	}
-	if _, err = f.Write(data); err == nil {
-		err = f.Sync()
+	_, err = io.CopyN(f, io.NewSectionReader(content, 0, content.Size()), content.Size())
+	return errors.Join(err, f.Close())
+}
+
+func syncFile(name string) error {
+	f, err := os.OpenFile(name, os.O_WRONLY, 0)
+	if err != nil {
+		return err
 	}
-	if err = errors.Join(err, f.Close()); err != nil {
-		// On a full disk, the space is needed back.
-		return "", errors.Join(err, os.Remove(name))
-	}
-	return name, nil
+	return errors.Join(f.Sync(), f.Close())
 }
 
 // folders is a set of folders whose entries have changed.
@@ -144,7 +196,7 @@ func (s folders) touch(root, file string) {
 
 func (s folders) sync() error {
 	var g errgroup.Group
-	g.SetLimit(16)
+	g.SetLimit(concurrentSyncs)
 	for folder := range s {
 		g.Go(func() error { return unlessMissing(fsync.Dir(folder)) })
 	}
@@ -253,10 +305,11 @@ func (d *dir) Create(ctx context.Context, owner Owner, p string, data []byte) er
 	if err != nil {
 		return err
 	}
-	temp, err := d.writeTemp(ctx, owner, data)
+	temps, err := d.writeTemps(ctx, owner, []Upload{Upload(lake.BytesUpload(p, data))})
 	if err != nil {
 		return err
 	}
+	temp := temps[0]
 	defer os.Remove(temp)
 	changed := folders{filepath.Dir(name): true}
 	if err := changed.make(filepath.Dir(name)); err != nil {
@@ -272,10 +325,32 @@ func (d *dir) Read(ctx context.Context, p string) ([]byte, error) {
 		return nil, err
 	}
 	data, err := os.ReadFile(name)
+	return data, explainLength(err)
+}
+
+func explainLength(err error) error {
 	if errors.Is(err, syscall.ENAMETOOLONG) {
-		return nil, fmt.Errorf("%w: %w", ErrPathTooLong, err)
+		return fmt.Errorf("%w: %w", ErrPathTooLong, err)
 	}
-	return data, err
+	return err
+}
+
+func (d *dir) ReadRange(ctx context.Context, p string, buffer []byte, offset int64) (size int64, _ error) {
+	name, err := d.local(p)
+	if err = errors.Join(err, ctx.Err()); err != nil {
+		return 0, err
+	}
+	f, err := os.Open(name)
+	if err != nil {
+		return 0, explainLength(err)
+	}
+	defer f.Close()
+	info, err := f.Stat()
+	if err != nil {
+		return 0, err
+	}
+	_, err = f.ReadAt(buffer[:min(int64(len(buffer)), max(info.Size()-offset, 0))], offset)
+	return info.Size(), err
 }
 
 func (d *dir) List(ctx context.Context, folder string) iter.Seq2[File, error] {

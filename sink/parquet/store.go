@@ -1,12 +1,20 @@
 package parquet
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"iter"
+	"path/filepath"
+	"strings"
 
+	"golang.org/x/sync/semaphore"
+
+	"github.com/etl/etl"
 	"github.com/etl/etl/internal/lake"
 )
 
@@ -40,6 +48,66 @@ func (s *store) Stage(ctx context.Context, path string, data []byte) (lake.Stage
 	defer s.heartbeat()
 	staged, err := s.to.Stage(ctx, s.owner, path, data)
 	return lake.Staged(staged), err
+}
+
+func (s *store) Streams() bool {
+	_, ok := s.to.(Streamer)
+	return ok
+}
+
+func (s *store) StageAll(ctx context.Context, files []lake.Upload) ([]lake.Staged, error) {
+	staged := make([]lake.Staged, len(files))
+	streamer, ok := s.to.(Streamer)
+	if !ok {
+		return staged, s.stageWhole(ctx, files, staged)
+	}
+	uploads := make([]Upload, len(files))
+	for i, f := range files {
+		uploads[i] = Upload{f.Path, io.NewSectionReader(watchedContent{f.Content, s.heartbeat}, 0, f.Content.Size())}
+	}
+	defer s.heartbeat()
+	results, err := streamer.StageAll(ctx, s.owner, uploads)
+	if err != nil {
+		return nil, err
+	}
+	if len(results) != len(files) {
+		return nil, fmt.Errorf("StageAll returned %d of %d files", len(results), len(files))
+	}
+	for i, result := range results {
+		staged[i] = lake.Staged(result)
+	}
+	return staged, nil
+}
+
+// watchedContent counts each read as progress, since one call of StageAll may take long.
+type watchedContent struct {
+	io.ReaderAt
+	heartbeat func()
+}
+
+func (c watchedContent) ReadAt(p []byte, offset int64) (int, error) {
+	c.heartbeat()
+	return c.ReaderAt.ReadAt(p, offset)
+}
+
+// maxWholeBytes bounds the files that stageWhole holds at once. A larger file is held alone.
+const maxWholeBytes = 32 << 20
+
+func (s *store) stageWhole(ctx context.Context, files []lake.Upload, staged []lake.Staged) error {
+	memory := semaphore.NewWeighted(maxWholeBytes)
+	return lake.Parallel(len(files), lake.Requests, func(i int) (err error) {
+		size := files[i].Content.Size()
+		if err := memory.Acquire(ctx, min(size, maxWholeBytes)); err != nil {
+			return err
+		}
+		defer memory.Release(min(size, maxWholeBytes))
+		data := make([]byte, size)
+		if _, err := io.ReadFull(io.NewSectionReader(files[i].Content, 0, size), data); err != nil {
+			return err
+		}
+		staged[i], err = s.Stage(ctx, files[i].Path, data)
+		return err
+	})
 }
 
 // maxPublished bounds the files in one call of Publish, so that a huge commit shows progress.
@@ -76,6 +144,56 @@ func (s *store) Create(ctx context.Context, path string, data []byte) error {
 func (s *store) Read(ctx context.Context, path string) ([]byte, error) {
 	defer s.heartbeat()
 	return s.to.Read(ctx, path)
+}
+
+func (s *store) Open(ctx context.Context, path string, size int64) (io.ReaderAt, error) {
+	streamer, ok := s.to.(Streamer)
+	if !ok {
+		data, err := s.Read(ctx, path)
+		if err != nil {
+			return nil, err
+		}
+		return bytes.NewReader(data), checkSize(int64(len(data)), size)
+	}
+	ranges := readerAtFunc(func(p []byte, offset int64) (int, error) {
+		if len(p) == 0 {
+			return 0, nil
+		}
+		defer s.heartbeat()
+		found, err := streamer.ReadRange(ctx, path, p, offset)
+		if err = cmp.Or(err, checkSize(found, size)); err != nil {
+			return 0, err
+		}
+		return len(p), nil
+	})
+	return io.NewSectionReader(ranges, 0, size), nil
+}
+
+type readerAtFunc func(p []byte, offset int64) (int, error)
+
+func (f readerAtFunc) ReadAt(p []byte, offset int64) (int, error) { return f(p, offset) }
+
+func checkSize(found, want int64) error {
+	if found != want {
+		return fmt.Errorf("%w: it has %d bytes instead of %d", lake.ErrWrongSize, found, want)
+	}
+	return nil
+}
+
+func (s *store) Location() (location string, err error) {
+	name := s.to.String()
+	locator, ok := s.to.(Locator)
+	switch {
+	case ok:
+		location, err = locator.Location()
+	case strings.Contains(name, "://"):
+		location = name
+	case filepath.IsAbs(name):
+		location, err = fileURL(name)
+	default:
+		err = etl.Permanent(errors.New("the destination does not tell its URL: give it the method of parquet.Locator"))
+	}
+	return strings.TrimSuffix(location, "/"), err
 }
 
 func (s *store) List(ctx context.Context, folder string) iter.Seq2[lake.File, error] {

@@ -7,6 +7,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"iter"
 	"net/http"
@@ -18,6 +19,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/etl/etl"
 	"github.com/etl/etl/internal/amazon"
 )
 
@@ -77,9 +79,19 @@ func optional[T comparable](v T) *T {
 	return &v
 }
 
-func contentMD5(data []byte) *string {
-	sum := md5.Sum(data)
-	return new(base64.StdEncoding.EncodeToString(sum[:]))
+func section(data []byte) *io.SectionReader {
+	return io.NewSectionReader(bytes.NewReader(data), 0, int64(len(data)))
+}
+
+// fromStart returns a new stream of the content. That of a failed request may still be in use.
+func fromStart(content *io.SectionReader) *io.SectionReader {
+	return io.NewSectionReader(content, 0, content.Size())
+}
+
+func contentMD5(content *io.SectionReader) (*string, error) {
+	sum := md5.New()
+	_, err := io.CopyN(sum, fromStart(content), content.Size())
+	return new(base64.StdEncoding.EncodeToString(sum.Sum(nil))), err
 }
 
 func (b *bucket) putInput(key string) *awss3.PutObjectInput {
@@ -89,10 +101,12 @@ func (b *bucket) putInput(key string) *awss3.PutObjectInput {
 	}
 }
 
-func (b *bucket) put(ctx context.Context, in *awss3.PutObjectInput, data []byte) error {
-	in.ContentMD5 = contentMD5(data)
-	_, err := retry(ctx, b, func(ctx context.Context) (*awss3.PutObjectOutput, error) {
-		in.Body = bytes.NewReader(data)
+func (b *bucket) put(ctx context.Context, in *awss3.PutObjectInput, content *io.SectionReader) (err error) {
+	if in.ContentMD5, err = contentMD5(content); err != nil {
+		return err
+	}
+	_, err = retry(ctx, b, func(ctx context.Context) (*awss3.PutObjectOutput, error) {
+		in.Body = fromStart(content)
 		return b.client.PutObject(ctx, in)
 	})
 	return err
@@ -102,7 +116,7 @@ func (b *bucket) put(ctx context.Context, in *awss3.PutObjectInput, data []byte)
 func (b *bucket) create(ctx context.Context, key string, data []byte) error {
 	in := b.putInput(key)
 	in.IfNoneMatch = new("*")
-	return b.put(ctx, in, data)
+	return b.put(ctx, in, section(data))
 }
 
 func (b *bucket) get(ctx context.Context, key string) ([]byte, error) {
@@ -116,19 +130,53 @@ func (b *bucket) get(ctx context.Context, key string) ([]byte, error) {
 		_, err = data.ReadFrom(out.Body)
 		return data.Bytes(), err
 	})
-	if amazon.Status(err) != http.StatusNotFound || amazon.Code(err) != "" {
-		return data, err
+	return data, b.explainMissing(ctx, key, err)
+}
+
+// getRange fills p as far as the object reaches, and returns the object's size.
+func (b *bucket) getRange(ctx context.Context, key string, p []byte, offset int64) (size int64, err error) {
+	in := &awss3.GetObjectInput{Bucket: &b.Bucket, Key: &key, Range: new(fmt.Sprintf("bytes=%d-%d", offset, offset+int64(len(p))-1))}
+	size, err = retry(ctx, b, func(ctx context.Context) (int64, error) {
+		out, err := b.client.GetObject(ctx, in)
+		if err != nil {
+			return 0, err
+		}
+		defer out.Body.Close()
+		// A host may answer with the whole object, if that is what the range covers.
+		first, last, size := int64(0), int64(0), aws.ToInt64(out.ContentLength)
+		if out.ContentRange != nil {
+			_, err = fmt.Sscanf(*out.ContentRange, "bytes %d-%d/%d", &first, &last, &size)
+		}
+		if err != nil || first != offset {
+			return 0, etl.Permanent(fmt.Errorf("the host answers a request for %s with the range %q", *in.Range, aws.ToString(out.ContentRange)))
+		}
+		_, err = io.ReadFull(out.Body, p[:min(int64(len(p)), max(size-offset, 0))])
+		return size, err
+	})
+	if amazon.Status(err) != http.StatusRequestedRangeNotSatisfiable {
+		return size, b.explainMissing(ctx, key, err)
 	}
-	// The reply was unreadable, as it is when it quotes a key that XML cannot hold.
-	// A listing tells whether it is the object that is missing, or the bucket.
+	object, err := b.head(ctx, key)
+	if err != nil {
+		return 0, err
+	}
+	return aws.ToInt64(object.ContentLength), nil
+}
+
+// explainMissing is for the error of a download. A reply that quotes a key which XML cannot
+// hold is unreadable. A listing then tells whether it is the object that is missing, or the bucket.
+func (b *bucket) explainMissing(ctx context.Context, key string, err error) error {
+	if amazon.Status(err) != http.StatusNotFound || amazon.Code(err) != "" {
+		return err
+	}
 	objects, _, err := b.listPage(ctx, key, "")
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if len(objects) > 0 && *objects[0].Key == key {
-		return nil, errors.New("the host lists the object, but does not give it")
+		return errors.New("the host lists the object, but does not give it")
 	}
-	return nil, fs.ErrNotExist
+	return fs.ErrNotExist
 }
 
 func (b *bucket) head(ctx context.Context, key string) (*awss3.HeadObjectOutput, error) {

@@ -32,6 +32,7 @@ const (
 
 var (
 	_ parquet.Destination = (*Destination)(nil)
+	_ parquet.Streamer    = (*Destination)(nil)
 	_ parquet.PathLimiter = (*Destination)(nil)
 	_ parquet.IdleCloser  = (*Destination)(nil)
 	_ etl.Validator       = (*Destination)(nil)
@@ -44,16 +45,29 @@ func newToken(owner parquet.Owner) string {
 
 // Stage implements [parquet.Destination].
 func (d *Destination) Stage(ctx context.Context, owner parquet.Owner, path string, data []byte) (parquet.Staged, error) {
-	token := newToken(owner)
-	err := d.withKey(ctx, path, func(b *bucket, _ string) error {
-		if int64(len(data)) > maxCopySize {
-			return etl.Permanent(fmt.Errorf("the file has %d bytes, and S3 copies 5 GiB at most", len(data)))
+	return d.stage(ctx, owner, parquet.Upload{Path: path, Content: section(data)})
+}
+
+// StageAll implements [parquet.Streamer].
+func (d *Destination) StageAll(ctx context.Context, owner parquet.Owner, files []parquet.Upload) ([]parquet.Staged, error) {
+	staged := make([]parquet.Staged, len(files))
+	return staged, each(ctx, concurrency, files, func(ctx context.Context, i int, f parquet.Upload) (err error) {
+		staged[i], err = d.stage(ctx, owner, f)
+		return err
+	})
+}
+
+func (d *Destination) stage(ctx context.Context, owner parquet.Owner, f parquet.Upload) (parquet.Staged, error) {
+	token, size := newToken(owner), f.Content.Size()
+	err := d.withKey(ctx, f.Path, func(b *bucket, _ string) error {
+		if size > maxCopySize {
+			return etl.Permanent(fmt.Errorf("the file has %d bytes, and S3 copies 5 GiB at most", size))
 		}
 		in := b.putInput(d.key(stagedFolder + token))
 		in.Metadata = map[string]string{tokenMetadata: token}
-		return b.upload(ctx, in, data)
+		return b.upload(ctx, in, f.Content)
 	})
-	return parquet.Staged{Path: path, Size: int64(len(data)), Token: token}, err
+	return parquet.Staged{Path: f.Path, Size: size, Token: token}, err
 }
 
 // Publish implements [parquet.Destination].
@@ -154,6 +168,15 @@ func (d *Destination) Read(ctx context.Context, path string) (data []byte, err e
 		return err
 	})
 	return data, err
+}
+
+// ReadRange implements [parquet.Streamer].
+func (d *Destination) ReadRange(ctx context.Context, path string, p []byte, offset int64) (size int64, err error) {
+	err = d.withKey(ctx, path, func(b *bucket, key string) error {
+		size, err = b.getRange(ctx, key, p, offset)
+		return err
+	})
+	return size, err
 }
 
 // List implements [parquet.Destination].

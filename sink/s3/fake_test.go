@@ -1,6 +1,7 @@
 package s3_test
 
 import (
+	"bytes"
 	"cmp"
 	"crypto/md5"
 	"crypto/rand"
@@ -115,8 +116,7 @@ func (b *fakeBucket) serveObject(x *exchange) {
 		x.fail(http.StatusNotFound, "NoSuchKey")
 	default:
 		x.w.Header().Set(tokenHeader, object.token)
-		x.w.Header().Set("Content-Length", strconv.Itoa(len(object.data)))
-		_, _ = x.w.Write(object.data)
+		http.ServeContent(x.w, x.r, "", time.Time{}, bytes.NewReader(object.data))
 	}
 }
 

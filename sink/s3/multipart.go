@@ -1,10 +1,9 @@
 package s3
 
 import (
-	"bytes"
 	"context"
 	"errors"
-	"slices"
+	"io"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	awss3 "github.com/aws/aws-sdk-go-v2/service/s3"
@@ -19,14 +18,14 @@ const uploadMarker = ".upload"
 var errNoUpload = errors.New("the multipart upload has vanished")
 
 // upload stores an object, in parts if it is large.
-func (b *bucket) upload(ctx context.Context, in *awss3.PutObjectInput, data []byte) error {
-	if len(data) <= b.PartSize {
-		return b.put(ctx, in, data)
+func (b *bucket) upload(ctx context.Context, in *awss3.PutObjectInput, content *io.SectionReader) error {
+	if content.Size() <= int64(b.PartSize) {
+		return b.put(ctx, in, content)
 	}
-	if err := b.put(ctx, b.putInput(*in.Key+uploadMarker), nil); err != nil {
+	if err := b.put(ctx, b.putInput(*in.Key+uploadMarker), section(nil)); err != nil {
 		return err
 	}
-	if err := b.uploadParts(ctx, in, data); err != nil {
+	if err := b.uploadParts(ctx, in, content); err != nil {
 		return err
 	}
 	// A request to start that lost its reply has left an upload of its own.
@@ -36,7 +35,7 @@ func (b *bucket) upload(ctx context.Context, in *awss3.PutObjectInput, data []by
 	return b.remove(ctx, *in.Key+uploadMarker)
 }
 
-func (b *bucket) uploadParts(ctx context.Context, in *awss3.PutObjectInput, data []byte) error {
+func (b *bucket) uploadParts(ctx context.Context, in *awss3.PutObjectInput, content *io.SectionReader) error {
 	started, err := call(ctx, b, b.client.CreateMultipartUpload, &awss3.CreateMultipartUploadInput{
 		Bucket: in.Bucket, Key: in.Key, Metadata: in.Metadata, ContentType: in.ContentType,
 		ServerSideEncryption: in.ServerSideEncryption, SSEKMSKeyId: in.SSEKMSKeyId, BucketKeyEnabled: in.BucketKeyEnabled,
@@ -44,14 +43,21 @@ func (b *bucket) uploadParts(ctx context.Context, in *awss3.PutObjectInput, data
 	if err != nil {
 		return err
 	}
-	chunks := slices.Collect(slices.Chunk(data, b.PartSize))
+	var chunks []*io.SectionReader
+	for start := int64(0); start < content.Size(); start += int64(b.PartSize) {
+		chunks = append(chunks, io.NewSectionReader(content, start, min(int64(b.PartSize), content.Size()-start)))
+	}
 	parts := make([]types.CompletedPart, len(chunks))
-	err = each(ctx, 4, chunks, func(ctx context.Context, i int, chunk []byte) error {
-		number, sum := int32(i+1), contentMD5(chunk)
+	err = each(ctx, 4, chunks, func(ctx context.Context, i int, chunk *io.SectionReader) error {
+		number := int32(i + 1)
+		sum, err := contentMD5(chunk)
+		if err != nil {
+			return err
+		}
 		out, err := retry(ctx, b, func(ctx context.Context) (*awss3.UploadPartOutput, error) {
 			return b.client.UploadPart(ctx, &awss3.UploadPartInput{
 				Bucket: in.Bucket, Key: in.Key, UploadId: started.UploadId, PartNumber: &number,
-				ContentMD5: sum, Body: bytes.NewReader(chunk),
+				ContentMD5: sum, Body: fromStart(chunk),
 			})
 		})
 		if err == nil {
@@ -68,7 +74,7 @@ func (b *bucket) uploadParts(ctx context.Context, in *awss3.PutObjectInput, data
 	if errors.Is(err, errNoUpload) {
 		// An earlier try may have completed it and lost its reply. The key is this call's alone.
 		object, err := b.head(ctx, *in.Key)
-		if err == nil && aws.ToInt64(object.ContentLength) == int64(len(data)) {
+		if err == nil && aws.ToInt64(object.ContentLength) == content.Size() {
 			return nil
 		}
 	}

@@ -28,6 +28,8 @@ var rules = []rule{
 	{"OddPaths", "paths are any valid UTF-8, and are taken literally", oddPaths},
 	{"LongPaths", "a path can be written, or else Read reports ErrPathTooLong for it", longPaths},
 	{"ManyAndLargeFiles", "Stage is safe for concurrent use, and files may be large", manyAndLargeFiles},
+	{"StageAll", "a Streamer's StageAll stages each file as Stage does, and only reads its content with ReadAt", stageAll},
+	{"ReadRange", "a Streamer's ReadRange fills its buffer as far as the file reaches, and returns the file's size", readRange},
 	{"Cancellation", "a failed call of Read does not pass for a missing file", cancellation},
 	{"OptionalMethods", "optional methods have the signatures of their interfaces, and Ping leaves nothing behind", optionalMethods},
 }
@@ -231,10 +233,18 @@ func optionalMethods(f *folder) {
 	concrete := reflect.TypeOf(f.Destination)
 	for _, optional := range []reflect.Type{
 		reflect.TypeFor[etl.Validator](), reflect.TypeFor[etl.Pinger](), reflect.TypeFor[parquet.PathLimiter](), reflect.TypeFor[parquet.IdleCloser](),
+		reflect.TypeFor[parquet.Streamer](),
 	} {
-		name := optional.Method(0).Name
-		if _, has := concrete.MethodByName(name); has && !concrete.Implements(optional) {
-			failf("the method %s does not fit %s, so it would never be called", name, optional)
+		for method := range optional.Methods() {
+			if _, has := concrete.MethodByName(method.Name); has && !concrete.Implements(optional) {
+				failf("the destination has the method %s but is no %s, so it would never be called", method.Name, optional)
+			}
+		}
+	}
+	if l, ok := f.Destination.(parquet.Locator); ok {
+		location, err := l.Location()
+		if must("Location", err); !strings.Contains(location, "://") {
+			failf("Location gave %q, which is not an absolute URL", location)
 		}
 	}
 	if v, ok := f.Destination.(etl.Validator); ok {

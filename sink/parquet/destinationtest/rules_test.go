@@ -3,6 +3,7 @@ package destinationtest
 import (
 	"context"
 	"errors"
+	"io"
 	"io/fs"
 	"iter"
 	"net/url"
@@ -25,6 +26,8 @@ type (
 	truncates        struct{ parquet.Destination }
 	missesOnError    struct{ parquet.Destination }
 	mistypesAMethod  struct{ parquet.Destination }
+	movesContent     struct{ streaming }
+	givesRangeSize   struct{ streaming }
 	publishesForever struct {
 		parquet.Destination
 		content map[string][]byte
@@ -99,6 +102,23 @@ func (d missesOnError) Read(ctx context.Context, path string) ([]byte, error) {
 
 func (mistypesAMethod) MaxPath() int64 { return 500 }
 
+type streaming interface {
+	parquet.Destination
+	parquet.Streamer
+}
+
+func (d movesContent) StageAll(ctx context.Context, owner parquet.Owner, files []parquet.Upload) ([]parquet.Staged, error) {
+	for _, f := range files {
+		_, _ = io.Copy(io.Discard, f.Content)
+	}
+	return d.streaming.StageAll(ctx, owner, files)
+}
+
+func (d givesRangeSize) ReadRange(ctx context.Context, path string, p []byte, offset int64) (int64, error) {
+	_, err := d.streaming.ReadRange(ctx, path, p, offset)
+	return int64(len(p)), err
+}
+
 func TestEachRuleCatchesADestinationThatBreaksIt(t *testing.T) {
 	dir := func() parquet.Destination { return parquet.Dir(t.TempDir()) }
 	broken := map[string]parquet.Destination{
@@ -112,6 +132,8 @@ func TestEachRuleCatchesADestinationThatBreaksIt(t *testing.T) {
 		"OddPaths":                  decodesPaths{dir()},
 		"LongPaths":                 limitsInSecret{dir()},
 		"ManyAndLargeFiles":         truncates{dir()},
+		"StageAll":                  movesContent{dir().(streaming)},
+		"ReadRange":                 givesRangeSize{dir().(streaming)},
 		"Cancellation":              missesOnError{dir()},
 		"OptionalMethods":           mistypesAMethod{dir()},
 	}
