@@ -161,10 +161,13 @@ func (v Value) String() string {
 // Written is [Value.String], except that a number from a document has the digits that it had there, such as 1.10.
 func (v Value) Written() string {
 	if v.digits > 0 {
-		return unsafe.String(v.text, v.digits)
+		return v.Digits()
 	}
 	return v.String()
 }
+
+// Digits returns an integer or float as its document had it, and "" for a value that no document spelt.
+func (v Value) Digits() string { return unsafe.String(v.text, v.digits) }
 
 // SourceType returns the type that the source gives the field that v was read from, or nil.
 // A table stores v as that type, unless its column is declared. The caller must not change it.

@@ -14,7 +14,6 @@ import (
 	"github.com/etl/etl/internal/pqfile"
 	"github.com/etl/etl/internal/schema"
 	"github.com/etl/etl/internal/table"
-	"github.com/etl/etl/internal/table/catalog"
 )
 
 // Format is the [table.Format] of Delta tables.
@@ -62,15 +61,12 @@ func (*Format) Layout(s *schema.Schema) (*pqfile.Layout, error) {
 func (*Format) Outdated(written, later *schema.Schema) bool {
 	for _, c := range written.Columns {
 		i, _ := later.Place(c.Name)
-		if c.Kind != etl.KindNull && later.Columns[i].Kind != c.Kind {
+		if schema.Retyped(c.Column, later.Columns[i].Column) {
 			return true
 		}
 	}
 	return false
 }
-
-// Widening implements [table.Format].
-func (*Format) Widening() catalog.Widening { return catalog.WidenAlone }
 
 // Folder escapes the characters that programs disagree on when they turn a path into
 // the log's URI. deltalake compares URIs as they are spelt, so after its OPTIMIZE it

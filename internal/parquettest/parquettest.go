@@ -4,6 +4,7 @@ package parquettest
 
 import (
 	"bytes"
+	"encoding/json"
 	"io/fs"
 	"os"
 	"path"
@@ -14,7 +15,9 @@ import (
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
 	"github.com/apache/arrow-go/v18/arrow/memory"
+	parquetfile "github.com/apache/arrow-go/v18/parquet/file"
 	"github.com/apache/arrow-go/v18/parquet/pqarrow"
+	"github.com/apache/arrow-go/v18/parquet/schema"
 
 	"github.com/etl/etl"
 )
@@ -23,7 +26,7 @@ import (
 type Row struct {
 	// Table and Partition are the folders, as they are on disk. File is the whole path.
 	Table, Partition, File string
-	// Values has every column of the file. Integers are int64 (or uint64) and floats float64.
+	// Values has every column of the file. Integers are int64 (or uint64) and floats float64. Lists and structs are JSON.
 	Values map[string]etl.Value
 	// Types has the Arrow type of each column, such as "int64" or "utf8".
 	Types map[string]string
@@ -70,6 +73,11 @@ func Decode(t testing.TB, file string, data []byte) []Row {
 		t.Fatalf("%s: %v", file, err)
 	}
 	defer table.Release()
+	// Arrow's reader takes JSON for binary.
+	footer, err := parquetfile.NewParquetReader(bytes.NewReader(data))
+	if err != nil {
+		t.Fatalf("%s: %v", file, err)
+	}
 	name, partition, _ := strings.Cut(path.Dir(file), "/")
 	rows, types := make([]Row, table.NumRows()), map[string]string{}
 	for i := range rows {
@@ -77,10 +85,18 @@ func Decode(t testing.TB, file string, data []byte) []Row {
 	}
 	for c, field := range table.Schema().Fields() {
 		types[field.Name] = field.Type.String()
+		isJSON := footer.MetaData().Schema.Root().Field(c).LogicalType().Equals(schema.JSONLogicalType{})
+		if isJSON {
+			types[field.Name] = "json"
+		}
 		rest := rows
 		for _, chunk := range table.Column(c).Data().Chunks() {
 			for i := range chunk.Len() {
-				rest[i].Values[field.Name] = value(t, chunk, i)
+				v := value(t, chunk, i)
+				if isJSON && !v.IsNull() {
+					v = etl.JSON(v.Text())
+				}
+				rest[i].Values[field.Name] = v
 			}
 			rest = rest[chunk.Len():]
 		}
@@ -112,6 +128,12 @@ func value(t testing.TB, a arrow.Array, i int) etl.Value {
 		return etl.Int(a.Value(i))
 	case *array.Decimal128:
 		return etl.Decimal(a.Value(i).ToString(a.DataType().(*arrow.Decimal128Type).Scale))
+	case *array.List, *array.Struct:
+		text, err := json.Marshal(a.GetOneForMarshal(i))
+		if err != nil {
+			t.Fatal(err)
+		}
+		return etl.JSON(string(text))
 	case *array.Date32:
 		v, kind = etl.Time(a.Value(i).ToTime()), etl.KindDate
 	}

@@ -12,11 +12,8 @@ import (
 // It finds a column or a struct's field by its field id, or else its name, or else its
 // name in another case. One that the file lacks is null. By itself it widens a null to
 // any type, an integer to a wider one or to float64, and a decimal to a higher precision.
+// Any other change of type, also of one leaf, takes the whole column through [Convert].
 type Reader struct {
-	// Convert, if set, makes all other changes of type. It gets a whole column, also if only
-	// a leaf differs. It may change v, and adds new texts to those that v refers to.
-	Convert func(from, to etl.Column, v Vector, texts *Texts) (Vector, error)
-
 	decoded entries
 	cell    CellBuilder
 	drop    []bool
@@ -42,7 +39,7 @@ func (r *Reader) openColumn(g *RowGroup, layout *Layout, i int, texts *Texts) (*
 	}
 	c.stored = stored
 	if !readable(stored, as, g.file.exact) {
-		if r.Convert == nil || !readable(stored, stored, true) {
+		if !readable(stored, stored, true) {
 			return nil, fmt.Errorf("it is stored as %s, which cannot be read as %s", describeType(stored), c.want.Type())
 		}
 		as, c.convert = stored, true
@@ -82,7 +79,7 @@ func (r *Reader) read(c *columnReader, rows int) (_ Vector, err error) {
 	if err != nil || !c.convert {
 		return r.decoded.Vector, err
 	}
-	return r.Convert(c.stored.Column, c.want, r.decoded.Vector, c.texts)
+	return Convert(c.stored.Column, c.want, r.decoded.Vector, c.texts)
 }
 
 func (r *Reader) readFlat(c *columnReader, rows int) error {

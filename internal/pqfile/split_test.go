@@ -94,15 +94,15 @@ func TestSplitReadsAnotherProgramsFile(t *testing.T) {
 }
 
 func TestSplitRefusesWhatItWouldChange(t *testing.T) {
-	f := sparkFile(t, 1)
+	f := sparkFile(t, 2)
 	for _, c := range []etl.Column{
-		{Name: "small", Kind: etl.KindDecimal, Precision: 9, Scale: 3}, {Name: "small", Kind: etl.KindInt32}, {Name: "large", Kind: etl.KindUint64},
-		{Name: "large", Kind: etl.KindString}, {Name: "at", Kind: etl.KindInt64}, {Name: "millis", Kind: etl.KindFloat64},
+		{Name: "small", Kind: etl.KindDecimal, Precision: 9, Scale: 1}, {Name: "small", Kind: etl.KindInt32}, {Name: "large", Kind: etl.KindUint64},
+		{Name: "large", Kind: etl.KindBool}, {Name: "at", Kind: etl.KindInt64}, {Name: "millis", Kind: etl.KindFloat64},
 	} {
 		layout, err := pqfile.NewLayout([]etl.Column{c})
 		must(t, err)
 		err = new(pqfile.Reader).Split(f, layout, 1000, nil, func(*pqfile.Batch) error { return nil })
-		if err == nil || !strings.Contains(err.Error(), "cannot be read as") {
+		if err == nil || !strings.Contains(err.Error(), "does not fit "+c.Type()) {
 			t.Errorf("%v: got %v", c, err)
 		}
 	}

@@ -1,26 +1,41 @@
 package schema
 
 import (
-	"errors"
 	"fmt"
+	"math"
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/etl/etl"
 )
 
 // Binding says where one column of a shape goes.
 type Binding struct {
-	// Column is the place in the schema. It is -1 for a column that only repeats
-	// the document's id or a partition key, and is not stored; see CheckRepeat.
+	// Column is the place in the schema, or -1 for a Repeat that has never differed.
 	Column int32
-	// Declared is the kind that the transform or the settings gave, or KindNull.
-	Declared etl.Kind
-	// key is the place of the repeated partition key, or -1 for the id.
-	key int32
+	// Declared is the type that the transform or the settings gave, or nil.
+	Declared *etl.Column
+	// Nested comes from the shape or the settings.
+	Nested bool
+	// Repeat marks a column with the name of the id column or of a partition key. Its value is
+	// mostly the same, and then not stored again. Others go to a column whose name has a suffix.
+	Repeat bool
+
+	name string // in the table
+	key  int    // the place of the repeated partition key, or -1 for the id
+}
+
+// stated returns the type that counts for a value with the given source type.
+func (b *Binding) stated(source *etl.Column) *etl.Column {
+	if b.Declared != nil {
+		return b.Declared
+	}
+	return source
 }
 
 // Bind matches a shape's columns with the table's. It returns a schema that has
-// them all, which is s itself if that does. s is nil for a table without rows.
+// them all, which is s itself if that does. s is nil for a table that has no schema yet.
 func (s *Schema) Bind(shape *etl.Shape, settings Settings) (next *Schema, bindings []Binding, err error) {
 	switch {
 	case s == nil:
@@ -34,59 +49,171 @@ func (s *Schema) Bind(shape *etl.Shape, settings Settings) (next *Schema, bindin
 	default:
 		next = s.Clone()
 	}
-	taken := make([]bool, len(next.Columns)+len(shape.Columns))
-	for i := range settings.Automatic() {
-		taken[i] = true
+	if bindings, err = next.name(shape, settings); err != nil {
+		return nil, nil, err
 	}
-	for _, c := range shape.Columns {
-		key := slices.Index(next.Keys, c.Name)
-		if key >= 0 || c.Name == next.Columns[IDColumn].Name {
-			bindings = append(bindings, Binding{Column: -1, key: int32(key)})
-			continue
-		}
-		if c, err = declaration(settings.override(c)); err != nil {
+	for i := range bindings {
+		b := &bindings[i]
+		declared, err := declaration(settings.override(b.name, shape.Columns[i]))
+		if err != nil {
 			return nil, nil, err
 		}
-		i, ok := next.Place(c.Name)
-		if !ok || taken[i] || next.Columns[i].Name != c.Name {
-			// If the name is in use, add explains the clash.
-			if err := next.add(Column{Column: c}); err != nil {
+		if declared.Kind != etl.KindNull {
+			b.Declared = &declared
+		}
+		if _, exists := next.Place(b.name); exists || !b.Repeat {
+			if b.Column, err = next.bindColumn(b); err != nil {
 				return nil, nil, err
 			}
-			i = len(next.Columns) - 1
 		}
-		taken[i] = true
-		if stored := &next.Columns[i]; stored.CanBecome(c.Kind) {
-			stored.Kind, stored.Precision, stored.Scale = c.Kind, c.Precision, c.Scale
+	}
+	return s.unlessChanged(next), bindings, nil
+}
+
+// name returns a binding with a name of its own for each of a shape's columns.
+func (s *Schema) name(shape *etl.Shape, settings Settings) (bindings []Binding, _ error) {
+	if len(shape.Columns) > maxColumns {
+		return nil, fmt.Errorf("the row has %d columns, over the limit of %d", len(shape.Columns), maxColumns)
+	}
+	names := slices.Clone(s.Keys)
+	for i := range settings.Automatic() {
+		names = append(names, s.Columns[i].Name)
+	}
+	reserved := len(names)
+	for _, c := range shape.Columns {
+		names = append(names, c.Name)
+	}
+	for i, name := range distinct(names)[reserved:] {
+		b, own := Binding{Column: -1, Nested: shape.Nested || settings.Nested, name: name}, shape.Columns[i].Name
+		if name != own {
+			clash := slices.IndexFunc(names[:reserved], func(r string) bool { return Fold(r) == Fold(own) })
+			switch automatic := clash - len(s.Keys); {
+			case clash < 0 || automatic == ModifiedColumn:
+			case automatic > ModifiedColumn:
+				return nil, fmt.Errorf("a history table has a column %q of its own. Rename the field %q in a script, "+
+					"leave it out with Config.Exclude (--exclude), or write the table without history", names[clash], own)
+			case automatic == IDColumn:
+				b.Repeat, b.key = true, -1
+			default:
+				b.Repeat, b.key = true, clash
+			}
 		}
-		bindings = append(bindings, Binding{Column: int32(i), Declared: c.Kind})
+		bindings = append(bindings, b)
 	}
-	if s != nil && slices.EqualFunc(s.Columns, next.Columns, Column.Equal) {
-		return s, bindings, nil
+	return bindings, nil
+}
+
+// distinct returns names in which each that repeats an earlier one, ignoring case, has a suffix: _2, or the next that is free.
+func distinct(names []string) []string {
+	// A name's count is 0 until the loop below has come to it, and then its last suffix.
+	counts := make(map[string]int, len(names))
+	for _, name := range names {
+		counts[Fold(name)] = 0
 	}
-	return next, bindings, nil
+	names = slices.Clone(names)
+	for i, name := range names {
+		folded := Fold(name)
+		counts[folded]++
+		for counts[folded] > 1 {
+			names[i] = name + "_" + strconv.Itoa(counts[folded])
+			if _, taken := counts[Fold(names[i])]; !taken {
+				break
+			}
+			counts[folded]++
+		}
+	}
+	return names
+}
+
+// bindColumn finds or adds a binding's column, and tells it the declaration.
+func (s *Schema) bindColumn(b *Binding) (int32, error) {
+	i, ok := s.Place(b.name)
+	if !ok {
+		i = len(s.Columns)
+		if err := s.add(newColumn(b.name, emptySummary())); err != nil {
+			return 0, err
+		}
+	}
+	if b.Declared != nil {
+		s.Columns[i] = s.Columns[i].withDeclaration(b.Declared)
+	}
+	return int32(i), nil
+}
+
+// AddRepeat adds the column for a Repeat whose value differs for the first time. s must not be in use yet.
+func (s *Schema) AddRepeat(b *Binding) error {
+	_, err := s.bindColumn(b)
+	return err
+}
+
+// BindSource is Bind for a table without rows, whose shape has the source's types and no declarations.
+func (s *Schema) BindSource(shape *etl.Shape, settings Settings) (*Schema, error) {
+	untyped := *shape
+	untyped.Columns = nil
+	for _, c := range shape.Columns {
+		untyped.Columns = append(untyped.Columns, etl.Column{Name: c.Name})
+		if s == nil && c.Name == defaultID {
+			settings = settings.yieldID()
+		}
+	}
+	next, bindings, err := s.Bind(&untyped, settings)
+	if err != nil {
+		return nil, err
+	}
+	next = next.Clone()
+	for i, b := range bindings {
+		if b.Repeat || b.Declared != nil || next.Columns[b.Column].legacy {
+			continue
+		}
+		c := &next.Columns[b.Column]
+		*c = newColumn(c.Name, c.seen.withSourceType(&shape.Columns[i], b.Nested))
+	}
+	return s.unlessChanged(next), nil
 }
 
 // override returns the settings' declaration of a column if there is one, and else c.
-func (s Settings) override(c etl.Column) etl.Column {
+func (s Settings) override(name string, c etl.Column) etl.Column {
 	for _, declared := range s.Columns {
-		if declared.Name == c.Name && declared.Kind != etl.KindNull {
+		if Fold(declared.Name) == Fold(name) && declared.Kind != etl.KindNull {
 			return declared
 		}
 	}
 	return c
 }
 
-// CheckRepeat is for a column that is not stored. It refuses a value that leaving it out would lose.
-func (b Binding) CheckRepeat(v etl.Value, id string, keys []etl.Value) error {
-	switch {
-	case b.key < 0 && !spellsID(v, id):
-		return errors.New("the name is taken by the document's id; rename the column, or give the table another id column")
-	case b.key >= 0 && (!v.Equal(keys[b.key]) || v.Kind() == etl.KindTimestamp):
-		// A partition key keeps a timestamp only to the minute.
-		return errors.New("the name is taken by a partition key with another value")
+// ForFirstRow returns the settings with which a row starts its table. If the row has its
+// source's key in a field _id, as one from MongoDB has, that is what other tables refer
+// to. So the field keeps the name, and the id column gets another.
+func (s Settings) ForFirstRow(row *etl.Row, id string) Settings {
+	i := slices.IndexFunc(row.Shape.Columns, func(c etl.Column) bool { return c.Name == defaultID })
+	if i < 0 || i >= len(row.Values) || spellsID(row.Values[i], id) {
+		return s
 	}
-	return nil
+	if v := row.Values[i]; v.SourceType() != nil || strings.HasSuffix(id, "/"+v.Written()) {
+		return s.yieldID()
+	}
+	return s
+}
+
+func (s Settings) yieldID() Settings {
+	if s.IDColumn == "" {
+		s.IDColumn = yieldedID
+	}
+	return s
+}
+
+// Repeats reports whether the value of a Repeat says nothing that the id or the partition does not.
+func (b *Binding) Repeats(v etl.Value, id string, keys []etl.Value) bool {
+	switch {
+	case v.IsNull():
+		return true
+	case b.key < 0:
+		return spellsID(v, id)
+	case v.Kind() == etl.KindTimestamp, IsFloat(v.Kind()) && math.IsNaN(v.Float()):
+		// A folder's name has a timestamp only to the minute, and NaN as null.
+		return false
+	}
+	return v.Equal(keys[b.key])
 }
 
 // spellsID reports whether a value is the id as a document may hold it: as text, a number or MongoDB's ObjectId.

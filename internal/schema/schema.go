@@ -2,8 +2,14 @@
 //
 // A [Schema] starts with the automatic columns and those that the user declared.
 // [Schema.Bind] matches the shape of some rows with it, and adds the columns that
-// are new. [Column.Accept] then takes each value: it gives a type to a column that
-// has had only nulls, widens one that is too narrow, or refuses the value.
+// are new. [Caster.Accept] then takes each value, and [Caster.Cell] gives it the
+// form of its column's type.
+//
+// A value counts as being of its declared type, else of its source's type, and else of
+// what it looks like. A declared value is fitted to its type first, or refused
+// (declared.go). No other value is refused: it is added to a summary of the column's values,
+// and the column has the narrowest type that holds them all (summary.go, traits.go).
+// When that type changes, the sink converts what it has stored (widening.go).
 //
 // A schema that is in use never changes. Each change makes a new one, in which the
 // old columns keep their places, so a sink undoes a change by keeping the old pointer.
@@ -24,6 +30,9 @@ import (
 
 const maxColumns, maxNameBytes = 4096, 200
 
+// The id column has the second name in a table that leaves the first to a field; see [Settings.ForFirstRow].
+const defaultID, yieldedID = "_id", "_documentId"
+
 // The places of the automatic columns. Only history tables have the last two.
 const (
 	IDColumn = iota
@@ -35,7 +44,7 @@ const (
 // Fold maps names that some reader or file system would confuse to the same string.
 func Fold(name string) string { return strings.ToLower(name) }
 
-// CheckName applies the rule that all names share. what is "table" or "column".
+// CheckName applies the rule that all names share. what is "table", "column" or "field".
 func CheckName(what, name string) error {
 	if name == "" || len(name) > maxNameBytes || !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl) {
 		return fmt.Errorf("%.40q cannot name a %s: it must be 1 to %d bytes of UTF-8 without control characters", name, what, maxNameBytes)
@@ -50,12 +59,14 @@ type Settings struct {
 	// Columns override what a transform declares.
 	Columns []etl.Column
 	History bool
+	// Nested does for all shapes what [etl.Shape.Nested] does for one.
+	Nested bool
 }
 
 // Automatic returns the columns that the sink fills in, which come first in the table.
 func (s Settings) Automatic() []etl.Column {
 	columns := []etl.Column{
-		{Name: cmp.Or(s.IDColumn, "_id"), Kind: etl.KindString},
+		{Name: cmp.Or(s.IDColumn, defaultID), Kind: etl.KindString},
 		{Name: "_lastModifiedTime", Kind: etl.KindInt64},
 		{Name: "_version", Kind: etl.KindInt64},
 		{Name: "_deleted", Kind: etl.KindBool},
@@ -90,11 +101,63 @@ func New(name string, keys []string, settings Settings) (*Schema, error) {
 		if err != nil {
 			return nil, err
 		}
-		if err := s.add(Column{Column: declared}); err != nil {
+		isKey := slices.ContainsFunc(keys, func(key string) bool { return Fold(key) == Fold(c.Name) })
+		if isKey && len(s.Columns) >= len(settings.Automatic()) {
+			continue // The folders have its values.
+		}
+		if err := s.add(newColumn(c.Name, emptySummary().withType(&declared, true, 0))); err != nil {
 			return nil, err
 		}
 	}
 	return s, nil
+}
+
+// Configure returns a stored schema with the columns that the settings declare. A
+// declaration may give a column its first type, or make an int64 column float64. It fails for
+// any other change, unless another of several writers has since widened the column.
+func (s *Schema) Configure(settings Settings, shared bool) (*Schema, error) {
+	stored := s.Columns[IDColumn].Name
+	if stored == yieldedID {
+		settings = settings.yieldID()
+	}
+	if id := settings.Automatic()[IDColumn].Name; id != stored {
+		return nil, fmt.Errorf("its id column is both %q and %q", stored, id)
+	}
+	configured, err := New(s.Name, s.Keys, settings)
+	if err != nil {
+		return nil, err
+	}
+	next := s.Clone()
+	for _, c := range configured.Columns[len(settings.Automatic()):] {
+		b := Binding{name: c.Name}
+		if declared, _ := declaration(settings.override(c.Name, etl.Column{})); declared.Kind != etl.KindNull {
+			b.Declared = &declared
+		}
+		i, err := next.bindColumn(&b)
+		if err != nil {
+			return nil, err
+		}
+		if b.Declared == nil || int(i) >= len(s.Columns) {
+			continue
+		}
+		was, is := &s.Columns[i], &next.Columns[i]
+		becomesFloat := was.Kind == etl.KindInt64 && is.Kind == etl.KindFloat64
+		agrees := !Retyped(c.Column, is.Column) || isContainer(c.Kind) && is.Kind == c.Kind
+		allowed := agrees && (becomesFloat || !Retyped(was.Column, is.Column)) ||
+			shared && !was.legacy && is.same(was) || was.legacy && was.Kind == etl.KindString && c.Kind == etl.KindJSON
+		if !allowed {
+			return nil, fmt.Errorf("column %q is both %s and %s", c.Name, was.Type(), c.Type())
+		}
+	}
+	return s.unlessChanged(next), nil
+}
+
+// unlessChanged returns s, which may be nil, if next is an unchanged clone of it.
+func (s *Schema) unlessChanged(next *Schema) *Schema {
+	if s != nil && slices.EqualFunc(s.Columns, next.Columns, func(a, b Column) bool { return a.same(&b) }) {
+		return s
+	}
+	return next
 }
 
 // Place finds a column, ignoring case.
@@ -109,9 +172,13 @@ func (s *Schema) Place(name string) (int, bool) {
 	return i, ok
 }
 
-// Has reports whether the schema, which may be nil, has a column of this name and kind.
-func (s *Schema) Has(name string, kind etl.Kind) bool {
-	return s != nil && slices.ContainsFunc(s.Columns, func(c Column) bool { return c.Kind == kind && c.Name == name })
+// SameColumns reports whether s, which may be nil, has the columns of other with the same types, in any order.
+func (s *Schema) SameColumns(other *Schema) bool {
+	differs := func(c Column) bool {
+		i, ok := other.Place(c.Name)
+		return !ok || !c.Equal(other.Columns[i].Column)
+	}
+	return s != nil && len(s.Columns) == len(other.Columns) && !slices.ContainsFunc(s.Columns, differs)
 }
 
 // Clone returns a schema whose columns' types may be changed until it is put to use.
@@ -157,6 +224,7 @@ func (s *Schema) TypedShape() etl.Shape {
 }
 
 // Merge returns a schema that holds the values of both, which is s itself if that does. s may be nil.
+// Types never clash, but the two must agree on how each name is spelt.
 func (s *Schema) Merge(other *Schema) (*Schema, error) {
 	switch {
 	case s == nil:
@@ -165,13 +233,13 @@ func (s *Schema) Merge(other *Schema) (*Schema, error) {
 		return nil, fmt.Errorf("its name is also spelt %q", other.Name)
 	case !slices.Equal(s.Keys, other.Keys):
 		return nil, fmt.Errorf("its partition keys are both %q and %q", s.Keys, other.Keys)
-	case !s.Columns[IDColumn].Equal(other.Columns[IDColumn]):
+	case s.Columns[IDColumn].Name != other.Columns[IDColumn].Name:
 		return nil, fmt.Errorf("its id column is both %q and %q", s.Columns[IDColumn].Name, other.Columns[IDColumn].Name)
 	}
 	merged := s.Clone()
 	for _, c := range other.Columns {
 		var err error
-		if i, ok := merged.Place(c.Name); ok && merged.Columns[i].Name == c.Name {
+		if i, ok := merged.Place(c.Name); ok {
 			merged.Columns[i], err = merged.Columns[i].merge(c)
 		} else {
 			err = merged.add(c)
@@ -180,14 +248,14 @@ func (s *Schema) Merge(other *Schema) (*Schema, error) {
 			return nil, err
 		}
 	}
-	if slices.EqualFunc(merged.Columns, s.Columns, Column.Equal) {
-		return s, nil
-	}
-	return merged, nil
+	return s.unlessChanged(merged), nil
 }
 
 // Covers reports whether s, which may be nil, already says all that other does.
 func (s *Schema) Covers(other *Schema) bool {
+	if s == other {
+		return true
+	}
 	merged, err := s.Merge(other)
 	return err == nil && merged == s
 }

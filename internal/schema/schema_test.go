@@ -3,8 +3,6 @@ package schema_test
 import (
 	"encoding/json"
 	"fmt"
-	"math/rand/v2"
-	"slices"
 	"strings"
 	"testing"
 
@@ -12,125 +10,137 @@ import (
 	"github.com/etl/etl/internal/schema"
 )
 
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
 func shape(columns ...etl.Column) *etl.Shape {
 	return &etl.Shape{Table: "T", Keys: []string{"k"}, Columns: columns}
 }
 
-func bind(t *testing.T, s *schema.Schema, columns ...etl.Column) *schema.Schema {
-	t.Helper()
-	next, _, err := s.Bind(shape(columns...), schema.Settings{})
-	if err != nil {
-		t.Fatal(err)
+func named(names ...string) *etl.Shape {
+	s := shape()
+	for _, name := range names {
+		s.Columns = append(s.Columns, etl.Column{Name: name})
 	}
-	return next
+	return s
+}
+
+func describe(s *schema.Schema) string {
+	return etl.Column{Kind: etl.KindStruct, Fields: s.Shape().Columns}.Type()
 }
 
 func TestBind(t *testing.T) {
 	settings := schema.Settings{IDColumn: "Key", History: true, Columns: []etl.Column{{Name: "d", Kind: etl.KindDecimal}}}
-	rows := shape(etl.Column{Name: "a", Kind: etl.KindJSON}, etl.Column{Name: "k"}, etl.Column{Name: "d", Kind: etl.KindBool}, etl.Column{Name: "Key"})
+	rows := shape(etl.Column{Name: "a", Kind: etl.KindJSON}, etl.Column{Name: "k"}, etl.Column{Name: "D", Kind: etl.KindBool}, etl.Column{Name: "Key"})
 	first, bindings, err := (*schema.Schema)(nil).Bind(rows, settings)
-	const want = "[{Key string 0 0 [] false} {_lastModifiedTime int64 0 0 [] false} {_version int64 0 0 [] false} {_deleted bool 0 0 [] false} {d decimal 38 18 [] false} {a string 0 0 [] false}]"
-	if err != nil || fmt.Sprint(first.Shape().Columns) != want {
-		t.Fatalf("got %v, %v", first, err)
+	must(t, err)
+	const want = "struct<Key: string, _lastModifiedTime: int64, _version: int64, _deleted: bool, d: decimal(38, 18), a: json>"
+	if describe(first) != want {
+		t.Fatalf("got %s", describe(first))
 	}
-	if got := fmt.Sprint(bindings); got != "[{5 string 0} {-1 null 0} {4 decimal 0} {-1 null -1}]" {
-		t.Errorf("the bindings are %s", got)
+	if got := fmt.Sprint(bindings[0].Column, bindings[1].Column, bindings[2].Column, bindings[3].Column); got != "5 -1 4 -1" {
+		t.Errorf("the places are %s", got)
 	}
 	keys := []etl.Value{etl.Int(1)}
-	if bindings[1].CheckRepeat(etl.Int(1), "7", keys) != nil || bindings[3].CheckRepeat(etl.Int(7), "7", keys) != nil ||
-		bindings[1].CheckRepeat(etl.Int(7), "7", keys) == nil || bindings[3].CheckRepeat(etl.Int(1), "7", keys) == nil {
+	if !bindings[1].Repeats(etl.Int(1), "7", keys) || !bindings[3].Repeats(etl.Int(7), "7", keys) ||
+		bindings[1].Repeats(etl.Int(7), "7", keys) || bindings[3].Repeats(etl.Int(1), "7", keys) {
 		t.Error("a repeated column was judged wrongly")
 	}
 	if again, _, _ := first.Bind(rows, settings); again != first {
 		t.Error("a known shape made a new schema")
 	}
-	wider, _, _ := first.Bind(shape(etl.Column{Name: "b"}), settings)
-	if len(wider.Columns) != 7 || len(wider.TypedShape().Columns) != 6 || fmt.Sprint(first.Shape().Columns) != want {
-		t.Errorf("a new column gave %v, and left %v", wider, first)
+	wider, _, _ := first.Bind(named("b"), settings)
+	if len(wider.Columns) != 7 || len(wider.TypedShape().Columns) != 6 || describe(first) != want {
+		t.Errorf("a new column gave %s, and left %s", describe(wider), describe(first))
 	}
-	for _, name := range []string{"A", "K", "_deleted", ""} {
-		if _, _, err := first.Bind(shape(etl.Column{Name: name}), settings); err == nil {
+	for _, name := range []string{"_deleted", "_Version", ""} {
+		if _, _, err := first.Bind(named(name), settings); err == nil {
 			t.Errorf("the column %q was accepted", name)
 		}
 	}
 }
 
-func TestAccept(t *testing.T) {
-	const big = 1<<53 + 1
-	for want, values := range map[string][]etl.Value{
-		"int64":                      {etl.Int(1), etl.Float(2)},
-		"float64":                    {etl.Int(1), etl.Float(0.5), etl.Int(2)},
-		"timestamp":                  {etl.String("2024-01-02T03:04:05Z")},
-		"string":                     {etl.JSON("[]"), etl.Bool(true)},
-		"decimal":                    {etl.Decimal("18446744073709551617"), etl.Int(1)},
-		"that float64 would change":  {etl.Int(big), etl.Float(0.5)},
-		fmt.Sprint(int64(big)) + " ": {etl.Float(0.5), etl.Int(big)},
-	} {
-		var c schema.Column
-		var err error
-		for _, v := range values {
-			c, _, err = c.Accept(v, etl.KindNull)
-		}
-		if err == nil && c.Kind.String() != want || err != nil && !strings.Contains(err.Error(), strings.TrimSpace(want)) {
-			t.Errorf("%v gave %s and the error %v, want %s", values, c.Kind, err, want)
-		}
-	}
-}
-
-// Writers merge each other's schemas in any order, so the outcome must not depend on it.
-func TestMergeIsIndependentOfOrder(t *testing.T) {
-	random := rand.New(rand.NewPCG(1, 1))
-	kinds := []etl.Kind{etl.KindNull, etl.KindNull, etl.KindInt64, etl.KindInt64, etl.KindFloat64, etl.KindString}
-	newSchema := func() *schema.Schema {
-		var columns []etl.Column
-		for _, i := range random.Perm(4)[:2] {
-			columns = append(columns, etl.Column{Name: fmt.Sprint("c", i), Kind: kinds[random.IntN(len(kinds))]})
-		}
-		s := bind(t, nil, columns...)
-		s.Columns[2].Wide = s.Columns[2].Kind == etl.KindInt64 && random.IntN(3) == 0
-		return s
-	}
-	byName := func(s *schema.Schema) []schema.Column {
-		return slices.SortedFunc(slices.Values(s.Columns), func(a, b schema.Column) int { return strings.Compare(a.Name, b.Name) })
-	}
-	clashes := 0
-	for range 500 {
-		a, b := newSchema(), newSchema()
-		ab, errAB := a.Merge(b)
-		ba, errBA := b.Merge(a)
-		if errAB != nil && errBA != nil {
-			clashes++
-			continue
-		}
-		if errAB != nil || errBA != nil || !slices.EqualFunc(byName(ab), byName(ba), schema.Column.Equal) || !ab.Covers(a) || !ab.Covers(b) {
-			t.Fatalf("%v and %v gave %v, %v and %v, %v", a, b, ab, errAB, ba, errBA)
-		}
-	}
-	if clashes == 0 || clashes > 250 {
-		t.Errorf("%d pairs clashed", clashes)
+func TestSuffixes(t *testing.T) {
+	s, _, err := (*schema.Schema)(nil).Bind(named("a", "A", "a_2", "a", "_LastModifiedTime"), schema.Settings{})
+	must(t, err)
+	if got := describe(s); !strings.HasSuffix(got, "int64, a: null, A_3: null, a_2: null, a_4: null, _LastModifiedTime_2: null>") {
+		t.Errorf("got %s", got)
 	}
 }
 
 func TestStoredForm(t *testing.T) {
-	const stored = `{"Name":"T","Keys":["k"],"Columns":[{"Name":"a","Type":"int64","Wide":true},{"Name":"b","Type":"decimal","Precision":9,"Scale":2}]}`
+	const stored = `{"Name":"T","Keys":["k"],"Columns":[{"Name":"a","Type":"int64","Wide":true},{"Name":"b","Type":"decimal","Precision":9,"Scale":2},` +
+		`{"Name":"c","Type":"list","Seen":{"Marks":["list"],"Members":[{"Marks":["int64","wide"],"Needed":{"Whole":17,"Scale":0}}]}}]}`
 	var s schema.Schema
-	if err := json.Unmarshal([]byte(stored), &s); err != nil || s.Columns[0].CanBecome(etl.KindFloat64) || !s.Has("b", etl.KindDecimal) {
-		t.Fatalf("got %v, %v", s, err)
+	must(t, json.Unmarshal([]byte(stored), &s))
+	if got := describe(&s); got != "struct<a: int64, b: decimal(9, 2), c: list<int64>>" {
+		t.Fatalf("got %s", got)
 	}
 	if again, _ := json.Marshal(s); string(again) != stored {
 		t.Errorf("stored as %s", again)
 	}
-	if json.Unmarshal([]byte(strings.Replace(stored, "int64", "int65", 1)), &s) == nil {
-		t.Error("an unknown type was read")
+	for from, to := range map[string]string{`"int64",`: `"int65",`, `"wide"`: `"narrow"`, `["list"]`: `["bool"]`, `"Members"`: `"Others"`} {
+		if json.Unmarshal([]byte(strings.Replace(stored, from, to, 1)), &s) == nil {
+			t.Errorf("a schema with %s was read", to)
+		}
 	}
 }
 
 func TestUnscaled(t *testing.T) {
-	c := schema.Column{Column: etl.Column{Kind: etl.KindDecimal, Precision: 4, Scale: 2}}
+	c := etl.Column{Kind: etl.KindDecimal, Precision: 4, Scale: 2}
+	var k schema.Caster
 	for text, want := range map[string]string{"2.56": "00000100", "-1e-2": "ffffffff", "99.990": "0000270f", "100": "", "0.001": "", "x": ""} {
-		got, err := c.Unscaled(text)
-		if (err != nil) != (want == "") || err == nil && fmt.Sprintf("%x", got[12:]) != want {
-			t.Errorf("%s gave %x and the error %v", text, got, err)
+		got, err := k.Cell(&c, etl.Decimal(text))
+		if (err != nil) != (want == "") || err == nil && fmt.Sprintf("%x", got.Text[12:]) != want {
+			t.Errorf("%s gave %x and the error %v", text, got.Text, err)
+		}
+	}
+}
+
+func TestFit(t *testing.T) {
+	cents := etl.Column{Kind: etl.KindDecimal, Precision: 5, Scale: 2}
+	as := func(kind etl.Kind, fields ...etl.Column) etl.Column { return etl.Column{Kind: kind, Fields: fields} }
+	line := as(etl.KindStruct, etl.Column{Name: "at", Kind: etl.KindLocalTimestamp}, etl.Column{Name: "net", Kind: etl.KindDecimal, Precision: 5, Scale: 2}, etl.Column{Name: "any"})
+	price := 0.99
+	for _, c := range []struct {
+		declared etl.Column
+		value    etl.Value
+		want     string // empty for a refusal
+	}{
+		{cents, etl.Float(price * 3), "2.97"},
+		{cents, etl.Float(1.005), "1.01"},
+		{cents, etl.Float(-0.005), "-0.01"},
+		{cents, etl.Float(-0.0049), "0"},
+		{cents, etl.Decimal("0.00499999999999999999999999"), "0"},
+		{cents, etl.Decimal("1e-400"), "0"},
+		{cents, etl.String("99.995"), "100"},
+		{cents, etl.Decimal("999.994"), "999.99"},
+		{cents, etl.Decimal("999.995"), ""},
+		{cents, etl.Decimal("1e999999"), ""},
+		{cents, etl.String("NaN"), ""},
+		{cents, etl.Bool(true), ""},
+		{as(etl.KindFloat64), etl.Decimal("3.3333333333333333333333333333"), "3.3333333333333335"},
+		{as(etl.KindFloat64), etl.Int(1<<53 + 1), "9007199254740992"},
+		{as(etl.KindFloat64), etl.String("-Infinity"), "-Infinity"},
+		{as(etl.KindFloat64), etl.Decimal("1e400"), ""},
+		{as(etl.KindFloat64), etl.String("1.5"), ""},
+		{as(etl.KindFloat32), etl.Float(1.0 / 3), "0.33333334"},
+		{as(etl.KindInt32), etl.Float(1.5), ""},
+		{as(etl.KindJSON), etl.String("a"), `"a"`},
+		{as(etl.KindLocalTimestamp), etl.String("2024-01-02 03:04:05"), "2024-01-02T03:04:05Z"},
+		{as(etl.KindLocalTimestamp), etl.String("2024-01-02T03:04:05+02:00"), ""},
+		{as(etl.KindList, line), etl.JSON(`[{"NET":1.005,"any":[1]},null]`), `[{"at":null,"net":1.01,"any":[1]},null]`},
+		{as(etl.KindList, line), etl.JSON(`[{"gross":1}]`), ""},
+		{as(etl.KindList, line), etl.JSON(`{}`), ""},
+		{as(etl.KindList), etl.JSON(`[]`), ""},
+	} {
+		got, err := schema.Fit(c.declared, c.value)
+		if (err != nil) != (c.want == "") || err == nil && got.String() != c.want {
+			t.Errorf("%s as %s gave %s and the error %v, want %q", c.value, c.declared.Type(), got, err, c.want)
 		}
 	}
 }

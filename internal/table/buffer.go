@@ -97,10 +97,8 @@ func (b *buffer) flush(at progress) error {
 		return err
 	}
 	m := b.filling
-	for _, plan := range m.plans {
-		if err := plan.fit(); err != nil {
-			return err
-		}
+	if err := m.fit(); err != nil {
+		return err
 	}
 	// This is the order in which Prepare stages them, so the first files are written while the last are encoded.
 	slices.SortStableFunc(m.rowBuffers, func(a, b *rowBuffer) int { return cmp.Compare(a.partition.id, b.partition.id) })

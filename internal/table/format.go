@@ -30,8 +30,6 @@ type Format interface {
 	Layout(s *schema.Schema) (*pqfile.Layout, error)
 	// Outdated reports whether files written with one schema must be rewritten for a later one.
 	Outdated(written, later *schema.Schema) bool
-	// Widening says how a table's writers get from one type of a column to another.
-	Widening() catalog.Widening
 	// Folder may escape more characters in the key=value name of a new partition folder.
 	Folder(name string) string
 	// Stats returns what the format records about a new data file's content. It may be called at any time.

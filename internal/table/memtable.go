@@ -70,11 +70,7 @@ func (m *memtable) addRow(p *partition, doc uint32, row []byte, weight int) {
 		m.rowBuffers = append(m.rowBuffers, b)
 		m.bytes += rowBufferBytes
 	}
-	if len(b.chunk)+len(row)+slack > cap(b.chunk) {
-		b.chunks = append(b.chunks, b.chunk)
-		b.chunk = m.allocate(max(min(2*cap(b.chunk), maxChunk), minChunk, len(row)+slack))
-	}
-	b.chunk = append(b.chunk, row...)
+	m.appendRow(b, row)
 	b.rows++
 	b.weight += weight
 	if last := len(b.docs) - 1; last >= 0 && b.docs[last].doc == doc {
@@ -83,6 +79,15 @@ func (m *memtable) addRow(p *partition, doc uint32, row []byte, weight int) {
 		b.docs = append(b.docs, docRows{doc, 1})
 		m.bytes += 8
 	}
+}
+
+// appendRow stores a row's bytes, which never straddle two chunks.
+func (m *memtable) appendRow(b *rowBuffer, row []byte) {
+	if len(b.chunk)+len(row)+slack > cap(b.chunk) {
+		b.chunks = append(b.chunks, b.chunk)
+		b.chunk = m.allocate(max(min(2*cap(b.chunk), maxChunk), minChunk, len(row)+slack))
+	}
+	b.chunk = append(b.chunk, row...)
 }
 
 func (m *memtable) allocate(size int) []byte {

@@ -1,6 +1,7 @@
 package table
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -14,7 +15,6 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/etl/etl"
-	"github.com/etl/etl/internal/isotime"
 	"github.com/etl/etl/internal/pqfile"
 	"github.com/etl/etl/internal/schema"
 )
@@ -38,7 +38,10 @@ type packer struct {
 	transform string
 	seed      uint64 // the transform's
 	doc       packedDoc
-	undo      []schemaUndo
+	// changes lists what the document has done to schemas so far.
+	changes  []schemaChange
+	cells    pqfile.CellEncoder
+	unscaled schema.Unscaled
 }
 
 // packedDoc is one result. It has no rows if it is a delete or a dead letter.
@@ -57,9 +60,9 @@ type packedRow struct {
 	weight int
 }
 
-type schemaUndo struct {
-	table  *table
-	schema *schema.Schema
+type schemaChange struct {
+	table         *table
+	before, after *schema.Schema
 }
 
 // A refusal makes a document a dead letter. Any other error fails the commit.
@@ -133,7 +136,7 @@ func (p *packer) pack(ctx context.Context, m *memtable, r *etl.Result) (*packedD
 	if !hasRows {
 		return doc, nil
 	}
-	p.undo = p.undo[:0]
+	p.changes = p.changes[:0]
 	if err := p.packRows(ctx, m, r); err != nil {
 		refused, ok := errors.AsType[refusal](err)
 		if !ok {
@@ -141,6 +144,12 @@ func (p *packer) pack(ctx context.Context, m *memtable, r *etl.Result) (*packedD
 		}
 		r.Err = refused.error
 		p.rollBack()
+	}
+	for _, c := range p.changes {
+		if c.before != nil {
+			c.table.reportWidenings(ctx, c.before, "")
+		}
+		c.table.reportWidenings(ctx, c.after, r.Doc.ID)
 	}
 	for _, row := range doc.rows {
 		if !row.partition.registered {
@@ -153,12 +162,13 @@ func (p *packer) pack(ctx context.Context, m *memtable, r *etl.Result) (*packedD
 }
 
 func (p *packer) rollBack() {
-	for _, u := range slices.Backward(p.undo) {
-		u.table.Schema = u.schema
-		if u.schema == nil {
-			p.partitions.dropCaches(u.table)
+	for _, c := range slices.Backward(p.changes) {
+		c.table.Schema = c.before
+		if c.before == nil {
+			p.partitions.dropCaches(c.table)
 		}
 	}
+	p.changes = p.changes[:0]
 	p.doc.rows = p.doc.rows[:0]
 }
 
@@ -170,7 +180,7 @@ func (p *packer) packRows(ctx context.Context, m *memtable, r *etl.Result) (err 
 	for i := 0; i < len(r.Rows); {
 		row, plan := &r.Rows[i], m.lastPlan
 		if plan == nil || plan.shape != row.Shape || plan.outdated() {
-			if plan, err = p.planFor(ctx, m, row.Shape); err != nil {
+			if plan, err = p.planFor(ctx, m, row, r.Doc.ID); err != nil {
 				return err
 			}
 			m.lastPlan = plan
@@ -180,9 +190,7 @@ func (p *packer) packRows(ctx context.Context, m *memtable, r *etl.Result) (err 
 			return refuse(row.Shape.Table, err)
 		}
 		if next != nil {
-			if err := p.evolve(plan.table, next); err != nil {
-				return err
-			}
+			p.evolve(plan.table, next)
 			continue // The same row is packed again, by a new plan.
 		}
 		partition, err := p.partitions.forRow(ctx, plan.partitions, row)
@@ -195,8 +203,9 @@ func (p *packer) packRows(ctx context.Context, m *memtable, r *etl.Result) (err 
 	return nil
 }
 
-// planFor returns the plan for a shape. Making one may extend the table's schema.
-func (p *packer) planFor(ctx context.Context, m *memtable, shape *etl.Shape) (*rowPlan, error) {
+// planFor returns the plan for a row's shape. Making one may extend the table's schema.
+func (p *packer) planFor(ctx context.Context, m *memtable, row *etl.Row, id string) (*rowPlan, error) {
+	shape := row.Shape
 	key := rowPlanKey{p.transform, shape}
 	if plan := m.planByShape[key]; plan != nil && !plan.outdated() {
 		return plan, nil
@@ -208,13 +217,15 @@ func (p *packer) planFor(ctx context.Context, m *memtable, shape *etl.Shape) (*r
 	if err != nil {
 		return nil, err
 	}
-	next, bindings, err := t.Schema.Bind(shape, t.Settings)
+	settings := t.Settings
+	if t.Schema == nil {
+		settings = settings.ForFirstRow(row, id)
+	}
+	next, bindings, err := t.Schema.Bind(shape, settings)
 	if err != nil {
 		return nil, refuse(shape.Table, t.WithRemedy(err))
 	}
-	if err := p.evolve(t, next); err != nil {
-		return nil, err
-	}
+	p.evolve(t, next)
 	plan := m.addPlan(newRowPlan(t, bindings))
 	plan.shape, plan.partitions = shape, p.partitions.cache(p.transform, t)
 	m.planByShape[key] = plan
@@ -222,16 +233,11 @@ func (p *packer) planFor(ctx context.Context, m *memtable, shape *etl.Shape) (*r
 }
 
 // evolve gives a table a new schema, which is undone if the document is refused.
-func (p *packer) evolve(t *table, next *schema.Schema) error {
-	if next == t.Schema {
-		return nil
+func (p *packer) evolve(t *table, next *schema.Schema) {
+	if next != t.Schema {
+		p.changes = append(p.changes, schemaChange{t, t.Schema, next})
+		t.Schema = next
 	}
-	if err := t.CheckChange(next); err != nil {
-		return refuse(t.Name, err)
-	}
-	p.undo = append(p.undo, schemaUndo{t, t.Schema})
-	t.Schema = next
-	return nil
 }
 
 // packRow appends a row to the document's bytes, unless it needs another schema, which it then returns.
@@ -251,62 +257,75 @@ func (p *packer) packRow(plan *rowPlan, row *etl.Row, id string, texts *pqfile.T
 	weight = len(id) + len(plan.schema.Columns)*pqfile.CellBytes
 	for i := range cells {
 		c, v := &cells[i], &values[i]
-		// The common cases are done here, and must give what convert would. The others leave the switch.
+		if v.SourceType() != c.source {
+			plan.expect(c, v.SourceType())
+		}
+		// The values that have a shortcut are done here. The others leave the switch.
 		switch kind := v.Kind(); {
-		case kind == etl.KindNull && c.Column >= 0:
-			at = putNull(buf, at)
-			continue
-		case kind == etl.KindString:
-			s := v.Text()
-			weight += len(s)
-			if c.quick == etl.KindString {
-				address, valid := uintptr(unsafe.Pointer(unsafe.StringData(s))), true
-				if address != c.text || len(s) != c.size {
-					c.text, c.size, c.word = address, len(s), uint64(p.doc.stamp.id)
-					if s != id {
-						c.word, valid = texts.Add(s)
-					}
-				}
-				if valid {
-					at = putCell(buf, at, c.word)
-					continue
-				}
-				c.size = -1
-			} else if c.quick == etl.KindTimestamp {
-				if t, ok := isotime.Parse(s); ok {
-					at = putCell(buf, at, uint64(t.UnixMicro()))
-					continue
-				}
-			}
-		case kind == etl.KindInt64:
-			// A float64 holds every integer up to 2^53 exactly. The schema has to know of larger ones.
-			small := uint64(v.Int())+1<<53 <= 1<<54
-			if small && c.quick == etl.KindInt64 {
-				at = putCell(buf, at, uint64(v.Int()))
+		case kind == etl.KindNull:
+			if c.Nulls {
+				at = putNull(buf, at)
 				continue
 			}
-			if small && c.quick == etl.KindFloat64 {
+		case kind == etl.KindString && c.Kind == etl.KindString:
+			s := v.Text()
+			address, valid := uintptr(unsafe.Pointer(unsafe.StringData(s))), true
+			if address != c.text || len(s) != c.size {
+				c.text, c.size, c.word = address, len(s), uint64(p.doc.stamp.id)
+				if s != id {
+					c.word, valid = texts.Add(s)
+				}
+			}
+			if valid {
+				weight += len(s)
+				at = putCell(buf, at, c.word)
+				continue
+			}
+			c.size = -1
+		case kind == etl.KindString:
+			if word, ok := c.Time(v.Text()); ok {
+				at = putCell(buf, at, uint64(word))
+				continue
+			}
+		case c.Kind == etl.KindDecimal:
+			if c.Decimal(v, &p.unscaled) {
+				weight += len(p.unscaled)
+				at = putCell(buf, at, texts.AddBinary(p.unscaled.Text()))
+				continue
+			}
+		case kind == etl.KindFloat64:
+			if c.Float(v) {
+				at = putCell(buf, at, floatWord(v.Float()))
+				continue
+			}
+		case kind == etl.KindInt64 && c.Kind == etl.KindFloat64:
+			if c.Integer(v) {
 				at = putCell(buf, at, floatWord(float64(v.Int())))
 				continue
 			}
-		case kind != c.quick || kind == etl.KindNull || kind >= etl.KindDecimal:
-			weight += len(v.Text())
-		case schema.IsFloat(kind):
-			at = putCell(buf, at, floatWord(v.Float()))
-			continue
-		default:
+		case kind == c.Kind && (kind == etl.KindBool || kind == etl.KindTimestamp),
+			(kind == c.Kind || kind == etl.KindInt64) && c.Integer(v):
 			at = putCell(buf, at, uint64(v.Int()))
 			continue
 		}
-		if c.Column < 0 {
-			err = c.CheckRepeat(*v, id, row.Keys)
-		} else {
-			var word uint64
-			word, next, err = convert(plan, c, *v, next, texts)
-			at = putCell(buf, at, word)
+		repeated := c.Repeat && c.Repeats(*v, id, row.Keys)
+		var cell packedCell
+		switch {
+		case repeated:
+		case c.Column < 0:
+			next = cmp.Or(next, plan.schema).Clone()
+			err = next.AddRepeat(&c.Binding)
+		default:
+			cell, next, err = p.packValue(plan, c, *v, next, texts)
 		}
 		if err != nil {
 			return 0, nil, fmt.Errorf("column %q: %w", plan.shape.Columns[i].Name, err)
+		}
+		if cell.present {
+			weight += cell.size
+			at = putCell(buf, at, cell.word)
+		} else if c.Column >= 0 {
+			at = putNull(buf, at)
 		}
 	}
 	if next == nil {
@@ -315,44 +334,35 @@ func (p *packer) packRow(plan *rowPlan, row *etl.Row, id string, texts *pqfile.T
 	return weight, next, nil
 }
 
-// convert is the general way from a value to its word. It notes a change of the column in next, which may start as nil.
-func convert(plan *rowPlan, c *cellPlan, v etl.Value, next *schema.Schema, texts *pqfile.Texts) (uint64, *schema.Schema, error) {
-	stored := plan.schema.Columns[c.Column]
-	changed, v, err := stored.Accept(v, c.Declared)
-	if err != nil {
-		return 0, nil, plan.table.WithRemedy(err)
-	}
-	if changed.Kind == etl.KindFloat64 {
-		if err := plan.table.CheckFraction(stored.Name, v); err != nil {
-			return 0, nil, err
-		}
-	}
-	if !changed.Equal(stored) {
+// packedCell is a value's word, and the size of the text that this refers to. The zero value is null.
+type packedCell struct {
+	present bool
+	word    uint64
+	size    int
+}
+
+// packValue is the general way from a value to its cell. If the column has to change
+// first, it notes that in next, which may start as nil, and the row will be packed again.
+func (p *packer) packValue(plan *rowPlan, c *cellPlan, v etl.Value, next *schema.Schema, texts *pqfile.Texts) (packedCell, *schema.Schema, error) {
+	column := &plan.schema.Columns[c.Column]
+	changed, v, err := p.cells.Accept(column, &c.Binding, v)
+	if changed != nil {
 		if next == nil {
 			next = plan.schema.Clone()
 		}
-		next.Columns[c.Column] = changed
+		next.Columns[c.Column] = *changed
 	}
-	word, err := wordOf(v, changed, texts)
-	return word, next, err
+	if err != nil || next != nil || v.IsNull() {
+		return packedCell{}, next, err
+	}
+	word, size, err := p.cells.Encode(&column.Column, v, texts)
+	return packedCell{true, packedWord(word, column.Kind), size}, nil, err
 }
 
-// wordOf is for a value that has the column's kind.
-func wordOf(v etl.Value, c schema.Column, texts *pqfile.Texts) (uint64, error) {
-	switch c.Kind {
-	case etl.KindFloat32, etl.KindFloat64:
-		return floatWord(v.Float()), nil
-	case etl.KindDecimal:
-		unscaled, err := c.Unscaled(v.Text())
-		return texts.AddBinary(string(unscaled[:])), err
-	case etl.KindBinary:
-		return texts.AddBinary(v.Text()), nil
-	case etl.KindString:
-		if ref, ok := texts.Add(v.Text()); ok {
-			return ref, nil
-		}
-		return 0, errors.New("the text is not valid UTF-8")
-	default:
-		return uint64(v.Int()), nil
+// packedWord turns the cell of a [pqfile.Vector] into the word of a packed row, and back.
+func packedWord(word uint64, kind etl.Kind) uint64 {
+	if schema.IsFloat(kind) {
+		return bits.ReverseBytes64(word)
 	}
+	return word
 }

@@ -6,7 +6,6 @@ import (
 
 	"github.com/etl/etl/internal/pqfile"
 	"github.com/etl/etl/internal/schema"
-	"github.com/etl/etl/internal/table/catalog"
 )
 
 // Plain is the [Format] of a table that consists of whatever files its folder has.
@@ -24,18 +23,7 @@ func (Plain) Layout(s *schema.Schema) (*pqfile.Layout, error) {
 }
 
 // Outdated counts even a new column, since a reader takes the columns from whichever file it meets first.
-func (Plain) Outdated(written, later *schema.Schema) bool {
-	for _, c := range written.Columns {
-		i, _ := later.Place(c.Name)
-		if !later.Columns[i].Column.Equal(c.Column) {
-			return true
-		}
-	}
-	return len(written.Columns) != len(later.Columns)
-}
-
-// Widening implements [Format].
-func (Plain) Widening() catalog.Widening { return catalog.WidenInSteps }
+func (Plain) Outdated(written, later *schema.Schema) bool { return !written.SameColumns(later) }
 
 // Folder implements [Format].
 func (Plain) Folder(name string) string { return name }

@@ -22,9 +22,11 @@ type rowPlan struct {
 	// call is the Write in which the cells' last texts were seen.
 	call uint64
 
-	// The rest is set by fit, as places in the files' layout: those of the packed cells,
-	// of the columns that have no cell, and of the cells whose integers must become floats.
-	targets, absent, widened []int32
+	// The rest is set by fit. targets and absent are places in the files' layout: those
+	// of the packed cells, and of the columns that have no cell.
+	targets, absent []int32
+	// conversions has an entry for each packed cell, or none if no column has changed its type.
+	conversions []conversion
 }
 
 type rowPlanKey struct {
@@ -35,8 +37,9 @@ type rowPlanKey struct {
 // cellPlan is for one of the shape's columns.
 type cellPlan struct {
 	schema.Binding
-	// quick is the column's kind if a value of that kind needs no checks, and else KindNull.
-	quick etl.Kind
+	// The shortcut is for source, the last value's source type.
+	schema.Shortcut
+	source *etl.Column
 	// A document's rows often repeat a string. These hold the last one's address and length, and its word.
 	text uintptr
 	size int
@@ -48,16 +51,17 @@ func newRowPlan(t *table, bindings []schema.Binding) *rowPlan {
 	p := &rowPlan{table: t, schema: t.Schema, automatic: len(t.Settings.Automatic()), cells: make([]cellPlan, len(bindings))}
 	for i, b := range bindings {
 		p.cells[i].Binding = b
-		if b.Column < 0 {
-			continue
-		}
-		c := t.Schema.Columns[b.Column]
-		checked := c.Kind == etl.KindFloat64 && t.HoldsBackFractions(c.Name)
-		if !checked && (b.Declared == etl.KindNull || b.Declared == c.Kind) {
-			p.cells[i].quick = c.Kind
-		}
+		p.expect(&p.cells[i], nil)
 	}
 	return p
+}
+
+// expect makes one of the plan's cells ready for values of a source type.
+func (p *rowPlan) expect(c *cellPlan, source *etl.Column) {
+	c.source = source
+	if c.Column >= 0 {
+		c.Shortcut = p.schema.Columns[c.Column].Shortcut(&c.Binding, source)
+	}
 }
 
 // outdated reports whether the table's schema has changed since the plan was made.
@@ -80,10 +84,14 @@ func (p *rowPlan) fit() error {
 		if c.Column < 0 {
 			continue
 		}
-		p.targets = append(p.targets, places[c.Column])
-		if p.schema.Columns[c.Column].Kind == etl.KindInt64 && now.Columns[c.Column].Kind == etl.KindFloat64 {
-			p.widened = append(p.widened, places[c.Column])
+		was, is := &p.schema.Columns[c.Column].Column, &now.Columns[c.Column].Column
+		if was.Kind != etl.KindNull && !was.Equal(*is) {
+			if p.conversions == nil {
+				p.conversions = make([]conversion, p.automatic+len(p.cells))
+			}
+			p.conversions[len(p.targets)] = conversion{was, is}
 		}
+		p.targets = append(p.targets, places[c.Column])
 	}
 	var filled bitset
 	for _, target := range p.targets {

@@ -60,7 +60,7 @@ func TestPackedRowsComeBackAsColumns(t *testing.T) {
 	var err error
 	tb.Schema, bindings, err = tb.Schema.Bind(shape, tb.Settings)
 	must(t, err)
-	plan, part, p := m.addPlan(newRowPlan(tb, bindings)), new(partition), new(packer)
+	plan, part, p := m.addPlan(newRowPlan(tb, bindings)), &partition{table: tb}, new(packer)
 	plan.shape = shape
 
 	// The values take cells of every length. Every third is null, and every fifth document is superseded.
@@ -75,7 +75,14 @@ func TestPackedRowsComeBackAsColumns(t *testing.T) {
 			v = etl.Value{}
 		}
 		p.doc.bytes = nil
-		weight, _, err := p.packRow(plan, &etl.Row{Shape: shape, Values: []etl.Value{v}}, "id", &m.texts)
+		row := &etl.Row{Shape: shape, Values: []etl.Value{v}}
+		weight, next, err := p.packRow(plan, row, "id", &m.texts)
+		if next != nil {
+			tb.Schema = next
+			plan = m.addPlan(newRowPlan(tb, bindings))
+			plan.shape = shape
+			weight, _, err = p.packRow(plan, row, "id", &m.texts)
+		}
 		must(t, err)
 		m.addRow(part, doc, p.doc.bytes, weight)
 		if doc%5 == 0 {
@@ -87,7 +94,7 @@ func TestPackedRowsComeBackAsColumns(t *testing.T) {
 	// The table gains a column before the rows are encoded.
 	tb.Schema, _, err = tb.Schema.Bind(&etl.Shape{Table: "T", Columns: []etl.Column{{Name: "late", Kind: etl.KindBool}}}, tb.Settings)
 	must(t, err)
-	must(t, plan.fit())
+	must(t, m.fit())
 	batch, docs := new(matrix).unpack(m.rowBuffers[0], m, tb.layout, superseded)
 	var got []string
 	cells := batch.Vectors[2].Cells

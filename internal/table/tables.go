@@ -2,11 +2,14 @@ package table
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/etl/etl"
+	"github.com/etl/etl/internal/hook"
 	"github.com/etl/etl/internal/lake"
 	"github.com/etl/etl/internal/pqfile"
 	"github.com/etl/etl/internal/schema"
@@ -24,6 +27,9 @@ type table struct {
 	// transforms holds those that have written to the table. It is loaded on demand.
 	transforms map[string]bool
 	tableCommit
+
+	// reported is the schema up to which widenings have been reported.
+	reported *schema.Schema
 
 	layout   *pqfile.Layout
 	layoutOf *schema.Schema
@@ -44,11 +50,31 @@ type tableCommit struct {
 
 // fileLayout returns the columns that a file written now has.
 func (t *table) fileLayout() (_ *pqfile.Layout, err error) {
-	if t.layoutOf != t.Schema {
-		t.layout, err = t.format.Layout(t.Schema)
-		t.layoutOf = t.Schema
+	if t.layoutOf == t.Schema {
+		return t.layout, nil
 	}
-	return t.layout, err
+	// Most new schemas differ only in their summaries, and row groups of the same layout need no second look.
+	sameType := func(a, b schema.Column) bool { return a.Equal(b.Column) }
+	if t.layoutOf == nil || !slices.EqualFunc(t.layoutOf.Columns, t.Schema.Columns, sameType) {
+		if t.layout, err = t.format.Layout(t.Schema); err != nil {
+			return nil, err
+		}
+	}
+	t.layoutOf = t.Schema
+	return t.layout, nil
+}
+
+// reportWidenings tells the task how the table's types have changed, up to a schema. document is
+// the cause, or empty if that was another writer, an attempt that failed, or the source's description.
+func (t *table) reportWidenings(ctx context.Context, upTo *schema.Schema, document string) {
+	run := hook.From(ctx)
+	for _, w := range upTo.Widenings(t.reported) {
+		run.Widened(hook.Widening{Table: t.Name, Column: w.Path, From: w.From.Type(), To: w.To.Type(), Document: strings.Clone(document)})
+		if w.Respells && !t.Settings.History {
+			run.Reread(t.Name)
+		}
+	}
+	t.reported = upTo
 }
 
 // tableSet holds the tables that the task has written to, or has been given rows for.
@@ -57,16 +83,18 @@ type tableSet struct {
 	state   *state
 	catalog *catalog.Catalog
 	byName  map[string]*table // by folded name
+	// declared holds the shapes of the last call of declare.
+	declared []*etl.Shape
 }
 
 func newTableSet(format Format, state *state, catalog *catalog.Catalog) *tableSet {
-	return &tableSet{format, state, catalog, map[string]*table{}}
+	return &tableSet{format: format, state: state, catalog: catalog, byName: map[string]*table{}}
 }
 
 func (s *tableSet) get(name string) *table { return s.byName[schema.Fold(name)] }
 
 func (s *tableSet) add(opened *catalog.Table) *table {
-	t := &table{Table: opened, format: s.format}
+	t := &table{Table: opened, format: s.format, reported: opened.Written}
 	t.speller = &speller{table: t, state: s.state, stores: s.catalog.Stores, shared: t.MayBeShared}
 	s.byName[schema.Fold(t.Name)] = t
 	return t
@@ -106,6 +134,28 @@ func (s *tableSet) forRow(ctx context.Context, name string) (*table, error) {
 	return s.add(opened), nil
 }
 
+// declare gives tables the columns that the source describes, and puts them in use even
+// if they have no rows. It passes over a shape that is refused, since that shape's rows will say why.
+func (s *tableSet) declare(ctx context.Context, shapes []*etl.Shape) error {
+	if slices.Equal(shapes, s.declared) {
+		return nil
+	}
+	for _, shape := range shapes {
+		t, err := s.forRow(ctx, shape.Table)
+		if _, refused := errors.AsType[refusal](err); refused {
+			continue
+		}
+		if err != nil {
+			return err
+		}
+		if next, err := t.Schema.BindSource(shape, t.Settings); err == nil {
+			t.Schema, t.used = next, true
+		}
+	}
+	s.declared = slices.Clone(shapes)
+	return nil
+}
+
 // inUse returns the used tables, in order of name.
 func (s *tableSet) inUse() (tables []*table) {
 	for _, name := range slices.Sorted(maps.Keys(s.byName)) {
@@ -118,20 +168,15 @@ func (s *tableSet) inUse() (tables []*table) {
 
 // sync settles the schema that each table has in this commit, and returns those in use.
 func (s *tableSet) sync(ctx context.Context) ([]*table, error) {
-	for _, t := range s.byName {
-		if t.WidenForRefused() {
-			t.used = true
-		}
-	}
 	tables := s.inUse()
-	return tables, lake.Parallel(len(tables), lake.Requests, func(i int) error {
-		t := tables[i]
-		if err := t.Sync(ctx); err != nil {
-			return err
-		}
+	if err := lake.Parallel(len(tables), lake.Requests, func(i int) error { return tables[i].Sync(ctx) }); err != nil {
+		return nil, err
+	}
+	for _, t := range tables {
+		t.reportWidenings(ctx, t.Schema, "")
 		t.rewrite = t.Written != nil && t.Written != t.Schema && s.format.Outdated(t.Written, t.Schema)
-		return nil
-	})
+	}
+	return tables, nil
 }
 
 // inspect looks at the tables that the commit touches. A writer may run for months, and

@@ -63,10 +63,6 @@ func (m *matrix) read(chunk []byte, plans []*rowPlan, row int) []byte {
 	for _, column := range p.absent {
 		m.setNull(column, row)
 	}
-	for _, column := range p.widened {
-		cell := &cells[int(column)*stride]
-		*cell = floatWord(float64(int64(*cell)))
-	}
 	return chunk[at:]
 }
 

@@ -51,6 +51,8 @@ type Config struct {
 	NewWriter func() pqfile.Writer
 	// Settings is keyed by the table's folded name.
 	Settings map[string]schema.Settings
+	// Nested stores the objects and arrays of all rows as structs and lists.
+	Nested bool
 	// FileBytes and RowGroupBytes default to an eighth of the memory.
 	FileBytes, RowGroupBytes int64
 	// Restarted says that the task is reading everything again, after a reset.
@@ -108,7 +110,7 @@ func Open(ctx context.Context, env etl.Env, cfg Config) (*Writer, error) {
 	owner := lake.OwnerID(env.StateID)
 	w := &Writer{cfg: cfg, limits: newLimits(env, cfg), state: state}
 	w.tables = newTableSet(cfg.Format, state, &catalog.Catalog{
-		Stores: cfg.Stores, Kind: cfg.Kind, Widening: cfg.Format.Widening(), Settings: cfg.Settings, Restarted: cfg.Restarted, Count: env.Count,
+		Stores: cfg.Stores, Kind: cfg.Kind, Nested: cfg.Nested, Settings: cfg.Settings, Restarted: cfg.Restarted, Count: env.Count,
 		Claim: catalog.Claim{
 			ID: owner, Task: env.Task, CustomPartitionValue: env.CustomPartitionValue, Shard: env.Shard.Index, Shards: max(env.Shard.Count, 1),
 		},
@@ -262,15 +264,7 @@ func (w *Writer) Commit(ctx context.Context) error {
 	if w.publisher.intent == nil {
 		return nil
 	}
-	if err := w.publisher.publish(ctx, false); err != nil {
-		return err
-	}
-	for _, t := range w.tables.inUse() {
-		if err := t.AnnounceWidened(ctx); err != nil {
-			return err
-		}
-	}
-	return nil
+	return w.publisher.publish(ctx, false)
 }
 
 // Close implements [etl.Writer].

@@ -133,11 +133,11 @@ func (c scriptCase) checkRows(t *testing.T, got []parquettest.Row) {
 	for i, r := range got {
 		got[i].Partition = decode(r.Partition)
 		for name, v := range r.Values {
-			if kind, ok := c.Want.Types[r.Table][name]; ok && !strings.HasPrefix(strings.Replace(r.Types[name], "utf8", "string", 1), kind) {
+			if kind, ok := c.Want.Types[r.Table][name]; ok && !strings.HasPrefix(strings.NewReplacer("utf8", "string", "json", "string").Replace(r.Types[name]), kind) {
 				t.Errorf("column %s is %s, want %s", name, r.Types[name], kind)
 			}
 			switch {
-			case v.Kind() == etl.KindString || v.Kind() == etl.KindTimestamp:
+			case v.Kind() == etl.KindString || v.Kind() == etl.KindJSON || v.Kind() == etl.KindTimestamp:
 				r.Values[name] = quoted(v.String())
 			case v.Kind() == etl.KindDecimal:
 				r.Values[name] = etl.Decimal(strings.TrimSuffix(strings.TrimRight(v.Text(), "0"), "."))

@@ -51,7 +51,6 @@ func TestResetKeepsTheSchemaOfATableThatIsThere(t *testing.T) {
 	r.commit(put("1", item("a", 1)))
 	must(t, r.reopen(true))
 	r.refuse(put("2", row("T", nil)), "partition keys", "delete the table's folder")
-	r.refuse(put("2", row("T", keys("a"), etl.F("v", etl.String("x")))), `column "v"`, "delete the table's folder")
 	r.want("T/p=a _id=1 v=1")
 }
 

@@ -179,6 +179,7 @@ func (s *Sink) Open(ctx context.Context, env etl.Env) (etl.Writer, error) {
 		Retention:      c.Retention,
 		NewWriter:      s.fileWriters(env.Logger),
 		Settings:       map[string]schema.Settings{},
+		Nested:         c.Nested,
 		FileBytes:      c.FileBytes,
 		RowGroupBytes:  c.RowGroupBytes,
 		Restarted:      hook.From(ctx).Restarted,

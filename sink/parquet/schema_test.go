@@ -29,34 +29,43 @@ func TestColumnTypes(t *testing.T) {
 		steps    []step
 	}{
 		"only null":         {stored: "null", steps: []step{{etl.Value{}, "null"}}},
-		"null, then a type": {stored: "bool", steps: []step{{etl.Value{}, "null"}, {etl.Bool(true), "true"}, {integer(1), refused}, {etl.Bool(false), "false"}}},
-		"whole floats":      {stored: "int64", steps: []step{{integer(-1), "-1"}, {float(2), "2"}, {text("3"), refused}, {etl.Uint(1 << 63), refused}}},
+		"null, then a type": {stored: "bool", steps: []step{{etl.Value{}, "null"}, {etl.Bool(true), "true"}, {etl.Bool(false), "false"}}},
+		"bools and numbers": {stored: "utf8", steps: []step{{etl.Bool(true), "true"}, {integer(1), "1"}}},
+		"beyond int64":      {stored: "decimal(38, 0)", steps: []step{{integer(-1), "-1"}, {etl.Uint(1 << 63), "9223372036854775808"}}},
 		"widening": {stored: "float64", steps: []step{
-			{integer(1), "1"}, {integer(-1 << 60), "-1152921504606847000"}, {float(1.5), "1.5"}, {integer(1<<53 + 1), refused},
-			{decimal("0.1234567890123456789012"), refused}, {float(math.NaN()), "NaN"},
+			{integer(1), "1"}, {integer(-1 << 53), "-9007199254740992"}, {float(1.5), "1.5"}, {float(math.NaN()), "NaN"},
 		}},
-		"no widening past a big integer": {stored: "int64", steps: []step{{integer(1<<53 + 1), "9007199254740993"}, {float(1.5), refused}, {integer(2), "2"}}},
+		"a fraction and a big integer": {stored: "decimal(38, 18)", steps: []step{
+			{integer(1<<53 + 1), "9007199254740993.000000000000000000"}, {float(1.5), "1.500000000000000000"},
+		}},
+		"every step": {stored: "utf8", steps: []step{
+			{integer(1), "1"}, {float(-1.5), "-1.5"}, {integer(1<<53 + 1), "9007199254740993"},
+			{decimal("0.1234567890123456789012"), "0.1234567890123456789012"}, {float(math.Inf(1)), "Infinity"},
+		}},
 		"text takes anything": {stored: "utf8", steps: []step{
 			{text(""), ""}, {float(1.5), "1.5"}, {etl.JSON(`{"a":1}`), `{"a":1}`}, {text("2024-01-02T03:04:05+02:00"), "2024-01-02T03:04:05+02:00"},
 			{text("a\xff"), refused}, {etl.JSON("[\"\xff\"]"), refused}, {decimal("1e400"), "1e400"},
 		}},
+		"JSON":         {stored: "json", steps: []step{{etl.JSON("[1]"), "[1]"}, {etl.JSON("[\"\xff\"]"), refused}}},
 		"JSON is text": {stored: "utf8", steps: []step{{etl.JSON("[1]"), "[1]"}, {integer(2), "2"}}},
 		"timestamps": {stored: "timestamp[us, tz=UTC]", steps: []step{
-			{text("2024-01-02T03:04:05.1234567+02:00"), "2024-01-02T01:04:05.123456Z"}, {etl.Time(time.Unix(-1, 0)), "1969-12-31T23:59:59Z"}, {text("soon"), refused},
+			{text("2024-01-02T03:04:05.1234567+02:00"), "2024-01-02T01:04:05.123456Z"}, {etl.Time(time.Unix(-1, 0)), "1969-12-31T23:59:59Z"},
 		}},
+		"dates":            {stored: "date32", steps: []step{{text("2024-03-01"), "2024-03-01"}}},
+		"dates and times":  {stored: "timestamp[us, tz=UTC]", steps: []step{{text("2024-03-01"), "2024-03-01T00:00:00Z"}, {text("2024-03-01 10:00:00"), "2024-03-01T10:00:00Z"}}},
+		"times, then text": {stored: "utf8", steps: []step{{text("2024-01-02T03:04:05Z"), "2024-01-02T03:04:05Z"}, {text("soon"), "soon"}}},
 		"long numbers": {stored: "decimal(38, 18)", steps: []step{
 			{decimal("18446744073709551617"), "18446744073709551617.000000000000000000"}, {float(-0.1), "-0.100000000000000000"},
-			{decimal("0.1234567890123456789"), refused}, {decimal("1e20"), refused}, {float(math.Inf(1)), refused},
 		}},
-		"a very long integer": {stored: "decimal(38, 0)", steps: []step{{decimal("1e30"), "1000000000000000000000000000000"}, {float(0.5), refused}}},
-		"too long for any":    {stored: "utf8", steps: []step{{decimal("1e400"), refused}, {text("a"), "a"}}},
+		"a very long integer": {stored: "decimal(38, 1)", steps: []step{{decimal("1e30"), "1000000000000000000000000000000.0"}, {float(0.5), "0.5"}}},
+		"too long for any":    {stored: "utf8", steps: []step{{decimal("1e400"), "1e400"}, {text("a"), "a"}}},
 		"declared decimal": {etl.Column{Kind: etl.KindDecimal, Precision: 9}, "decimal(9, 0)", []step{
-			{integer(1e10), refused}, {integer(-999_999_999), "-999999999"}, {text("0.00"), "0"},
+			{integer(1e10), refused}, {integer(-999_999_999), "-999999999"}, {text("0.00"), "0"}, {float(-2.5), "-3"},
 		}},
 		"declared float64": {as(etl.KindFloat64), "float64", []step{
-			{integer(5), "5"}, {decimal("0.1234567890123456789012"), "0.12345678901234568"}, {integer(1<<53 + 1), refused}, {decimal("1.5e-400"), refused},
+			{integer(5), "5"}, {decimal("0.1234567890123456789012"), "0.12345678901234568"}, {integer(1<<53 + 1), "9007199254740992"}, {decimal("1.5e-400"), refused},
 		}},
-		"declared float32": {as(etl.KindFloat32), "float32", []step{{float(1.0 / 3), "0.3333333432674408"}, {float(1e40), refused}, {integer(1<<24 + 1), refused}}},
+		"declared float32": {as(etl.KindFloat32), "float32", []step{{float(1.0 / 3), "0.3333333432674408"}, {float(1e40), refused}, {integer(1<<24 + 1), "16777216"}}},
 		"declared int64":   {as(etl.KindInt64), "int64", []step{{integer(1), "1"}, {float(1.5), refused}}},
 		"declared int8":    {as(etl.KindInt8), "int8", []step{{integer(-128), "-128"}, {integer(128), refused}}},
 		"declared uint32":  {as(etl.KindUint32), "uint32", []step{{integer(math.MaxUint32), "4294967295"}, {integer(-1), refused}}},
@@ -118,7 +127,7 @@ func TestRefusedDocumentLeavesNoTrace(t *testing.T) {
 			row("T", keys("b"), etl.F("v", etl.Float(1.5)), etl.F("extra", etl.Int(1))),
 			row("other", keys("a"), etl.F("x", etl.String("text"))),
 			row("Never", nil),
-			row("T", keys("a"), etl.F("v", etl.Bool(true)))),
+			row("T", keys("a"), etl.F("v", etl.String("\xff")))),
 		put("next", item("a", 2), row("Other", []etl.Field{etl.F("q", etl.String("a"))}, etl.F("x", etl.Int(3)))),
 	}
 	must(t, r.try(results...))
@@ -126,10 +135,16 @@ func TestRefusedDocumentLeavesNoTrace(t *testing.T) {
 	r.want("T/p=a _id=good v=1", "T/p=a _id=next v=2", "Other/q=a _id=next x=3")
 	tables, err := parquet.New(r.cfg).Tables(t.Context())
 	must(t, err)
-	const want = "[{Other [{_id string 0 0} {_lastModifiedTime int64 0 0} {x int64 0 0}] [q] false} {T [{_id string 0 0} {_lastModifiedTime int64 0 0} {v int64 0 0}] [p] false}]"
-	if got := fmt.Sprint(tables); got != want {
-		t.Errorf("tables %s", got)
+	wantLines(t, describe(tables), []string{
+		"Other [q] struct<_id: string, _lastModifiedTime: int64, x: int64>", "T [p] struct<_id: string, _lastModifiedTime: int64, v: int64>",
+	})
+}
+
+func describe(tables []etl.Shape) (lines []string) {
+	for _, table := range tables {
+		lines = append(lines, fmt.Sprint(table.Table, " ", table.Keys, " ", etl.Column{Kind: etl.KindStruct, Fields: table.Columns}.Type()))
 	}
+	return lines
 }
 
 func TestNames(t *testing.T) {
@@ -144,13 +159,7 @@ func TestNames(t *testing.T) {
 	event.Shape.Event = true
 	for words, bad := range map[string]etl.Row{
 		`clashes with table "T"`:              row("t", keys("a")),
-		`"V" clashes with column "v"`:         row("T", keys("a"), etl.F("V", one)),
-		`"v" clashes with column "v"`:         row("T", keys("a"), etl.F("v", one), etl.F("v", one)),
-		`"_ID" clashes with column "_id"`:     row("T", keys("a"), etl.F("_ID", one)),
-		`"_version" clashes`:                  row("T", keys("a"), etl.F("_version", one)),
-		`"P" clashes with the partition key`:  row("T", keys("a"), etl.F("P", one)),
-		"partition key with another value":    row("T", keys("a"), etl.F("p", one)),
-		"taken by the document's id":          row("T", keys("a"), etl.F("_id", etl.Value{})),
+		`Rename the field "_version"`:         row("T", keys("a"), etl.F("_version", one)),
 		`partition keys are ["p"]`:            row("T", nil),
 		"appears twice":                       row("U", []etl.Field{etl.F("a", one), etl.F("A", one)}),
 		`clashes with the partition key "_ID`: row("U", []etl.Field{etl.F("_ID", one)}),
@@ -274,8 +283,10 @@ func checkDecimal(t *testing.T, text string) {
 		return // no panic is all that can be asked
 	}
 	want, _ := new(big.Rat).SetString(text)
+	// FloatString rounds half away from zero.
+	want.SetString(want.FloatString(6))
 	scaled := new(big.Rat).Mul(want, big.NewRat(1e6, 1))
-	fits := scaled.IsInt() && len(new(big.Int).Abs(scaled.Num()).String()) <= 38
+	fits := len(new(big.Int).Abs(scaled.Num()).String()) <= 38
 	if fits != (results[0].Err == nil) {
 		t.Fatalf("%s: fits is %t, and the error %v", text, fits, results[0].Err)
 	}

@@ -85,34 +85,23 @@ func TestCustomPartitionValuesShareATable(t *testing.T) {
 	}
 }
 
-func TestFractionsWaitForOtherTasks(t *testing.T) {
-	for _, declared := range []etl.Kind{etl.KindNull, etl.KindFloat64} {
-		a := newRig(t, parquet.Config{})
-		b := newRig(t, a.cfg)
-		a.env.CustomPartitionValue, b.env.CustomPartitionValue = "oslo", "bergen"
-		half := func(id string) etl.Result {
-			r := row("T", keys("b"), etl.F("v", etl.Float(1.5)))
-			r.Shape.Columns[0].Kind = declared
-			return put(id, r)
-		}
-		// b does not know at first that it has company.
-		b.commit(put("1", item("b", 1)))
-		a.commit(put("2", item("a", 2)))
-		wantError(t, b.try(half("3")), "another writer")
-		b.refuse(half("3"), `column "v"`, `"oslo"`, "retry")
-		b.commit(put("4", item("b", 4)))
-		b.refuse(half("3"), `"oslo"`)
+func TestASharedColumnWidens(t *testing.T) {
+	a := newRig(t, parquet.Config{})
+	b := newRig(t, a.cfg)
+	a.env.CustomPartitionValue, b.env.CustomPartitionValue = "oslo", "bergen"
+	// b does not know at first that it has company.
+	b.commit(put("1", item("b", 1)))
+	a.commit(put("2", item("a", 2)))
+	b.commit(put("3", row("T", keys("b"), etl.F("v", etl.Float(1.5)))))
+	a.commit()
+	a.want("T/p=b _id=1 v=1", "T/p=a _id=2 v=2", "T/p=b _id=3 v=1.5")
 
-		// A rewrite that is not published does not count.
-		must(t, a.decide())
-		must(t, b.restart())
-		b.refuse(half("3"), `"oslo"`)
-		must(t, a.writer.Commit(t.Context()))
-		must(t, b.restart())
-		b.commit(half("3"))
-		a.commit(half("5"))
-		a.want("T/p=b _id=1 v=1", "T/p=a _id=2 v=2", "T/p=b _id=3 v=1.5", "T/p=b _id=4 v=4", "T/p=b _id=5 v=1.5")
-	}
+	// Neither a float64 nor an int64 holds what the two have seen together.
+	must(t, b.write(put("4", item("b", 4))))
+	a.commit(put("5", item("a", 1<<53+1)))
+	b.commit()
+	const zeros = "00000000000000000"
+	a.want("T/p=b _id=1 v=1.0"+zeros, "T/p=a _id=2 v=2.0"+zeros, "T/p=b _id=3 v=1.5"+zeros, "T/p=b _id=4 v=4.0"+zeros, "T/p=a _id=5 v=9007199254740993.0"+zeros)
 }
 
 func TestShardsAgreeOnOneSchema(t *testing.T) {
@@ -124,21 +113,17 @@ func TestShardsAgreeOnOneSchema(t *testing.T) {
 	b.commit()
 	a.want("T _id=1 a=true v=1", "T _id=2 b=true v=1.5")
 
-	// These cannot be merged. The loser's next attempt knows the winner's type.
-	late := put("3", row("T", nil, etl.F("c", etl.String("x"))))
+	// Two types of one column can be merged, but not two spellings. The loser's next attempt takes the winner's.
+	late := put("3", row("T", nil, etl.F("C", etl.String("x"))))
 	must(t, a.write(late))
 	b.commit(put("4", row("T", nil, etl.F("c", etl.Int(4)))))
 	err := a.try()
-	if wantError(t, err, `column "c"`); etl.IsPermanent(err) {
+	if wantError(t, err, `column "C"`); etl.IsPermanent(err) {
 		t.Fatal("a lost race must be retried")
 	}
-	a.refuse(late, `column "c"`)
-	a.want("T _id=1 a=true v=1", "T _id=2 b=true v=1.5", "T _id=4 c=4")
-
-	// What one has stored keeps the other from widening.
-	b.commit(put("6", row("T", nil, etl.F("c", etl.Int(1<<53+1)))))
-	a.commit()
-	a.refuse(put("5", row("T", nil, etl.F("c", etl.Float(0.5)))), "float64 would change")
+	a.commit(late)
+	b.commit()
+	a.want("T _id=1 a=true v=1", "T _id=2 b=true v=1.5", "T _id=3 c=x", "T _id=4 c=4")
 	if files := changed(a.out.snapshot(), a.cfg.To[1].(*bucket).snapshot()); len(files) > 0 {
 		t.Errorf("the destinations differ in %q", files)
 	}
@@ -164,17 +149,6 @@ func TestShardCountChanges(t *testing.T) {
 	lost := newRig(t, a.cfg)
 	lost.env.Shard = etl.Shard{Index: 0, Count: 3}
 	wantPermanent(t, lost.try(put("1", item("a", 1))), "state does not know")
-}
-
-func TestSharedDeltaTableKeepsItsTypes(t *testing.T) {
-	a, b := shards(t, parquet.Config{Delta: true})
-	a.commit(put("1", item("a", 1)))
-	b.commit(put("2", row("T", keys("a"), etl.F("v", etl.Int(2)), etl.F("w", etl.Int(1))), row("T", keys("a"), etl.F("w", etl.Float(0.5)))))
-	half := put("3", row("T", keys("a"), etl.F("v", etl.Float(0.5))))
-	wantError(t, a.try(half), "several writers")
-	half.Err = nil
-	a.refuse(half, `column "v"`, "several writers")
-	a.want("T/p=a _id=1 v=1", "T/p=a _id=2 v=2 w=1", "T/p=a _id=2 w=0.5")
 }
 
 func TestModeCannotChange(t *testing.T) {

@@ -25,7 +25,7 @@ func TestCurrentTables(t *testing.T) {
 		r.want("T/p=a _id=1 v=1", "T/p=b _id=1 v=2", "U _id=1", "T/p=a _id=1 v=9", "T/p=a _id=2 v=3")
 		r.commit(put("1", item("c", 4)), put("3", item("a", 5)), del("3"), del("2"), put("2", item("d", 6)), put("2", item("a", 7)))
 		r.want("T/p=c _id=1 v=4", "T/p=a _id=1 v=9", "T/p=a _id=2 v=7")
-		r.refuse(put("1", row("T", keys("c"), etl.F("v", etl.String("x")))), `"v"`)
+		r.refuse(put("1", row("T", keys("c"), etl.F("v", etl.String("\xff")))), `"v"`)
 		r.commit(put("2"))
 		r.want("T/p=a _id=1 v=9")
 		second.Rows, second.Err = nil, errors.New("the script threw")

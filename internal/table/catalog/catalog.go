@@ -40,8 +40,6 @@ type Entry struct {
 	Kind
 	Schema  *schema.Schema
 	Writers []Claim
-	// Narrow holds, by writer's ID, the float64 columns that its files may still have as int64.
-	Narrow map[string][]string `json:",omitempty"`
 }
 
 // Shape returns the columns that readers see.
@@ -135,10 +133,11 @@ func readBelow(ctx context.Context, store lake.Store, folder string) (map[string
 
 // Catalog is one task's access to the catalogs of all its destinations.
 type Catalog struct {
-	Stores   lake.Stores
-	Claim    Claim
-	Kind     Kind
-	Widening Widening
+	Stores lake.Stores
+	Claim  Claim
+	Kind   Kind
+	// Nested is for the settings of all tables.
+	Nested bool
 	// Settings is keyed by folded name. A table need not be listed.
 	Settings map[string]schema.Settings
 	// Restarted says that the task is reading everything again, after a reset.

@@ -53,9 +53,9 @@ func must(t *testing.T, err error) {
 }
 
 // open gives table T one column, as the task with this name and partition value.
-func open(t *testing.T, store lake.Store, task string, widening Widening, column etl.Column) *Table {
+func open(t *testing.T, store lake.Store, task string, column etl.Column) *Table {
 	c := &Catalog{
-		Stores: lake.Stores{store}, Widening: widening, Count: func(string, int64) {},
+		Stores: lake.Stores{store}, Count: func(string, int64) {},
 		Claim: Claim{ID: task, Task: task, CustomPartitionValue: task, Shards: 1},
 	}
 	table, err := c.Open(t.Context(), "T", nil)
@@ -68,13 +68,12 @@ func open(t *testing.T, store lake.Store, task string, widening Widening, column
 func commit(t *testing.T, table *Table) {
 	must(t, table.Sync(t.Context()))
 	table.Written = table.Schema
-	must(t, table.AnnounceWidened(t.Context()))
 }
 
 func TestTheLoserOfARaceMerges(t *testing.T) {
 	store := folderStore{files: map[string][]byte{}}
-	a := open(t, store, "a", WidenInSteps, etl.Column{Name: "x", Kind: etl.KindBool})
-	b := open(t, store, "b", WidenInSteps, etl.Column{Name: "y", Kind: etl.KindBool})
+	a := open(t, store, "a", etl.Column{Name: "x", Kind: etl.KindBool})
+	b := open(t, store, "b", etl.Column{Name: "y", Kind: etl.KindBool})
 	for _, table := range []*Table{a, b, a, b} {
 		commit(t, table)
 	}
@@ -85,30 +84,15 @@ func TestTheLoserOfARaceMerges(t *testing.T) {
 	}
 }
 
-func TestWidening(t *testing.T) {
-	for _, widening := range []Widening{WidenInSteps, WidenAlone} {
-		store, narrow := folderStore{files: map[string][]byte{}}, etl.Column{Name: "v", Kind: etl.KindInt64}
-		a := open(t, store, "a", widening, narrow)
-		commit(t, a)
-		b := open(t, store, "b", widening, narrow)
-		commit(t, b)
-		wide := b.Schema.Clone()
-		wide.Columns[2].Kind = etl.KindFloat64
-		if err := b.CheckChange(wide); (err != nil) != (widening == WidenAlone) {
-			t.Errorf("widening %d: the change gave the error %v", widening, err)
-		}
-		if widening == WidenAlone {
-			continue
-		}
-		if b.CheckFraction("v", etl.Float(2)) != nil || b.CheckFraction("v", etl.Float(0.5)) == nil || !b.WidenForRefused() {
-			t.Fatal("only the fraction should have been held back")
-		}
-		for i, table := range []*Table{b, a, b} {
-			commit(t, table)
-			if held := b.HoldsBackFractions("v"); held != (i < 2) {
-				t.Errorf("after commit %d, fractions are held back: %t", i, held)
-			}
-		}
+func TestWritersJoinTheirTypes(t *testing.T) {
+	store := folderStore{files: map[string][]byte{}}
+	a := open(t, store, "a", etl.Column{Name: "v", Kind: etl.KindInt32})
+	b := open(t, store, "b", etl.Column{Name: "v", Kind: etl.KindFloat64})
+	for _, table := range []*Table{a, b, a} {
+		commit(t, table)
+	}
+	if got := a.Schema.Columns[2].Type() + " " + b.Schema.Columns[2].Type(); got != "float64 float64" {
+		t.Errorf("the writers have %s", got)
 	}
 }
 

@@ -19,7 +19,7 @@ type Table struct {
 	Name     string
 	Settings schema.Settings
 	// Schema is nil until some task has written a row. The caller sets it as rows
-	// bring changes, after CheckChange, and Sync sets it to take in other writers'.
+	// bring changes, and Sync sets it to take in other writers'.
 	Schema *schema.Schema
 	// Written is the schema of this task's files, which the caller keeps up to
 	// date. It is nil before the task's first commit to the table.
@@ -29,8 +29,6 @@ type Table struct {
 	logs    []log // one for each store
 	// inherited says that the table had a schema when it was opened.
 	inherited bool
-	// refused lists the columns for which the present commit has refused a fraction.
-	refused []string
 }
 
 // log is what is known of a table's entries in one store.
@@ -54,7 +52,7 @@ func (c *Catalog) Open(ctx context.Context, name string, written *schema.Schema)
 		Name: strings.Clone(name), Settings: c.Settings[schema.Fold(name)], Written: written,
 		catalog: c, logs: make([]log, len(c.Stores)),
 	}
-	t.Settings.History = c.Kind.History
+	t.Settings.History, t.Settings.Nested = c.Kind.History, c.Nested
 	if err := c.Stores.Each(func(i int, store lake.Store) error { return t.openLog(ctx, &t.logs[i], store) }); err != nil {
 		return nil, err
 	}
@@ -153,35 +151,20 @@ func (t *Table) merge(e Entry) error {
 	if rivals := me.rivals(e.Writers); len(rivals) > 0 {
 		return t.errUnknownOutput(fmt.Sprintf("another writer, task %q", rivals[0].Task))
 	}
-	if err := t.extend(e.Schema); err != nil {
-		// The next attempt starts from the log, and makes dead letters of what does not fit.
-		return fmt.Errorf("another writer has changed table %q: %w", t.Name, err)
-	}
-	return nil
-}
-
-// extend makes the table's schema hold the values of another.
-func (t *Table) extend(other *schema.Schema) error {
-	merged, err := t.Schema.Merge(other)
+	merged, err := t.Schema.Merge(e.Schema)
 	if err != nil {
-		return err
-	}
-	if err := t.CheckChange(merged); err != nil {
-		return err
+		// The next attempt starts from the log, and takes its spellings and keys.
+		return fmt.Errorf("another writer has changed table %q: %w", t.Name, err)
 	}
 	t.Schema = merged
 	return nil
 }
 
-func (t *Table) applySettings() error {
-	if t.Schema == nil {
-		return nil
+func (t *Table) applySettings() (err error) {
+	if t.Schema != nil {
+		t.Schema, err = t.Schema.Configure(t.Settings, t.Shared())
 	}
-	configured, err := schema.New(t.Schema.Name, t.Schema.Keys, t.Settings)
-	if err != nil {
-		return err
-	}
-	return t.extend(configured)
+	return err
 }
 
 // Shared reports whether other tasks write to the table too.
@@ -226,8 +209,8 @@ func (t *Table) syncLog(ctx context.Context, i int) error {
 	for {
 		file := entryPath(t.Name, l.last.Number+1)
 		extends := !l.last.Schema.Covers(t.Schema)
-		outdated := extends || !slices.Contains(l.last.Writers, t.catalog.Claim) || t.hasWidened(*l)
-		if extends && i == 0 {
+		outdated := extends || !slices.Contains(l.last.Writers, t.catalog.Claim)
+		if extends && i == 0 && !l.last.Schema.SameColumns(t.Schema) {
 			// This is counted first, since the entry may be made even if Create fails.
 			t.catalog.Count("schema_changes", 1)
 		}
@@ -243,14 +226,9 @@ func (t *Table) syncLog(ctx context.Context, i int) error {
 		if err != nil {
 			return err
 		}
-		open := t.openToFractions()
 		l.set(next)
 		if err := t.merge(l.last); err != nil {
 			return err
-		}
-		if j := slices.IndexFunc(open, t.HoldsBackFractions); j >= 0 {
-			// The next attempt knows, and holds its fractions back.
-			return fmt.Errorf("another writer has changed table %q: it has column %q as int64", t.Name, open[j])
 		}
 	}
 }
@@ -259,7 +237,7 @@ func (t *Table) addEntry(ctx context.Context, l *log, store lake.Store, file str
 	me := t.catalog.Claim
 	next := Entry{
 		Format: formatVersion, Number: l.last.Number + 1, Kind: t.catalog.Kind, Schema: t.Schema,
-		Writers: append(l.last.writersOtherThan(me.ID), me), Narrow: t.narrowAfter(l.last),
+		Writers: append(l.last.writersOtherThan(me.ID), me),
 	}
 	data, err := json.MarshalIndent(next, "", " ")
 	if err != nil {

@@ -132,9 +132,6 @@ func (*Format) Outdated(written, later *schema.Schema) bool {
 	return false
 }
 
-// Widening implements [table.Format].
-func (*Format) Widening() catalog.Widening { return catalog.WidenAlone }
-
 // Folder implements [table.Format].
 func (*Format) Folder(name string) string { return name }
 

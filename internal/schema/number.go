@@ -1,0 +1,187 @@
+package schema
+
+import (
+	"encoding/binary"
+	"math"
+	"math/big"
+	"math/bits"
+	"strconv"
+	"strings"
+
+	"github.com/etl/etl"
+)
+
+const maxPrecision, defaultScale = 38, 18
+
+// number is its digits times ten to the exponent. The digits are head followed by
+// tail, which the point kept apart in the text. They neither start nor end with a zero.
+type number struct {
+	negative   bool
+	head, tail string
+	exponent   int
+}
+
+// parseNumber reads JSON's syntax, and leading zeros too. It allocates nothing.
+func parseNumber(text string) (n number, ok bool) {
+	text, n.negative = strings.CutPrefix(text, "-")
+	n.head, text = cutDigits(text)
+	ok = n.head != ""
+	if text != "" && text[0] == '.' {
+		n.tail, text = cutDigits(text[1:])
+	}
+	if text != "" {
+		exponent, err := strconv.ParseInt(text[1:], 10, 24)
+		ok = ok && err == nil && (text[0] == 'e' || text[0] == 'E')
+		n.exponent = int(exponent)
+	}
+	n.head, n.tail = strings.TrimLeft(n.head, "0"), strings.TrimRight(n.tail, "0")
+	n.exponent -= len(n.tail)
+	switch {
+	case n.head == "" && n.tail == "":
+		n.exponent = 0
+	case n.head == "":
+		n.tail = strings.TrimLeft(n.tail, "0")
+	case n.tail == "":
+		head := strings.TrimRight(n.head, "0")
+		n.head, n.exponent = head, n.exponent+len(n.head)-len(head)
+	}
+	return n, ok
+}
+
+func cutDigits(text string) (digits, rest string) {
+	i := 0
+	for i < len(text) && text[i]-'0' <= 9 {
+		i++
+	}
+	return text[:i], text[i:]
+}
+
+// whole and scale count the digits that n needs before and after the point.
+func (n number) whole() int { return max(len(n.head)+len(n.tail)+n.exponent, 0) }
+func (n number) scale() int { return max(-n.exponent, 0) }
+
+func (n number) fits(t *etl.Column) bool {
+	return n.scale() <= t.Scale && n.whole() <= t.Precision-t.Scale
+}
+
+// rounded returns n with at most scale digits after the point, rounded half away from zero.
+func (n number) rounded(scale int) number {
+	if n.scale() <= scale {
+		return n
+	}
+	digits := n.head + n.tail
+	keep := len(digits) + n.exponent + scale
+	kept := new(big.Int)
+	if keep > 0 {
+		kept.SetString(digits[:keep], 10)
+	}
+	if keep >= 0 && digits[keep] >= '5' {
+		kept.Add(kept, big.NewInt(1))
+	}
+	if n.negative {
+		kept.Neg(kept)
+	}
+	n, _ = parseNumber(withPoint(kept, scale))
+	return n
+}
+
+// String writes n without an exponent, so it is only for a number that fits some decimal.
+func (n number) String() string {
+	unscaled, _ := new(big.Int).SetString("0"+n.head+n.tail+strings.Repeat("0", max(n.exponent, 0)), 10)
+	if n.negative {
+		unscaled.Neg(unscaled)
+	}
+	return withPoint(unscaled, n.scale())
+}
+
+// withPoint writes unscaled divided by ten to the scale, with that many digits after the point.
+func withPoint(unscaled *big.Int, scale int) string {
+	digits, negative := strings.CutPrefix(unscaled.String(), "-")
+	if scale > 0 {
+		digits = strings.Repeat("0", max(scale+1-len(digits), 0)) + digits
+		digits = digits[:len(digits)-scale] + "." + digits[len(digits)-scale:]
+	}
+	if negative {
+		return "-" + digits
+	}
+	return digits
+}
+
+// Unscaled is a decimal times ten to its column's scale, as a big-endian two's complement.
+type Unscaled [16]byte
+
+// set is for a number that fits a decimal with that scale.
+func (u *Unscaled) set(n number, scale int) {
+	var high, low uint64
+	step := func(factor, digit uint64) {
+		over, product := bits.Mul64(low, factor)
+		var carry uint64
+		low, carry = bits.Add64(product, digit, 0)
+		high = high*factor + over + carry
+	}
+	for i := range len(n.head) {
+		step(10, uint64(n.head[i]-'0'))
+	}
+	for i := range len(n.tail) {
+		step(10, uint64(n.tail[i]-'0'))
+	}
+	for zeros := n.exponent + scale; zeros > 0; zeros -= 18 {
+		// A float64 holds these powers of ten exactly.
+		step(uint64(math.Pow10(min(zeros, 18))), 0)
+	}
+	if n.negative {
+		var borrow uint64
+		low, borrow = bits.Sub64(0, low, 0)
+		high = -high - borrow
+	}
+	binary.BigEndian.PutUint64(u[:], high)
+	binary.BigEndian.PutUint64(u[8:], low)
+}
+
+// decimalDigits is the reverse of Unscaled.set, for the bytes of a stored decimal.
+func decimalDigits(unscaled string, t *etl.Column) string {
+	i := new(big.Int).SetBytes([]byte(unscaled))
+	if unscaled[0] >= 0x80 {
+		i.Sub(i, new(big.Int).Lsh(big.NewInt(1), uint(8*len(unscaled))))
+	}
+	digits := withPoint(i, t.Scale)
+	if t.Precision == maxPrecision && t.Scale > 0 {
+		// Such a scale was chosen to leave room, so its zeros were never written.
+		return strings.TrimSuffix(strings.TrimRight(digits, "0"), ".")
+	}
+	return digits
+}
+
+// IsFloat reports whether k is one of the two float kinds.
+func IsFloat(k etl.Kind) bool { return k == etl.KindFloat32 || k == etl.KindFloat64 }
+
+func isInteger(k etl.Kind) bool { return etl.KindInt8 <= k && k <= etl.KindUint64 }
+
+func isNumber(k etl.Kind) bool { return isInteger(k) || IsFloat(k) || k == etl.KindDecimal }
+
+// numberIn returns the digits of a value that is a finite number.
+func numberIn(v etl.Value) (number, bool) {
+	if !isNumber(v.Kind()) {
+		return number{}, false
+	}
+	return parseNumber(v.Written())
+}
+
+// nearestFloat returns the float of the given kind that is nearest to a number, which
+// may be spelt "NaN", "Infinity" or "-Infinity". It fails for a number out of the kind's range.
+func nearestFloat(v etl.Value, kind etl.Kind) (float64, bool) {
+	if v.Kind() == kind {
+		return v.Float(), true
+	}
+	text, size := v.Written(), 64
+	if kind == etl.KindFloat32 {
+		size = 32
+	}
+	f, err := strconv.ParseFloat(text, size)
+	if text == "NaN" || text == "Infinity" || text == "-Infinity" {
+		return f, true
+	}
+	n, ok := parseNumber(text)
+	vanishes := f == 0 && n.scale() > 0
+	return f, ok && isNumber(v.Kind()) && err == nil && !vanishes
+}
