@@ -73,7 +73,8 @@ func (p *catalogPointer) create(ctx context.Context, schema *iceberg.Schema, pro
 		if err := createNamespace(ctx, client, p.namespace); err != nil {
 			return err
 		}
-		table, err := client.CreateTable(ctx, p.name(), schema, catalog.WithLocation(p.location), catalog.WithProperties(properties))
+		table, err := client.CreateTable(ctx, p.name(), schema,
+			catalog.WithLocation(p.location), catalog.WithPartitionSpec(iceberg.UnpartitionedSpec), catalog.WithProperties(properties))
 		switch {
 		case errors.Is(err, catalog.ErrTableAlreadyExists):
 			return nil

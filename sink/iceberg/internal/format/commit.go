@@ -110,20 +110,7 @@ func (a *attempt) chooseSpec() error {
 		}
 	}
 	a.keyKinds = nextKeyKinds(currentKeyKinds(a.version, len(keys)), staying, added)
-	wanted := partitionSpec(keyFields(keys, a.keyKinds))
-	id := 0
-	for _, spec := range a.version.PartitionSpecs() {
-		if spec.Equals(wanted) {
-			id = spec.ID()
-			break
-		}
-		id = max(id, spec.ID()+1)
-	}
-	var fields []iceberg.PartitionField
-	for _, field := range wanted.Fields() {
-		fields = append(fields, field)
-	}
-	a.spec = iceberg.NewPartitionSpecID(id, fields...)
+	a.spec = partitionSpec(a.version, keyFields(keys, a.keyKinds))
 	if !a.changesSpec() {
 		return nil
 	}

@@ -54,15 +54,22 @@ func keyFields(names []string, kinds []etl.Kind) []iceberg.NestedField {
 	return fields
 }
 
-// partitionSpec returns the spec that partitions a table by the given columns.
-func partitionSpec(keys []iceberg.NestedField) iceberg.PartitionSpec {
+// partitionSpec returns the spec that partitions a table by the given columns. It is one of the table's, or has the next id.
+func partitionSpec(v *version, keys []iceberg.NestedField) iceberg.PartitionSpec {
 	fields := make([]iceberg.PartitionField, len(keys))
 	for i, key := range keys {
 		fields[i] = iceberg.PartitionField{
 			SourceIDs: []int{key.ID}, FieldID: partitionFieldID(key.ID), Name: avroName(key.Name), Transform: iceberg.IdentityTransform{},
 		}
 	}
-	return iceberg.NewPartitionSpec(fields...)
+	id := 0
+	for _, spec := range v.PartitionSpecs() {
+		if spec.Equals(iceberg.NewPartitionSpecID(spec.ID(), fields...)) {
+			return spec
+		}
+		id = max(id, spec.ID()+1)
+	}
+	return iceberg.NewPartitionSpecID(id, fields...)
 }
 
 // avroName escapes what Avro does not allow in a name, since a manifest has a field for each key.
