@@ -1,7 +1,6 @@
 package format
 
 import (
-	"bytes"
 	"context"
 	"crypto/rand"
 	"fmt"
@@ -96,18 +95,20 @@ func (a *attempt) convertFile(ctx context.Context, e *entry, to columnSet) error
 	if !ok {
 		return etl.Permanent(fmt.Errorf("it lies outside the table's folder; %s", lake.RebuildRemedy))
 	}
-	from, err := a.store.Read(ctx, a.inStore(file))
+	size := e.DataFile().FileSizeBytes()
+	from, err := a.store.Open(ctx, a.inStore(file), size)
 	if err != nil {
 		return err
 	}
-	original, err := pqfile.Open(from)
+	original, err := pqfile.OpenAt(from, size)
 	if err != nil {
 		return err
 	}
-	buffer := new(bytes.Buffer)
+	buffer := lake.NewBuffer(copyMemory)
+	defer buffer.Close()
 	w := a.format.newWriter()
 	w.Start(layout, buffer)
-	reader := newConvertingReader()
+	var reader pqfile.Reader
 	if err := reader.Split(original, layout, copyMemory, nil, w.Encode); err != nil {
 		return err
 	}
@@ -116,7 +117,11 @@ func (a *attempt) convertFile(ctx context.Context, e *entry, to columnSet) error
 		return err
 	}
 	copied := newCopy(e.name)
-	if err := a.createUnique(ctx, copied, buffer.Bytes()); err != nil {
+	staged, err := a.store.StageAll(ctx, []lake.Upload{buffer.Upload(a.inStore(copied))})
+	if err != nil {
+		return err
+	}
+	if err := a.store.Publish(ctx, staged, nil); err != nil {
 		return err
 	}
 	d := description{content: iceberg.EntryContentData, format: iceberg.ParquetFile, location: a.absolute(copied), size: footer.Size, rows: footer.Rows}
@@ -162,5 +167,3 @@ func (a *attempt) copyDeletes(ctx context.Context, e, data *entry) error {
 	d := describeDeletes(a.absolute(copied), int64(len(content)), int64(rows.GetCardinality()), data.location())
 	return a.add(d, e.partition, a.sequence)
 }
-
-func newConvertingReader() *pqfile.Reader { return new(pqfile.Reader) }

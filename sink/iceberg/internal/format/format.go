@@ -16,8 +16,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"path/filepath"
-	"strings"
 	"sync"
 	"time"
 
@@ -64,7 +62,7 @@ func New(stores lake.Stores, env etl.Env, options Options) (*Format, error) {
 	f := &Format{options: options, env: env, stores: stores, locations: make([]string, len(stores)), logs: map[logKey]*log{}}
 	for i, store := range stores {
 		var err error
-		if f.locations[i], err = location(store); err != nil {
+		if f.locations[i], err = store.Location(); err != nil {
 			return nil, etl.Permanent(fmt.Errorf("iceberg: %s: %w", store, err))
 		}
 	}
@@ -205,14 +203,6 @@ func (f *Format) newestColumns(ctx context.Context, s *schema.Schema) (columnSet
 	}
 	// The first store's own log may be in use.
 	return f.newLog(0, s.Name).reserve(ctx, cmp.Or(entry.Schema, s))
-}
-
-func location(store lake.Store) (string, error) {
-	if strings.Contains(store.String(), "://") {
-		return store.String(), nil
-	}
-	dir, err := filepath.Abs(store.String())
-	return "file://" + filepath.ToSlash(dir), err
 }
 
 func inTable(name string, err error) error {

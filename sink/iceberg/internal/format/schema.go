@@ -7,6 +7,7 @@ import (
 	"github.com/apache/iceberg-go"
 
 	"github.com/etl/etl"
+	"github.com/etl/etl/internal/schema"
 )
 
 // Readers find a file's columns by their field ids, so the ids must be settled before a
@@ -205,10 +206,10 @@ func outdated(written, later etl.Column) bool {
 	case etl.KindNull:
 		return false
 	case etl.KindList, etl.KindStruct:
-		return !written.Equal(later) || !keepsFields(was, is)
+		return schema.Retyped(written, later) || !keepsFields(was, is)
 	case etl.KindFloat32, etl.KindString, etl.KindJSON:
 		// The id may stay, but the values change.
-		return !written.Equal(later)
+		return schema.Retyped(written, later)
 	}
 	return !canKeepID(primitiveType(was), is)
 }
