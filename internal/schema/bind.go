@@ -24,14 +24,41 @@ type Binding struct {
 
 	name string // in the table
 	key  int    // the place of the repeated partition key, or -1 for the id
+	// filled is Declared, filled in from source, which was the last value's source type.
+	source, filled *etl.Column
 }
+
+// opens reports whether objects and arrays are asked to be structs and lists.
+func (b *Binding) opens() bool { return b.Nested || b.Declared != nil }
 
 // stated returns the type that counts for a value with the given source type.
 func (b *Binding) stated(source *etl.Column) *etl.Column {
-	if b.Declared != nil {
+	switch {
+	case b.Declared == nil:
+		return source
+	case source == nil || len(b.Declared.Fields) == 0:
 		return b.Declared
+	case source != b.source:
+		b.source, b.filled = source, new(fillIn(*b.Declared, source))
 	}
-	return source
+	return b.filled
+}
+
+// fillIn gives the members that a declaration leaves open the types that a source, which may be nil, has for them.
+func fillIn(declared etl.Column, source *etl.Column) etl.Column {
+	if source == nil {
+		return declared
+	}
+	if declared.Kind == etl.KindNull {
+		filled := *source
+		filled.Name = declared.Name
+		return filled
+	}
+	declared.Fields = slices.Clone(declared.Fields)
+	for i, field := range declared.Fields {
+		declared.Fields[i] = fillIn(field, statedMember(source, field.Name))
+	}
+	return declared
 }
 
 // Bind matches a shape's columns with the table's. It returns a schema that has

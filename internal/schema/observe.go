@@ -33,7 +33,7 @@ func (k *Caster) Accept(c *Column, b *Binding, v etl.Value) (changed *Column, _ 
 		changed, v = c.acceptLegacy(v)
 		return changed, v, nil
 	}
-	seen := k.observe(c.seen, v, stated, b.Nested || b.Declared != nil)
+	seen := k.observe(c.seen, v, stated, b.opens())
 	if seen == c.seen {
 		return nil, v, nil
 	}

@@ -36,7 +36,7 @@ func (c *Column) Shortcut(b *Binding, source *etl.Column) (s Shortcut) {
 	if b.Repeat || hasJSONNull(source) {
 		return s
 	}
-	s.Nulls = stated == nil || b.Declared != nil || c.seen.withSourceType(stated, b.Nested) == c.seen
+	s.Nulls = stated == nil || stated == b.Declared || c.seen.withSourceType(stated, b.opens()) == c.seen
 	if !s.Nulls || !c.takesAsIs(b, stated) {
 		return s
 	}

@@ -125,6 +125,22 @@ func startRow(buf []byte, plan *rowPlan, s *stamp) (_ []byte, at int) {
 
 // pack returns a result in a form that is valid until the next call. If the tables cannot hold it, pack sets r.Err.
 func (p *packer) pack(ctx context.Context, m *memtable, r *etl.Result) (*packedDoc, error) {
+	doc, err := p.check(ctx, m, r)
+	if err != nil {
+		return nil, err
+	}
+	for _, row := range doc.rows {
+		if !row.partition.registered {
+			if err := p.partitions.register(ctx, row.partition); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return doc, nil
+}
+
+// check is the part of pack that leaves the state alone.
+func (p *packer) check(ctx context.Context, m *memtable, r *etl.Result) (*packedDoc, error) {
 	if r.Transform != p.transform || p.seed == 0 {
 		p.transform, p.seed = r.Transform, p.seedOf(r.Transform)
 		m.lastPlan = nil
@@ -150,13 +166,6 @@ func (p *packer) pack(ctx context.Context, m *memtable, r *etl.Result) (*packedD
 			c.table.reportWidenings(ctx, c.before, "")
 		}
 		c.table.reportWidenings(ctx, c.after, r.Doc.ID)
-	}
-	for _, row := range doc.rows {
-		if !row.partition.registered {
-			if err := p.partitions.register(ctx, row.partition); err != nil {
-				return nil, err
-			}
-		}
 	}
 	return doc, nil
 }
