@@ -57,7 +57,7 @@ const (
 )
 
 // entryOverhead is the memory of an entry, apart from its text.
-const entryOverhead = 120
+const entryOverhead = 128
 
 func (e entry) size(id string) int64 {
 	return int64(len(id) + len(e.revision) + len(e.body) + entryOverhead)

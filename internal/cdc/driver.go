@@ -106,6 +106,8 @@ type Page[C any] struct {
 	Cursor *C
 	// Last means that the collection has no more documents. It needs Cursor.
 	Last bool
+	// Incomplete, with Last, means that the collection cannot be read for now. The documents that were not listed are kept.
+	Incomplete bool
 }
 
 // Finder is the part of a [Driver] that serves lookups. It is safe for
@@ -152,6 +154,8 @@ type Options[L, C any] struct {
 	Upgrade func(ctx context.Context, old etl.Position) (Position[L, C], error)
 	// Explain prepares each error for leaving the source. It may be nil.
 	Explain func(error) error
+	// Ledger is the driver's, if it has one. The feed keeps it in step with its positions.
+	Ledger *Ledger
 	// CacheBytes is the memory for copies of the collections that lookups read.
 	CacheBytes int64
 	// ConfirmMissing sends a lookup to the server when a whole copy of its

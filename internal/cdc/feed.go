@@ -49,7 +49,11 @@ func Open[L, C any](ctx context.Context, req etl.Request, driver Driver[L, C], o
 	if req.From != nil {
 		open = f.resume
 	}
-	if err := open(ctx); err != nil {
+	err := open(ctx)
+	if err == nil {
+		err = options.Ledger.saveBefore(ctx, f.at.Serial+1)
+	}
+	if err != nil {
 		_ = driver.Close()
 		return nil, f.explain(err)
 	}
@@ -66,6 +70,9 @@ func (f *Feed[L, C]) start(ctx context.Context) error {
 		}
 		until = &main.Log
 	}
+	if err := f.options.Ledger.empty(ctx); err != nil {
+		return err
+	}
 	origin, err := f.driver.Start(ctx, until)
 	if err != nil {
 		return err
@@ -81,6 +88,9 @@ func (f *Feed[L, C]) start(ctx context.Context) error {
 
 func (f *Feed[L, C]) resume(ctx context.Context) (err error) {
 	if f.at, err = f.options.decode(ctx, f.req.From); err != nil {
+		return err
+	}
+	if err := f.options.Ledger.rewind(ctx, f.at.Serial); err != nil {
 		return err
 	}
 	if f.goal, err = f.driver.Resume(ctx, f.at); err != nil {
@@ -110,7 +120,7 @@ func (f *Feed[L, C]) Next(ctx context.Context) (etl.Batch, error) {
 			return etl.Batch{}, cmp.Or(ctx.Err(), f.explain(err))
 		}
 		if step.deliver {
-			return f.batch(step)
+			return f.batch(ctx, step)
 		}
 	}
 	return etl.Batch{}, ctx.Err()
@@ -126,7 +136,7 @@ type step struct {
 }
 
 // batch hands over the buffered changes.
-func (f *Feed[L, C]) batch(s step) (batch etl.Batch, err error) {
+func (f *Feed[L, C]) batch(ctx context.Context, s step) (batch etl.Batch, err error) {
 	batch = f.out.Take()
 	batch.CaughtUp = s.caughtUp
 	f.gavePosition, f.saidCaughtUp = s.resumable, s.caughtUp
@@ -134,6 +144,10 @@ func (f *Feed[L, C]) batch(s step) (batch etl.Batch, err error) {
 	if s.resumable {
 		f.at.Serial++
 		f.positionTime = time.Now()
+		// The changes have left the buffer, so a caller that gives up now would lose them.
+		if err := f.options.Ledger.saveBefore(context.WithoutCancel(ctx), f.at.Serial+1); err != nil {
+			return etl.Batch{}, f.explain(err)
+		}
 		batch.Position, err = f.at.encode()
 	}
 	return batch, err
@@ -163,11 +177,7 @@ func (f *Feed[L, C]) scan(ctx context.Context) (step, error) {
 // readPage reads from the scan's first collection, and reports whether the scan can resume after that.
 func (f *Feed[L, C]) readPage(ctx context.Context, scan *Scan[C]) (resumable bool, err error) {
 	if f.scanner == nil {
-		req := ScanRequest[L, C]{Log: f.at.Log, Collections: scan.Collections, Cursor: scan.Cursor}
-		if !scan.Replace {
-			req.Shard = f.req.Shard
-		}
-		scanner, err := f.driver.Scan(ctx, req)
+		scanner, err := f.driver.Scan(ctx, f.at.ScanRequest(f.req.Shard))
 		if err != nil {
 			return false, err
 		}
@@ -184,7 +194,7 @@ func (f *Feed[L, C]) readPage(ctx context.Context, scan *Scan[C]) (resumable boo
 	}
 	scan.Cursor = page.Cursor
 	if page.Last {
-		if scan.Replace {
+		if scan.Replace && !page.Incomplete {
 			f.out.Add(etl.OpSweep, collection, time.Now().UTC())
 		}
 		scan.Collections, scan.Marked = scan.Collections[1:], false
@@ -251,7 +261,10 @@ func (f *Feed[L, C]) Ack(ctx context.Context, pos etl.Position) error {
 		// It is the upgraded position that the feed was opened at, and the next one will cover it.
 		return nil
 	}
-	return f.explain(f.driver.Ack(ctx, p.Log))
+	if err := f.driver.Ack(ctx, p.Log); err != nil {
+		return f.explain(err)
+	}
+	return f.explain(f.options.Ledger.forget(ctx, p.Serial))
 }
 
 // Lookup implements [etl.Lookuper].

@@ -41,6 +41,15 @@ type Scan[C any] struct {
 	Marked bool `json:",omitempty"`
 }
 
+// ScanRequest returns the request that goes on with the position's Scan, in a feed of the given shard.
+func (p *Position[L, C]) ScanRequest(shard etl.Shard) ScanRequest[L, C] {
+	req := ScanRequest[L, C]{Log: p.Log, Collections: p.Scan.Collections, Cursor: p.Scan.Cursor}
+	if !p.Scan.Replace {
+		req.Shard = shard
+	}
+	return req
+}
+
 // sortKeySize is the length of Through and Serial in an encoded position.
 const sortKeySize = 2 * 16
 

@@ -27,7 +27,7 @@ const pinSettings = `SELECT pg_catalog.set_config(name, wanted, false) FROM pg_c
 	('extra_float_digits', '3'), ('bytea_output', 'hex'), ('standard_conforming_strings', 'on'), ('client_min_messages', 'warning'),
 	('statement_timeout', '0'), ('lock_timeout', '0'), ('transaction_timeout', '0'), ('idle_session_timeout', '0'),
 	('idle_in_transaction_session_timeout', '0'), ('default_transaction_isolation', 'read committed'),
-	('synchronous_commit', 'local'), ('row_security', 'off'), ('jit', 'off'), ('max_parallel_workers_per_gather', '0')
+	('lc_monetary', %s), ('synchronous_commit', 'local'), ('row_security', 'off'), ('jit', 'off'), ('max_parallel_workers_per_gather', '0')
 ) AS pinned (name, wanted) USING (name)`
 
 // closeLimit is how long closing waits for a server that does not answer.
@@ -36,8 +36,11 @@ const closeLimit = 2 * time.Second
 // database is a pool for short queries, and the means to open connections for long ones.
 type database struct {
 	*pgxpool.Pool
-	env   etl.Env
-	types typeCache
+	env     etl.Env
+	types   typeCache
+	schemas schemaCache
+	// currency is the first connection's lc_monetary, which the others take on. It decides what a stored amount of money means.
+	currency atomic.Pointer[string]
 	// serverEncoding is known once there has been a connection.
 	serverEncoding atomic.Pointer[string]
 	// version is known after checkReplication.
@@ -54,7 +57,7 @@ func (s *Source) connect(ctx context.Context, application string, env etl.Env) (
 	if err != nil {
 		return nil, etl.Permanent(err)
 	}
-	db := &database{env: env, types: typeCache{codecs: map[uint32]codec{}}}
+	db := &database{env: env, types: typeCache{codecs: map[uint32]codec{}, streamed: map[uint32]typeName{}}}
 	db.watchdog = watchdog{db: db, conns: map[*watchedConn]bool{}}
 	cfg.MaxConns, cfg.MinConns = min(cfg.MaxConns, 4), 0
 	cfg.ConnConfig.ConnectTimeout = cmp.Or(cfg.ConnConfig.ConnectTimeout, silenceLimit)
@@ -99,7 +102,14 @@ func (db *database) prepare(cfg *pgconn.Config) {
 		if stored == noEncoding || cfg.RuntimeParams["replication"] != "" && incompleteCharset(stored) != nil {
 			wanted = stored
 		}
-		return conn.Exec(ctx, fmt.Sprintf(pinSettings, literal(wanted))).Close()
+		if db.currency.Load() == nil {
+			result := conn.ExecParams(ctx, "SHOW lc_monetary", nil, nil, nil, nil).Read()
+			if result.Err != nil {
+				return result.Err
+			}
+			db.currency.CompareAndSwap(nil, new(string(result.Rows[0][0])))
+		}
+		return conn.Exec(ctx, fmt.Sprintf(pinSettings, literal(wanted), literal(*db.currency.Load()))).Close()
 	}
 }
 

@@ -18,9 +18,10 @@ import (
 // catalogInterval is how often a feed looks for altered tables, and measures its lag.
 const catalogInterval = 2 * time.Second
 
-// feed adds an outbox's deletes and the lag to what package cdc provides.
+// feed adds the tables' types, an outbox's deletes and the lag to what package cdc provides.
 type feed struct {
 	*cdc.Feed[logPosition, scanCursor]
+	etl.Describer
 	etl.Deleter
 	etl.Lagger
 }
@@ -42,7 +43,9 @@ type driver struct {
 	background sync.WaitGroup
 
 	slot *slot
-	// snapshot is the scan that Start has opened, until Scan hands it over.
+	// counts is nil in a rescan.
+	counts *rowCounts
+	// snapshot is the scan that Start or Resume has opened, until Scan hands it over.
 	snapshot *scanner
 	stream   *stream
 	// replication is the stream's connection, for Ack.
@@ -75,15 +78,17 @@ func openFeed(ctx context.Context, s *Source, req etl.Request) (etl.Feed, error)
 		return nil, explain(err)
 	}
 	d := &driver{source: s, req: &req, synced: time.Now()}
-	d.finder = &finder{db: db, watcher: newWatcher(db, &req, loaded, s.cfg.Publication)}
+	d.finder = &finder{db: db, watcher: newWatcher(db, &req, loaded, s.cfg.Publication, hook.From(ctx))}
+	ledger := cdc.NewLedger(&req)
+	d.counts = newRowCounts(ledger)
 	d.ctx, d.cancel = context.WithCancel(ctx)
 	opened, err := cdc.Open(ctx, req, d, cdc.Options[logPosition, scanCursor]{
-		Kind: "PostgreSQL", Upgrade: upgradePosition, Explain: explain, CacheBytes: req.Memory * 3 / 4,
+		Kind: "PostgreSQL", Upgrade: upgradePosition, Explain: explain, Ledger: ledger, CacheBytes: req.Memory * 3 / 4,
 	})
 	if err != nil {
 		return nil, err
 	}
-	return feed{Feed: opened, Deleter: outbox{db, d.watcher}, Lagger: &d.lag}, nil
+	return feed{Feed: opened, Describer: d.watcher, Deleter: outbox{db, d.watcher}, Lagger: &d.lag}, nil
 }
 
 // claim checks the server, and takes the slot over from the task's earlier attempts.
@@ -108,7 +113,7 @@ func (d *driver) claim(ctx context.Context) (history, error) {
 // Start implements [cdc.Driver]. A rescan shows the present, since the server keeps no earlier snapshot.
 func (d *driver) Start(ctx context.Context, _ *logPosition) (origin cdc.Origin[logPosition], err error) {
 	if d.req.Rescan {
-		err := d.watcher.sync(ctx, syncRequest{})
+		err := d.watcher.openRescan(ctx)
 		return cdc.Origin[logPosition]{Collections: d.watcher.readTables()}, err
 	}
 	if d.at.History, err = d.claim(ctx); err != nil {
@@ -116,6 +121,9 @@ func (d *driver) Start(ctx context.Context, _ *logPosition) (origin cdc.Origin[l
 	}
 	// Nothing is published if the slot's name is taken, and the publication has to be older than the slot.
 	if _, err := d.slot.status(ctx); err != nil {
+		return origin, err
+	}
+	if err := d.db.checkExclusions(ctx, d.req.Exclude, etl.Permanent); err != nil {
 		return origin, err
 	}
 	if err := d.watcher.sync(ctx, syncRequest{}); err != nil {
@@ -134,15 +142,18 @@ func (d *driver) Start(ctx context.Context, _ *logPosition) (origin cdc.Origin[l
 		}
 		return err
 	})
+	if err != nil {
+		return origin, err
+	}
 	d.lag.read.Store(uint64(d.at.LSN))
 	origin.Log, origin.Offset = d.at, cdc.Offset(d.at.LSN)
-	return origin, err
+	return origin, d.countRows(ctx, origin.Collections)
 }
 
 // Resume implements [cdc.Driver].
 func (d *driver) Resume(ctx context.Context, from position) (cdc.Offset, error) {
 	if d.req.Rescan {
-		return 0, d.watcher.sync(ctx, syncRequest{})
+		return 0, d.watcher.openRescan(ctx)
 	}
 	now, err := d.claim(ctx)
 	if err != nil {
@@ -161,11 +172,18 @@ func (d *driver) Resume(ctx context.Context, from position) (cdc.Offset, error) 
 	if err := d.watcher.restore(ctx); err != nil {
 		return 0, err
 	}
+	err = d.db.checkExclusions(ctx, d.req.Exclude, func(mistake error) error {
+		d.req.Logger.Warn("postgres: an exclusion has no effect", "reason", mistake)
+		return nil
+	})
+	if err != nil {
+		return 0, err
+	}
 	var request syncRequest
 	if promoted {
-		// Lookups and the latest scan read ahead of the stream, and may have seen what the new primary never had.
+		// Lookups, counts and the latest scan read ahead of the stream, and may have seen what the new primary never had.
 		request.stale = func(t *table) bool {
-			return d.watcher.isLoaded(t.Name) || t.Stale > 0 && t.Stale == d.at.Round
+			return d.watcher.isLoaded(t.Name) || t.Keyless || t.Stale > 0 && t.Stale == d.at.Round
 		}
 	}
 	if err := d.watcher.sync(ctx, request); err != nil {
@@ -177,10 +195,23 @@ func (d *driver) Resume(ctx context.Context, from position) (cdc.Offset, error) 
 	}
 	d.lag.read.Store(uint64(d.at.LSN))
 	d.lag.end.Store(uint64(head))
-	if from.Scan == nil {
-		err = d.openStream(ctx)
+	if from.Scan != nil {
+		return cdc.Offset(head), d.resumeScan(ctx, from.ScanRequest(d.req.Shard))
 	}
-	return cdc.Offset(head), err
+	if err := d.countRows(ctx, nil); err != nil {
+		return 0, err
+	}
+	return cdc.Offset(head), d.openStream(ctx)
+}
+
+// resumeScan takes the scan's snapshot now, so that it is older than that of any
+// rescan. The stream passes over changes to keyless tables that the scan sees, and a rescan must not miss those.
+func (d *driver) resumeScan(ctx context.Context, scan scanRequest) (err error) {
+	if err := d.countRows(ctx, scan.Collections); err != nil || len(scan.Collections) == 0 {
+		return err
+	}
+	d.snapshot, err = d.openScanner(ctx, scan, "")
+	return err
 }
 
 // Scan implements [cdc.Driver].
@@ -198,7 +229,7 @@ func (d *driver) openStream(ctx context.Context) error {
 		return err
 	}
 	d.replication.Store(r)
-	d.stream = newStream(r, d.watcher, d.at)
+	d.stream = newStream(r, d.watcher, d.counts, d.at)
 	return nil
 }
 
@@ -266,7 +297,7 @@ func (d *driver) staleTables(ctx context.Context) (names []string, err error) {
 		return nil, nil
 	}
 	for _, t := range tables.Tables {
-		if t.Stale > d.at.Round {
+		if t.Stale > d.at.Round && !t.Paused {
 			d.req.Logger.Info("postgres: reading a table again, since its rows may have changed outside the stream", "table", t.Name)
 			names = append(names, t.Name)
 		}

@@ -31,7 +31,7 @@ func storable(text string) bool { return utf8.ValidString(text) && !strings.Cont
 // Watch implements [cdc.Finder].
 func (f *finder) Watch(ctx context.Context, name string) (cdc.Collection, error) {
 	t, err := f.watcher.watch(ctx, name)
-	if err != nil {
+	if err != nil || t == nil {
 		return cdc.Collection{}, err
 	}
 	return cdc.Collection{Name: t.Name, IDPrefix: t.Name + "/"}, nil
@@ -44,6 +44,9 @@ func (f *finder) Fetch(ctx context.Context, collection string, ids []string, vis
 		return err
 	}
 	now := time.Now().UTC()
+	if t.Keyless {
+		return f.db.selectCopiesByID(ctx, t, ids, func(r selectedRow) { visit(r.change(now)) })
+	}
 	return f.db.selectByID(ctx, t, ids,
 		func(r selectedRow) { visit(r.change(now)) },
 		func(id string, err error) { visit(&etl.Change{Document: etl.Document{ID: id}, Err: err}) })
@@ -62,10 +65,15 @@ func (f *finder) FetchAll(ctx context.Context, collection string, maxBytes int64
 	}
 	now := time.Now().UTC()
 	all = true
-	err = f.db.selectRows(ctx, f.db, t, "", nil, func(r selectedRow) bool {
+	visitRow := func(r selectedRow) bool {
 		all = visit(r.change(now))
 		return all
-	})
+	}
+	if t.Keyless {
+		err = f.db.selectAllCopies(ctx, t, visitRow)
+	} else {
+		err = f.db.selectRows(ctx, f.db, t, "", nil, visitRow)
+	}
 	if sqlState(err) == untranslatableCharacter {
 		return false, nil // the other rows can still be fetched
 	}

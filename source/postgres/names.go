@@ -14,59 +14,80 @@ type relationName struct {
 	OID              uint32
 	Schema, Relation string
 	// Visible means that the search path finds it without its schema.
-	Visible bool
+	Visible   bool
+	Partition bool
 	// Default means that it is read when a task names no collections.
 	Default bool
 }
 
 func (r relationName) qualified() string { return r.Schema + "." + r.Relation }
 
+// collection returns what the relation is called where the user has not named it.
+func (r relationName) collection() string {
+	if r.Visible {
+		return r.Relation
+	}
+	return r.qualified()
+}
+
+// spellings returns the names that mean the relation.
+func (r relationName) spellings() []string {
+	return slices.Compact([]string{r.collection(), r.qualified()})
+}
+
 // directory lists the relations of a database.
 type directory []relationName
 
-// directory lists the user's relations. The default ones are those of the given
-// publication or, if that is "", the tables on the search path, other than those of host/pgstate.
-func (db *database) directory(ctx context.Context, publication string) (directory, error) {
-	rows, _ := db.Query(ctx, `SELECT c.oid, nspname, relname, pg_table_is_visible(c.oid) IS TRUE,
+// scope says which tables a task reads if it names none. Those of host/pgstate are never among them.
+type scope struct {
+	// publication, unless it is empty, has exactly those tables.
+	publication string
+	// allSchemas adds, to the logged tables on the search path, all others that do not belong to an extension.
+	allSchemas bool
+}
+
+// directory lists the user's relations.
+func (db *database) directory(ctx context.Context, defaults scope) (directory, error) {
+	rows, _ := db.Query(ctx, `SELECT c.oid, nspname, relname, pg_table_is_visible(c.oid) IS TRUE, relispartition,
 			relname NOT IN ('etl_state', 'etl_lease') AND CASE WHEN $1 = ''
-			THEN pg_table_is_visible(c.oid) IS TRUE AND relkind IN ('r', 'p') AND relpersistence = 'p' AND NOT relispartition
+			THEN relkind IN ('r', 'p') AND NOT relispartition AND (pg_table_is_visible(c.oid) IS TRUE AND relpersistence = 'p'
+				OR $2 AND c.oid NOT IN (SELECT objid FROM pg_depend WHERE classid = 'pg_class'::regclass AND deptype = 'e'))
 			ELSE (nspname, relname) IN (SELECT schemaname, tablename FROM pg_publication_tables WHERE pubname = $1) END
 		FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-		WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND nspname !~ '^pg_' AND nspname <> 'information_schema' ORDER BY 2, 3`, publication)
+		WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND nspname !~ '^pg_' AND nspname <> 'information_schema' ORDER BY 2, 3`,
+		defaults.publication, defaults.allSchemas)
 	return pgx.CollectRows(rows, pgx.RowToStructByPos[relationName])
 }
 
 // defaults returns the names of the tables that are read when a task names none.
 func (d directory) defaults() (names []string) {
 	for _, r := range d {
-		if r.Default && r.Visible {
-			names = append(names, r.Relation)
-		} else if r.Default {
-			names = append(names, r.qualified())
+		if r.Default {
+			names = append(names, r.collection())
 		}
 	}
 	return names
 }
 
-// resolve finds "table" or "schema.table", ignoring case unless that leaves a
-// choice. It returns the name as the database spells it, or as given and with OID 0.
-func (d directory) resolve(name string) (string, uint32, error) {
+// resolve finds "table" or "schema.table", ignoring case unless that leaves a choice.
+// It returns the name as the database spells it, or as given and with the zero relation.
+func (d directory) resolve(name string) (string, relationName, error) {
 	var spellings []string
-	var oids []uint32
+	var found directory
 	for _, r := range d {
 		if r.Visible && strings.EqualFold(name, r.Relation) {
-			spellings, oids = append(spellings, r.Relation), append(oids, r.OID)
+			spellings, found = append(spellings, r.Relation), append(found, r)
 		} else if strings.Contains(name, ".") && strings.EqualFold(name, r.qualified()) {
-			spellings, oids = append(spellings, r.qualified()), append(oids, r.OID)
+			spellings, found = append(spellings, r.qualified()), append(found, r)
 		}
 	}
 	switch exact := slices.Index(spellings, name); {
 	case exact >= 0:
-		return name, oids[exact], nil
-	case len(oids) == 1:
-		return spellings[0], oids[0], nil
-	case len(oids) == 0:
-		return name, 0, nil
+		return name, found[exact], nil
+	case len(found) == 1:
+		return spellings[0], found[0], nil
+	case len(found) == 0:
+		return name, relationName{}, nil
 	}
-	return name, 0, fmt.Errorf("%q could be any of the tables %q; spell it exactly", name, spellings)
+	return name, relationName{}, fmt.Errorf("%q could be any of the tables %q; spell it exactly", name, spellings)
 }

@@ -38,7 +38,10 @@ func (o outbox) Delete(ctx context.Context, docs []etl.Document) error {
 		if err != nil { // the table may have left the task since its rows were processed
 			t, err = o.watcher.watch(ctx, name)
 		}
-		if err == nil {
+		if t != nil && t.Keyless {
+			return explain(etl.Permanent(fmt.Errorf("an outbox must tell its rows apart, and table %s has no key; give it a primary key", t.Name)))
+		}
+		if t != nil {
 			// A row that cannot be read has changed since it was processed, so it stays.
 			err = inParts(ids, func(ids []string) error { return o.deleteRows(ctx, t, ids, wanted) }, func(string, error) error { return nil })
 		}

@@ -87,20 +87,18 @@ func (r *reader) tuple(t *tuple, n int) {
 type relation struct {
 	oid          uint32
 	schema, name string
-	columns      []string
-	types        []uint32
-	// identity are the columns that a delete names.
+	fields       []field
+	// identity are the columns that a delete names, and full means that these are all of them.
 	identity []string
+	full     bool
 }
 
 func (r *reader) relation() (rel relation) {
 	rel.oid, rel.schema, rel.name = r.uint32(), r.string(), r.string()
-	r.byte() // the kind of replica identity
+	rel.full = r.byte() == 'f'
 	for n := r.uint16(); n > 0 && !r.bad; n-- {
 		flags, name := r.byte(), r.string()
-		rel.columns = append(rel.columns, name)
-		rel.types = append(rel.types, r.uint32())
-		r.uint32() // the type modifier
+		rel.fields = append(rel.fields, field{name: name, typeOID: r.uint32(), modifier: int32(r.uint32())})
 		if flags&1 != 0 {
 			rel.identity = append(rel.identity, name)
 		}

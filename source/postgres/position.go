@@ -41,6 +41,8 @@ type scanCursor struct {
 	Block int64 `json:",omitempty"`
 	// Restarted means that the files changed, so the table was begun again and Snapshot says nothing about its rows.
 	Restarted bool `json:",omitempty"`
+	// Keyless takes the place of Block in a table that has no key. It is zero at the table's start.
+	Keyless keylessCursor `json:",omitzero"`
 }
 
 // upgradePosition reads a position of format 1. That is the byte 1; the LSN, the

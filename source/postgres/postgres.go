@@ -2,8 +2,8 @@
 // a consistent snapshot, then logical replication, with no gap between them.
 //
 // A row is a document with a field for each column. Its collection is its
-// table, and its id is "<table>/<key>". docs/postgres.md has the type mappings
-// and the rights that the source needs.
+// table, and its id is "<table>/<key>". docs/postgres.md has the type mappings,
+// the ids of rows without a key, and the rights that the source needs.
 package postgres
 
 import (
@@ -40,7 +40,7 @@ type Config struct {
 }
 
 // Source is an [etl.Source], [etl.Validator], [etl.Pinger], [etl.HeadReader] and
-// [etl.Retirer]. Its feeds are [etl.Lookuper], [etl.Deleter] and [etl.Lagger].
+// [etl.Retirer]. Its feeds are [etl.Lookuper], [etl.Describer], [etl.Deleter] and [etl.Lagger].
 type Source struct {
 	cfg Config
 	// lastSlot is the slot of the feed that was opened last.

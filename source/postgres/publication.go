@@ -81,17 +81,18 @@ func (p *publication) inspect(ctx context.Context, was publicationID, started bo
 	return id, nil
 }
 
-// refusal says why the publication cannot carry a table that is new to the feed, and is nil if it can.
-func (p *publication) refusal(ctx context.Context, t *table, d described) (refusal, err error) {
-	if p.isOwn() {
-		if !d.Owned {
-			refusal = fmt.Errorf("to publish %s, the role %s must own it; or have the tables' owner run CREATE PUBLICATION, "+
-				"and name it in Config.Publication", t.quoted(), quote(d.Role))
-		}
-		return refusal, nil
+// refusal says why the publication cannot carry a table, and is nil if it can. published is needed only for one that the user gave.
+func (p *publication) refusal(published []publishedTable, t *table, d *described) error {
+	if !p.isOwn() {
+		return p.check(published, t)
 	}
-	published, err := p.tables(ctx)
-	return p.check(published, t), err
+	for _, part := range d.Parts {
+		if slices.Contains(t.members(), part.OID) && !part.Published && !part.Owned {
+			return fmt.Errorf("to publish %s, the role %s must own it; or have the tables' owner run CREATE PUBLICATION, "+
+				"and name it in Config.Publication", part.Name, quote(d.Role))
+		}
+	}
+	return nil
 }
 
 // cover returns when every later change to the tables is sure to be published.
@@ -121,42 +122,69 @@ func (p *publication) cover(ctx context.Context, set *tableSet, fresh []*table, 
 }
 
 // alter makes the task's own publication hold the tables. It notes the publication's
-// id and the tables' Membership in set, which the stream already has but never reads those from.
+// id, each Membership and each Entry in set, which the stream already has but never reads those from.
 func (p *publication) alter(ctx context.Context, tx pgx.Tx, set *tableSet, prune bool) error {
 	if set.Publication.OID == 0 {
 		if err := p.create(ctx, tx, &set.Publication); err != nil {
 			return err
 		}
 	}
-	alter := "ALTER PUBLICATION " + quote(p.name)
-	var wanted []uint32
+	var wanted, replaced []uint32
 	for _, t := range set.Tables {
-		if t.OID != 0 && t.Membership == 0 && !slices.Contains(wanted, t.OID) {
-			if _, err := tx.Exec(ctx, alter+" ADD TABLE "+t.target()); err != nil {
-				return err
-			}
-			p.db.env.Logger.Info("postgres: publishing a table; if it loses its key while the task is stopped, "+
-				"the server refuses its updates and deletes until it is freed", "table", t.Name, "to_free", alter+" DROP TABLE "+t.target())
+		wanted = append(wanted, t.members()...)
+		if t.ByPartition {
+			replaced = append(replaced, t.OID)
 		}
-		wanted = append(wanted, t.OID)
 	}
-	var membership, oid uint32
-	var relation string
-	var unwanted []string
-	rows, _ := tx.Query(ctx, `SELECT oid, prrelid, prrelid::regclass::text FROM pg_publication_rel WHERE prpubid = $1`, set.Publication.OID)
-	_, err := pgx.ForEachRow(rows, []any{&membership, &oid, &relation}, func() error {
-		if !slices.Contains(wanted, oid) {
-			unwanted = append(unwanted, "ONLY "+relation)
-		}
-		for _, t := range set.Tables {
-			if t.OID == oid {
-				t.Membership = membership
-			}
-		}
+	if err := p.drop(ctx, tx, "prrelid = ANY ($2) OR $3 AND prrelid <> ALL (coalesce($4::oid[], '{}'))", replaced, prune, wanted); err != nil {
+		return err
+	}
+	if err := p.add(ctx, tx, wanted); err != nil {
+		return err
+	}
+	var entry, oid uint32
+	entries := map[uint32]uint32{}
+	rows, _ := tx.Query(ctx, `SELECT oid, prrelid FROM pg_publication_rel WHERE prpubid = $1`, set.Publication.OID)
+	_, err := pgx.ForEachRow(rows, []any{&entry, &oid}, func() error {
+		entries[oid] = entry
 		return nil
 	})
-	if err == nil && prune && unwanted != nil {
-		_, err = tx.Exec(ctx, alter+" DROP TABLE "+strings.Join(unwanted, ", "))
+	for _, t := range set.Tables {
+		t.Membership = entries[t.OID]
+		for i := 0; t.Partitioned && i < len(t.Files); i++ {
+			t.Files[i].Entry = entries[t.Files[i].OID]
+		}
+	}
+	return err
+}
+
+// add publishes those of the relations that are not published yet.
+func (p *publication) add(ctx context.Context, tx pgx.Tx, oids []uint32) error {
+	rows, _ := tx.Query(ctx, `SELECT CASE relkind WHEN 'r' THEN 'ONLY ' ELSE '' END, format('%I.%I', nspname, relname)
+		FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = ANY ($2)
+		AND c.oid NOT IN (SELECT prrelid FROM pg_publication_rel JOIN pg_publication p ON p.oid = prpubid WHERE pubname = $1) ORDER BY 2`, p.name, oids)
+	missing, err := pgx.CollectRows(rows, pgx.RowToStructByPos[struct{ Only, Name string }])
+	if err != nil {
+		return err
+	}
+	alter := "ALTER PUBLICATION " + quote(p.name)
+	for _, t := range missing {
+		if _, err := tx.Exec(ctx, alter+" ADD TABLE "+t.Only+t.Name); err != nil {
+			return err
+		}
+		p.db.env.Logger.Info("postgres: publishing a table; if it loses its key while the task is stopped, "+
+			"the server refuses its updates and deletes until it is freed", "table", t.Name, "to_free", alter+" DROP TABLE "+t.Only+t.Name)
+	}
+	return nil
+}
+
+// drop takes out the relations whose rows in pg_publication_rel meet a condition. Its arguments start at $2.
+func (p *publication) drop(ctx context.Context, tx pgx.Tx, condition string, args ...any) error {
+	var relations *string
+	err := tx.QueryRow(ctx, `SELECT string_agg('ONLY ' || prrelid::regclass, ', ') FROM pg_publication_rel
+		JOIN pg_publication p ON p.oid = prpubid WHERE pubname = $1 AND (`+condition+")", append([]any{p.name}, args...)...).Scan(&relations)
+	if relations != nil {
+		_, err = tx.Exec(ctx, "ALTER PUBLICATION "+quote(p.name)+" DROP TABLE "+*relations)
 	}
 	return err
 }
@@ -173,12 +201,14 @@ func (p *publication) create(ctx context.Context, tx pgx.Tx, id *publicationID) 
 	return tx.QueryRow(ctx, "SELECT oid, xmin::text FROM pg_publication WHERE pubname = $1", p.name).Scan(&id.OID, &id.Version)
 }
 
-// remove takes a table out of the task's own publication.
-func (p *publication) remove(ctx context.Context, d *definition) (err error) {
-	if p.isOwn() && d.Membership != 0 {
-		_, err = p.db.Exec(ctx, "ALTER PUBLICATION "+quote(p.name)+" DROP TABLE "+d.target())
+// remove takes a table and its partitions out of the task's own publication.
+func (p *publication) remove(ctx context.Context, d *described) error {
+	if !p.isOwn() || !slices.ContainsFunc(d.Parts, func(part part) bool { return part.Published }) {
+		return nil
 	}
-	return err
+	return pgx.BeginFunc(ctx, p.db, func(tx pgx.Tx) error {
+		return p.drop(ctx, tx, "prrelid = ANY ($2)", append(d.fileOIDs(), d.OID))
+	})
 }
 
 // publishedTable is a row of pg_publication_tables.
@@ -198,7 +228,7 @@ func (p *publication) check(published []publishedTable, t *table) error {
 	name := quote(p.name)
 	i := slices.IndexFunc(published, func(e publishedTable) bool { return e.Schemaname == t.Schema && e.Tablename == t.Relation })
 	switch {
-	case t.OID == 0:
+	case t.OID == 0, t.ByPartition:
 	case i < 0 && p.isOwn():
 		return fmt.Errorf("table %s changed while it was being published", t.Name)
 	case i < 0 && t.Partitioned:

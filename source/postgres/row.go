@@ -39,52 +39,66 @@ func (r row) clone() row {
 	return copied
 }
 
-// layout says how rows with certain columns become documents of a table.
+// field is a column as the stream or a query's result describes it.
+type field struct {
+	name     string
+	typeOID  uint32
+	modifier int32
+}
+
+// layout says how rows with certain columns become documents of a table. One goroutine uses it.
 type layout struct {
 	table  *table
 	names  []string
 	codecs []codec
 	// labels holds `{"name":` or `,"name":` for each column, and "" for one that is left out.
 	labels []string
-	key    []int
+	// key is nil if the rows have none.
+	key []int
+	// types gives each row its schema.
+	types rowTypes
 	// overhead is the size of a document, its id and its revision, apart from the values.
 	overhead int
 	// unchecked means that the server does not promise that values are UTF-8.
 	unchecked bool
 }
 
-func (db *database) newLayout(ctx context.Context, t *table, key, names []string, types []uint32) (*layout, error) {
-	codecs, err := db.codecs(ctx, types)
-	if err != nil {
-		return nil, err
-	}
-	l := &layout{table: t, names: names, codecs: codecs, labels: make([]string, len(names)), overhead: len(t.Name) + 64}
+func (db *database) newLayout(ctx context.Context, t *table, key []string, fields []field) (*layout, error) {
+	l := &layout{table: t, labels: make([]string, len(fields)), overhead: len(t.Name) + 64}
 	l.unchecked = db.encoding() == noEncoding || incompleteCharset(db.encoding()) != nil
+	var oids []uint32
 	opening := "{"
-	for i, name := range names {
-		if !slices.Contains(t.Omitted, name) {
-			l.labels[i] = opening + string(tape.AppendQuoted(nil, name)) + ":"
+	for i, f := range fields {
+		l.names = append(l.names, f.name)
+		oids = append(oids, f.typeOID)
+		if t.shows(f.name) {
+			l.labels[i] = opening + string(tape.AppendQuoted(nil, f.name)) + ":"
 			opening = ","
 			l.overhead += len(l.labels[i]) + len("false")
 		}
 	}
 	for _, name := range key {
-		i := slices.Index(names, name)
+		i := slices.Index(l.names, name)
 		if i < 0 {
 			return nil, fmt.Errorf("table %s no longer has its key column %q", t.Name, name)
 		}
 		l.key = append(l.key, i)
 	}
-	return l, nil
+	var err error
+	if l.codecs, err = db.codecs(ctx, oids); err != nil {
+		return nil, err
+	}
+	l.types, err = db.rowTypes(ctx, t, fields, l.codecs)
+	return l, err
 }
 
-// resultLayout is newLayout for the result of SELECT *.
-func (db *database) resultLayout(ctx context.Context, t *table, fields []pgconn.FieldDescription) (*layout, error) {
-	names, types := make([]string, len(fields)), make([]uint32, len(fields))
-	for i, field := range fields {
-		names[i], types[i] = field.Name, field.DataTypeOID
+// resultLayout is newLayout for the result of a query.
+func (db *database) resultLayout(ctx context.Context, t *table, described []pgconn.FieldDescription) (*layout, error) {
+	fields := make([]field, len(described))
+	for i, d := range described {
+		fields[i] = field{name: d.Name, typeOID: d.DataTypeOID, modifier: d.TypeModifier}
 	}
-	return db.newLayout(ctx, t, t.Key, names, types)
+	return db.newLayout(ctx, t, t.Key, fields)
 }
 
 // appendID appends "<table>/<key>". The parts of a composite key are joined by
@@ -134,8 +148,9 @@ func digestOf(revision string) string {
 	return digest
 }
 
-// appendDocument fills in a put, with bytes that it appends to dst. stamp ends the
-// revision. In the stream it is a dash and the place of the change; elsewhere it is empty.
+// appendDocument fills in a put, with bytes that it appends to dst. The put keeps
+// its ID if it has one. stamp ends the revision. In the stream it is a dash and the
+// place of the change; elsewhere it is empty.
 func (l *layout) appendDocument(dst []byte, put *etl.Change, r row, stamp []byte) []byte {
 	start := len(dst)
 	for i, label := range l.labels {
@@ -143,17 +158,23 @@ func (l *layout) appendDocument(dst []byte, put *etl.Change, r row, stamp []byte
 			dst = l.codecs[i].append(append(dst, label...), r[i])
 		}
 	}
+	if len(dst) == start {
+		dst = append(dst, '{') // A table may have no columns.
+	}
 	dst = append(dst, '}')
-	idStart := len(dst)
-	dst = l.appendID(dst, r)
+	end := len(dst)
+	if put.ID == "" {
+		dst = l.appendID(dst, r)
+		put.ID = view(dst[end:])
+	}
 	revisionStart := len(dst)
-	dst = append(appendDigest(dst, dst[start:idStart]), stamp...)
-	put.ID, put.Collection, put.Revision = view(dst[idStart:revisionStart]), l.table.Name, view(dst[revisionStart:])
+	dst = append(appendDigest(dst, dst[start:end]), stamp...)
+	put.Collection, put.Revision = l.table.Name, view(dst[revisionStart:])
 	if l.unchecked {
 		put.Err = l.checkText(r)
 	}
 	if put.Err == nil {
-		put.JSON = dst[start:idStart:idStart]
+		put.JSON, put.Schema = dst[start:end:end], l.types.of(r)
 	}
 	return dst
 }

@@ -26,11 +26,14 @@ type scanner struct {
 	cursor scanCursor
 	// streamed means that the stream will bring each change that the cursor's snapshot does not see.
 	streamed bool
+	counts   *rowCounts
 
 	// ctx bounds the queries, which outlast a call of Read.
 	ctx    context.Context
 	cancel context.CancelFunc
 	conn   *pgx.Conn
+	// snapshot is the one that conn reads under, as pg_current_snapshot prints it.
+	snapshot string
 	// unchanged is the condition that a row is as it was when the scan began, if that is needed and can be had.
 	unchanged string
 	// current is nil between tables.
@@ -41,11 +44,18 @@ type scanner struct {
 type tableScan struct {
 	table  *table
 	layout *layout
-	filter string
-	blocks []int64 // the size of each file
-	span   int64   // the number of blocks for the next query, over all files
-	rows   *pgconn.ResultReader
-	end    int64 // the block at which rows ends
+	// columns are the table's, as they are under the lock.
+	columns []string
+	filter  string
+	blocks  []int64 // the size of each file
+	span    int64   // the number of blocks for the next query, over all files
+	rows    *pgconn.ResultReader
+	end     int64 // the block at which rows ends
+
+	// In a table that has no key, span counts rows, and listed those since the last cursor.
+	listed int64
+	// copied is the row whose copies are being listed.
+	copied row
 }
 
 // The blocks that one query reads: few at first, so that a position comes early.
@@ -53,7 +63,7 @@ const firstSpan, fullSpan = 4, 1024
 
 // openScanner starts or resumes a scan, under the exported snapshot with the given name or else a new one.
 func (d *driver) openScanner(ctx context.Context, req scanRequest, exported string) (*scanner, error) {
-	s := &scanner{db: d.db, tables: d.watcher.ready.Load(), shard: req.Shard, streamed: !d.req.Rescan}
+	s := &scanner{db: d.db, tables: d.watcher.ready.Load(), shard: req.Shard, streamed: !d.req.Rescan, counts: d.counts}
 	if req.Cursor != nil {
 		s.cursor = *req.Cursor
 	} else {
@@ -98,6 +108,7 @@ func (s *scanner) begin(ctx context.Context, exported string) error {
 	if err := s.conn.QueryRow(ctx, "SELECT pg_current_snapshot()::text, now()").Scan(&taken.Snapshot, &taken.Time); err != nil {
 		return err
 	}
+	s.snapshot = taken.Snapshot
 	if s.cursor.Snapshot == "" {
 		s.cursor.Snapshot, s.cursor.Time = taken.Snapshot, taken.Time.UTC()
 		return nil
@@ -126,36 +137,53 @@ func (s *scanner) Read(ctx context.Context, name string, out *cdc.Buffer) (page 
 	if err := s.ctx.Err(); err != nil {
 		return page, err
 	}
-	if t := s.table(name); t.OID == 0 {
-		page.Last = true
-	} else if page.Last, err = s.readRange(s.ctx, t, out); err != nil {
+	t := s.table(name)
+	resumable := true
+	if s.current == nil {
+		if s.current, err = s.enter(s.ctx, t); err != nil {
+			return page, readError{name, err}
+		}
+	}
+	switch {
+	case t.OID == 0:
+		page.Last, page.Incomplete = true, t.Paused
+	case t.Keyless:
+		resumable, page.Last, err = s.readKeyless(s.ctx, s.current, out)
+	default:
+		page.Last, err = s.readRange(s.ctx, s.current, out)
+		resumable = s.current.rows == nil
+	}
+	if err == nil && page.Last {
+		err = s.leave(s.ctx, t)
+	}
+	if err != nil {
 		return page, readError{name, err}
 	}
-	if page.Last {
-		s.current = nil
-		s.cursor.Files, s.cursor.Block, s.cursor.Restarted = s.cursor.Files[1:], 0, false
-	}
-	if s.current == nil || s.current.rows == nil {
+	if resumable {
 		page.Cursor = new(s.cursor)
 	}
 	return page, nil
 }
 
-// readRange reads until out is full or a range of blocks ends, and reports whether the table has ended.
-func (s *scanner) readRange(ctx context.Context, t *table, out *cdc.Buffer) (last bool, err error) {
-	if s.current == nil {
-		if s.current, err = s.enter(ctx, t); err != nil {
-			return false, err
-		}
+// leave lets go of a table, and moves the cursor to the next.
+func (s *scanner) leave(ctx context.Context, t *table) (err error) {
+	s.current = nil
+	s.cursor = scanCursor{Snapshot: s.cursor.Snapshot, Time: s.cursor.Time, Files: s.cursor.Files[1:]}
+	if t.OID != 0 {
+		_, err = s.conn.Exec(ctx, "ROLLBACK TO locked; RELEASE locked")
 	}
-	c := s.current
+	return err
+}
+
+// readRange reads until out is full or a range of blocks ends, and reports whether the table has ended.
+func (s *scanner) readRange(ctx context.Context, c *tableScan, out *cdc.Buffer) (last bool, err error) {
 	if c.rows == nil {
 		if err := s.query(ctx, c); err != nil {
 			return false, err
 		}
 	}
 	for c.rows.NextRow() {
-		c.layout.fill(out, out.Add(etl.OpPut, t.Name, s.cursor.Time), c.rows.Values(), nil)
+		c.layout.fill(out, out.Add(etl.OpPut, c.table.Name, s.cursor.Time), c.rows.Values(), nil)
 		if out.Holds(1) {
 			return false, nil
 		}
@@ -164,16 +192,20 @@ func (s *scanner) readRange(ctx context.Context, t *table, out *cdc.Buffer) (las
 		return false, err
 	}
 	c.rows, s.cursor.Block = nil, c.end
-	if c.filesAt(c.end) > 0 {
-		return false, nil
-	}
-	_, err = s.conn.Exec(ctx, "ROLLBACK TO locked; RELEASE locked") // which lets go of the table
-	return true, err
+	return c.filesAt(c.end) == 0, nil
 }
 
 // enter locks a table against being rewritten, and prepares to read it.
 func (s *scanner) enter(ctx context.Context, t *table) (*tableScan, error) {
 	c := &tableScan{table: t, span: firstSpan}
+	if s.cursor.Keyless == (keylessCursor{}) || !t.Keyless {
+		if err := s.counts.drop(ctx, t.Name); err != nil {
+			return nil, err
+		}
+	}
+	if t.OID == 0 {
+		return c, nil
+	}
 	for {
 		files, rewritten, err := s.measure(ctx, c)
 		if err != nil {
@@ -194,7 +226,17 @@ func (s *scanner) enter(ctx context.Context, t *table) (*tableScan, error) {
 			return nil, err
 		}
 	}
-	var err error
+	// The statement is only described, and never run.
+	statement, err := s.conn.PgConn().Prepare(ctx, "", "SELECT * FROM "+t.target(), nil)
+	if err != nil {
+		return nil, err
+	}
+	for _, f := range statement.Fields {
+		c.columns = append(c.columns, f.Name)
+	}
+	if t.Keyless {
+		return c, s.queryKeyless(ctx, c)
+	}
 	c.filter, err = s.shardCondition(ctx, t)
 	if !s.cursor.Restarted {
 		c.filter += s.unchanged
@@ -242,7 +284,8 @@ func (s *scanner) query(ctx context.Context, c *tableScan) (err error) {
 	start := s.cursor.Block
 	c.end = start + max(c.span/max(c.filesAt(start), 1), 1)
 	c.span = min(2*c.span, fullSpan)
-	sql := fmt.Sprintf("SELECT * FROM %s WHERE ctid >= '(%d,0)' AND ctid < '(%d,0)'%s", c.table.target(), start, c.end, c.filter)
+	sql := fmt.Sprintf("SELECT %s FROM %s WHERE ctid >= '(%d,0)' AND ctid < '(%d,0)'%s",
+		c.table.selectList(c.columns), c.table.target(), start, c.end, c.filter)
 	c.rows = s.conn.PgConn().ExecParams(ctx, sql, nil, nil, nil, nil)
 	if fields := c.rows.FieldDescriptions(); c.layout == nil && fields != nil { // they are nil if the query failed
 		c.layout, err = s.db.resultLayout(ctx, c.table, fields)
@@ -255,13 +298,9 @@ func (s *scanner) shardCondition(ctx context.Context, t *table) (string, error) 
 	if s.shard.Count <= 1 || s.db.encoding() == noEncoding {
 		return "", nil
 	}
-	types := map[string]uint32{}
-	for _, c := range t.Columns {
-		types[c.Name] = c.Type
-	}
 	id := []string{literal(t.Name)}
 	for _, name := range t.Key {
-		codecs, err := s.db.codecs(ctx, []uint32{types[name]})
+		codecs, err := s.db.codecs(ctx, []uint32{t.column(name).Type})
 		if err != nil || codecs[0].rewritesKey() {
 			return "", err
 		}

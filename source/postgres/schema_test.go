@@ -96,7 +96,7 @@ func TestSchemaChanges(t *testing.T) {
 			f.mirrors("t")
 		},
 		"AllTables": func(f *fixture) {
-			f.exec(filled, "CREATE SCHEMA other; CREATE TABLE other.hidden (v int); CREATE VIEW w AS TABLE t; CREATE TABLE etl_state (id int PRIMARY KEY)")
+			f.exec(filled, "CREATE SCHEMA other; CREATE TABLE other.keyless (v int); CREATE VIEW w AS TABLE t; CREATE TABLE etl_state (id int PRIMARY KEY)")
 			f.req.Collections = nil
 			f.equal(f.run(), lines("put t/1, put t/2"))
 			f.exec("CREATE TABLE u (id int PRIMARY KEY); INSERT INTO u VALUES (1); CREATE TABLE scratch (v int); DROP TABLE t CASCADE")

@@ -16,11 +16,13 @@ import (
 type selectedRow struct {
 	layout *layout
 	row    row
+	// id is set for a row that has no key.
+	id string
 }
 
 // change returns the row as a put that shares its memory with no other.
 func (r selectedRow) change(modified time.Time) *etl.Change {
-	c := &etl.Change{Document: etl.Document{Modified: modified}}
+	c := &etl.Change{Document: etl.Document{ID: r.id, Modified: modified}}
 	r.layout.appendDocument(make([]byte, 0, r.layout.overhead+r.row.size()), c, r.row, nil)
 	return c
 }
@@ -41,9 +43,29 @@ type querier interface {
 // unprepared has a statement run without being prepared, since a table's columns may change.
 func unprepared(args []any) []any { return append([]any{pgx.QueryExecModeExec}, args...) }
 
+// selectList returns what to select of a table that has the given columns.
+func (t *table) selectList(columns []string) string {
+	if t.excluded == nil && !t.Keyless {
+		return "*"
+	}
+	var shown []string
+	for _, name := range columns {
+		if t.shows(name) {
+			shown = append(shown, quote(name))
+		}
+	}
+	return strings.Join(shown, ", ")
+}
+
 // selectRows visits the rows of t that a clause selects, until visit returns false.
 func (db *database) selectRows(ctx context.Context, q querier, t *table, clause string, args []any, visit func(selectedRow) bool) error {
-	rows, err := q.Query(ctx, "SELECT * FROM "+t.target()+clause, unprepared(args)...)
+	sql := "SELECT " + t.selectList(t.columnNames()) + " FROM " + t.target() + clause
+	return db.query(ctx, q, t, sql, args, 0, func(l *layout, values [][]byte) bool { return visit(selectedRow{layout: l, row: values}) })
+}
+
+// query visits the results of a query on t, until visit returns false. The layout is for the columns after the first head.
+func (db *database) query(ctx context.Context, q querier, t *table, sql string, args []any, head int, visit func(*layout, [][]byte) bool) error {
+	rows, err := q.Query(ctx, sql, unprepared(args)...)
 	if err != nil {
 		return readError{t.Name, err}
 	}
@@ -51,11 +73,11 @@ func (db *database) selectRows(ctx context.Context, q querier, t *table, clause 
 	var l *layout
 	for rows.Next() {
 		if l == nil {
-			if l, err = db.resultLayout(ctx, t, rows.FieldDescriptions()); err != nil {
+			if l, err = db.resultLayout(ctx, t, rows.FieldDescriptions()[head:]); err != nil {
 				return err
 			}
 		}
-		if !visit(selectedRow{l, rows.RawValues()}) {
+		if !visit(l, rows.RawValues()) {
 			return nil
 		}
 	}

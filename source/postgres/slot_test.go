@@ -283,7 +283,6 @@ func TestRefusals(t *testing.T) {
 	const noKey = "no usable key"
 	scenarios(t, map[string]func(*fixture){
 		"NoKey":              unusable("CREATE TABLE t (id int UNIQUE)", noKey),
-		"NoKeyIdentityFull":  unusable("CREATE TABLE t (id int); ALTER TABLE t REPLICA IDENTITY FULL", noKey),
 		"IdentityNothing":    unusable(plainTable+"; ALTER TABLE t REPLICA IDENTITY NOTHING", noKey),
 		"DeferrableKey":      unusable("CREATE TABLE t (id int PRIMARY KEY DEFERRABLE)", noKey),
 		"PartitionWithNoKey": unusable(partitionedTable+"; ALTER TABLE t2 REPLICA IDENTITY NOTHING", "t2 has "+noKey),

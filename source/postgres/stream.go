@@ -35,6 +35,7 @@ type stream struct {
 	db       *database
 	bindings bindings
 	toast    toast
+	counts   *rowCounts
 	// out is the batch that is being filled.
 	out *cdc.Buffer
 
@@ -62,6 +63,7 @@ type stream struct {
 
 type transaction struct {
 	open    bool
+	xid     uint32
 	commit  pglogrepl.LSN
 	time    time.Time
 	changes uint64
@@ -69,9 +71,9 @@ type transaction struct {
 	delivered uint64
 }
 
-func newStream(r *replication, w *watcher, from logPosition) *stream {
+func newStream(r *replication, w *watcher, counts *rowCounts, from logPosition) *stream {
 	return &stream{
-		replication: r, db: w.db, lsn: from.LSN, skip: from.Skip,
+		replication: r, db: w.db, counts: counts, lsn: from.LSN, skip: from.Skip,
 		bindings: bindings{watcher: w, byOID: map[uint32]*binding{}},
 		toast:    toast{budget: int(w.req.Memory / 4), count: w.req.Count},
 	}
@@ -199,12 +201,15 @@ func (s *stream) decode(ctx context.Context, r *reader) error {
 		if s.txn.commit == s.lsn {
 			s.txn.delivered = s.skip
 		}
-		if xid := r.uint32(); !s.seen.sees(xid) {
-			s.unseen = append(s.unseen, xid)
+		s.txn.xid = r.uint32()
+		if !s.seen.sees(s.txn.xid) {
+			s.unseen = append(s.unseen, s.txn.xid)
 		}
 	case 'C':
 		r.bytes(1 + 8) // flags, and the commit's own LSN
 		s.lsn, s.skip, s.txn.open = pglogrepl.LSN(r.uint64()), 0, false
+	case 'Y':
+		s.db.types.noteStreamed(r.uint32(), typeName{schema: r.string(), name: r.string()})
 	case 'R':
 		return s.bindings.announce(ctx, r.relation())
 	case 'I', 'U', 'D', 'T':
@@ -233,11 +238,19 @@ func (s *stream) truncate(ctx context.Context, r *reader) error {
 			return err
 		}
 		for _, l := range b.layouts {
-			s.out.Add(etl.OpMark, l.table.Name, s.txn.time)
-			s.out.Add(etl.OpSweep, l.table.Name, s.txn.time)
+			if !l.table.Keyless {
+				s.deleteAll(l.table)
+			} else if err := s.truncateKeyless(ctx, l.table); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
+}
+
+func (s *stream) deleteAll(t *table) {
+	s.out.Add(etl.OpMark, t.Name, s.txn.time)
+	s.out.Add(etl.OpSweep, t.Name, s.txn.time)
 }
 
 // change handles an insert, update or delete.
@@ -249,13 +262,13 @@ func (s *stream) change(ctx context.Context, r *reader, op byte) error {
 	// The old row comes with a delete, a changed key, or REPLICA IDENTITY FULL.
 	hasOld, hasNew := r.byte() != 'N', op != 'D'
 	if hasOld {
-		r.tuple(&s.old, len(b.columns))
+		r.tuple(&s.old, len(b.fields))
 	}
 	if hasOld && hasNew {
 		r.byte() // the tag of the new row
 	}
 	if hasNew {
-		r.tuple(&s.now, len(b.columns))
+		r.tuple(&s.now, len(b.fields))
 	}
 	if r.bad || !hasOld && !hasNew {
 		return errMalformed
@@ -267,15 +280,26 @@ func (s *stream) change(ctx context.Context, r *reader, op byte) error {
 	s.stamp = strconv.AppendUint(append(s.stamp, '-'), s.txn.changes, 16)
 	for _, l := range b.layouts {
 		switch {
+		case l.contents != nil:
+			if err := s.changeKeyless(ctx, l, op, hasOld); err != nil {
+				return err
+			}
+		case l.key == nil && len(l.table.FormerKey) == 0:
+			// The table could not be followed then, or had no key. It is about to be read whole.
 		case l.key == nil:
 			c := s.out.Add(etl.OpPut, l.table.Name, s.txn.time)
 			c.Place, c.Line = "WAL "+s.txn.commit.String(), int(s.txn.changes)
 			c.Err = fmt.Errorf("table %s did not have the key %q when this change was made", l.table.Name, l.table.Key)
 		case hasNew:
-			s.put(l, hasOld)
+			s.put(l.layout, hasOld)
 		default:
 			s.oldID = l.appendID(s.oldID[:0], s.old.row)
-			s.deleteOld(l)
+			s.deleteOld(l.layout)
+		}
+		if hasNew && l.enums != nil {
+			if err := s.bindings.checkLabels(ctx, b, l, s.now.row); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
@@ -283,6 +307,7 @@ func (s *stream) change(ctx context.Context, r *reader, op byte) error {
 
 // put adds the new row, after a delete of the old one if the key has changed.
 func (s *stream) put(l *layout, hasOld bool) {
+	s.now.unsent = slices.DeleteFunc(s.now.unsent, func(i int) bool { return l.labels[i] == "" })
 	if hasOld || len(s.now.unsent) > 0 {
 		s.id = l.appendID(s.id[:0], s.now.row)
 		if hasOld {

@@ -134,7 +134,7 @@ func (t *toast) forEachWaiting(out *cdc.Buffer, id string, visit func(*postponed
 func (p *postponed) fillFrom(now *layout, r row) bool {
 	for _, i := range p.unsent {
 		j := slices.Index(now.names, p.layout.names[i])
-		if j < 0 || now.codecs[j] != p.layout.codecs[i] {
+		if j < 0 || now.codecs[j].oid != p.layout.codecs[i].oid {
 			return false
 		}
 		p.row[i] = r[j]

@@ -1,7 +1,6 @@
 package postgres
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"reflect"
@@ -13,6 +12,7 @@ import (
 
 	"github.com/etl/etl"
 	"github.com/etl/etl/internal/cdc"
+	"github.com/etl/etl/internal/hook"
 	"github.com/etl/etl/internal/kv"
 )
 
@@ -23,6 +23,8 @@ type tableSet struct {
 	// Round counts the occasions on which tables were found stale.
 	Round       uint32
 	Publication publicationID
+	// AllSchemas is [scope.allSchemas]. A task that began without it keeps its tables until it is reset.
+	AllSchemas bool
 }
 
 const (
@@ -81,31 +83,36 @@ type watcher struct {
 	publication *publication
 	// givenPublication is Config.Publication.
 	givenPublication string
+	hooks            hook.Run
 
 	// streamed takes in a new table before it is published, so that the stream drops
 	// none of its changes. ready takes it in when all further changes are sure to be streamed.
 	streamed, ready atomic.Pointer[tableSet]
+	// schemas are those of the ready tables that transforms read.
+	schemas atomic.Pointer[map[string]*etl.Schema]
 
 	// turn lets one sync run at a time, and guards the rest.
 	turn *semaphore.Weighted
 	// opened is set by the first sync. From then on, a change to the catalog may be half of a migration.
 	opened bool
-	warned map[string]bool
+	// leftOut has the reason that was last reported for each table.
+	leftOut map[string]string
 }
 
-func newWatcher(db *database, req *etl.Request, loaded *cdc.Loaded, givenPublication string) *watcher {
-	w := &watcher{db: db, req: req, loaded: loaded, givenPublication: givenPublication, turn: semaphore.NewWeighted(1), warned: map[string]bool{}}
+func newWatcher(db *database, req *etl.Request, loaded *cdc.Loaded, givenPublication string, hooks hook.Run) *watcher {
+	w := &watcher{db: db, req: req, loaded: loaded, givenPublication: givenPublication, hooks: hooks, turn: semaphore.NewWeighted(1)}
 	w.streamed.Store(new(tableSet))
-	w.ready.Store(new(tableSet))
+	w.ready.Store(&tableSet{AllSchemas: true})
 	return w
 }
 
 // restore reads the tables of an earlier run.
 func (w *watcher) restore(ctx context.Context) error {
-	saved := w.ready.Load()
+	saved := new(tableSet)
 	if _, err := kv.GetJSON(ctx, w.req.State, tablesKey, saved); err != nil {
 		return err
 	}
+	w.ready.Store(saved)
 	for _, t := range saved.Tables {
 		if t.Loaded {
 			if err := w.loaded.Add(ctx, t.Name); err != nil {
@@ -116,11 +123,30 @@ func (w *watcher) restore(ctx context.Context) error {
 	return nil
 }
 
+// openRescan finds the tables of a rescan, in the schemas in which the main feed looks.
+func (w *watcher) openRescan(ctx context.Context) error {
+	if w.req.Collections == nil {
+		var main tableSet
+		found, err := kv.GetJSON(ctx, w.req.State, tablesKey, &main)
+		if err != nil {
+			return err
+		}
+		w.ready.Store(&tableSet{AllSchemas: main.AllSchemas || !found})
+	}
+	return w.sync(ctx, syncRequest{})
+}
+
+// Describe implements [etl.Describer].
+func (w *watcher) Describe() map[string]*etl.Schema { return *w.schemas.Load() }
+
 // started reports whether the task has followed its tables before, in this feed or an earlier one.
 func (w *watcher) started() bool { return w.opened || w.req.From != nil }
 
 // isNamed reports whether the task lists a table among its collections.
 func (w *watcher) isNamed(name string) bool { return containsFold(w.req.Collections, name) }
+
+// isRead reports whether transforms read one of the feed's tables.
+func (w *watcher) isRead(name string) bool { return w.req.Collections == nil || w.isNamed(name) }
 
 // isLoaded reports whether lookups have asked for a table.
 func (w *watcher) isLoaded(name string) bool { return containsFold(w.loaded.Names(), name) }
@@ -132,28 +158,35 @@ func containsFold(names []string, name string) bool {
 // readTables returns the names of the tables that transforms read.
 func (w *watcher) readTables() (names []string) {
 	for _, t := range w.ready.Load().Tables {
-		if w.req.Collections == nil || w.isNamed(t.Name) {
+		if w.isRead(t.Name) {
 			names = append(names, t.Name)
 		}
 	}
 	return names
 }
 
-// watch returns the table that a lookup names, after making sure that the feed will carry its changes.
+// watch returns the table that a lookup names, after making sure that the feed
+// will carry its changes. It returns nil for one that is excluded.
 func (w *watcher) watch(ctx context.Context, name string) (*table, error) {
+	if w.req.Exclude.Collection(name) {
+		return nil, nil
+	}
 	ready := w.ready.Load()
 	known := ready.find(name)
 	if known != nil && known.OID == 0 {
 		return ready.loadable(name)
 	}
-	dir, err := w.db.directory(ctx, "")
+	dir, err := w.db.directory(ctx, scope{})
 	if err != nil {
 		return nil, err
 	}
-	name, oid, err := dir.resolve(name)
+	name, relation, err := dir.resolve(name)
+	oid := relation.OID
 	switch {
 	case err != nil:
 		return nil, fmt.Errorf("%w: %w", etl.ErrBadLookup, err)
+	case excludesTable(w.req.Exclude, relation):
+		return nil, nil
 	case known != nil && known.Name != name && oid != 0 && oid != known.OID:
 		return nil, fmt.Errorf("%w: %w", etl.ErrBadLookup, caseClash(known.Name, name))
 	case known == nil && oid == 0 && (ready.countAbsent() >= maxAbsent || len(name) > maxNameBytes || !storable(name)):
@@ -177,23 +210,25 @@ type syncRequest struct {
 	stale func(*table) bool
 }
 
-// sync brings the tables up to date. It publishes nothing unless all of them can be published.
+// sync brings the tables up to date. It publishes nothing if the task needs one that cannot be published.
 func (w *watcher) sync(ctx context.Context, r syncRequest) error {
 	if err := w.turn.Acquire(ctx, 1); err != nil {
 		return err
 	}
 	defer w.turn.Release(1)
 	old := w.ready.Load()
-	next := &tableSet{Round: old.Round}
+	next := &tableSet{Round: old.Round, AllSchemas: old.AllSchemas}
 	var err error
 	if w.publication != nil {
 		if next.Publication, err = w.publication.inspect(ctx, old.Publication, w.started()); err != nil {
 			return err
 		}
 	}
-	if next.Tables, err = w.describeTables(ctx, old, r.load); err != nil {
+	admitted, err := w.admitTables(ctx, old, r.load)
+	if err != nil {
 		return err
 	}
+	next.Tables = admitted.Tables
 	fresh, err := w.markStale(ctx, old, next, r.stale)
 	if err != nil {
 		return err
@@ -203,10 +238,29 @@ func (w *watcher) sync(ctx context.Context, r syncRequest) error {
 			return err
 		}
 	}
+	w.report(admitted.leftOut)
 	if r.load != "" {
 		return w.loaded.Add(ctx, r.load)
 	}
 	return nil
+}
+
+// report tells the task which tables are left out, and which no longer are.
+func (w *watcher) report(leftOut map[string]string) {
+	if w.req.Rescan {
+		return
+	}
+	for name, reason := range leftOut {
+		if w.leftOut[name] != reason {
+			w.hooks.LeftOut(name, reason)
+		}
+	}
+	for name := range w.leftOut {
+		if leftOut[name] == "" {
+			w.hooks.LeftOut(name, "")
+		}
+	}
+	w.leftOut = leftOut
 }
 
 // markStale marks the tables of next that must be scanned again. It returns
@@ -219,7 +273,8 @@ func (w *watcher) markStale(ctx context.Context, old, next *tableSet, alsoStale 
 		case was == nil:
 			// The task asks for the rows of a collection that it names, but cannot know of this one.
 			stale = w.req.Collections == nil && w.started() && t.OID != 0
-		case alsoStale != nil && alsoStale(t), next.Publication.alteredSince(old.Publication):
+		case t.Paused:
+		case was.Paused, alsoStale != nil && alsoStale(t), next.Publication.alteredSince(old.Publication):
 			stale = true
 		default:
 			if stale, err = w.db.drifted(ctx, &was.definition, &t.definition); err != nil {
@@ -250,142 +305,14 @@ func (w *watcher) adopt(ctx context.Context, old, next *tableSet, fresh []*table
 			}
 		}
 	}
+	schemas, err := w.db.tableSchemas(ctx, slices.DeleteFunc(slices.Clone(next.Tables), func(t *table) bool {
+		return t.OID == 0 || !w.isRead(t.Name)
+	}))
+	if err != nil {
+		return err
+	}
+	w.schemas.Store(&schemas)
 	w.ready.Store(next)
 	w.opened = true
 	return nil
-}
-
-// candidate is a table that the feed should carry, if it can.
-type candidate struct {
-	name string
-	oid  uint32
-	// read and loaded say whether transforms and lookups want it.
-	read, loaded bool
-	// ambiguity is set if the name could mean several tables.
-	ambiguity error
-}
-
-// candidates resolves the names of the tables that are wanted now, and sorts them.
-func (w *watcher) candidates(ctx context.Context, old *tableSet, load string) (list []candidate, err error) {
-	readsAll := w.req.Collections == nil
-	defaultsFrom := ""
-	if readsAll {
-		defaultsFrom = w.givenPublication
-	}
-	dir, err := w.db.directory(ctx, defaultsFrom)
-	if err != nil {
-		return nil, err
-	}
-	add := func(name string) *candidate {
-		name, oid, err := dir.resolve(name)
-		i := slices.IndexFunc(list, func(c candidate) bool { return c.name == name })
-		if i < 0 {
-			i = len(list)
-			list = append(list, candidate{name: name, oid: oid, ambiguity: err})
-		}
-		return &list[i]
-	}
-	read := w.req.Collections
-	if readsAll {
-		read = dir.defaults()
-		for _, t := range old.Tables { // if one is gone, its rows must go too
-			if !w.isLoaded(t.Name) {
-				read = append(read, t.Name)
-			}
-		}
-	}
-	for _, name := range read {
-		add(name).read = true
-	}
-	for _, name := range append(w.loaded.Names(), load) {
-		if name != "" {
-			add(name).loaded = true
-		}
-	}
-	slices.SortFunc(list, func(a, b candidate) int { return strings.Compare(a.name, b.name) })
-	return list, nil
-}
-
-// describeTables returns the tables that the feed should carry now.
-func (w *watcher) describeTables(ctx context.Context, old *tableSet, load string) ([]*table, error) {
-	candidates, err := w.candidates(ctx, old, load)
-	if err != nil {
-		return nil, err
-	}
-	var oids []uint32
-	for _, c := range candidates {
-		oids = append(oids, c.oid)
-	}
-	publication := ""
-	if w.publication != nil {
-		publication = w.publication.name
-	}
-	found, err := w.db.describe(ctx, oids, publication)
-	if err != nil {
-		return nil, err
-	}
-	var kept tableSet
-	for _, c := range candidates {
-		t, err := w.admit(ctx, c, old.find(c.name), found[c.oid])
-		if err != nil {
-			return nil, err
-		}
-		if t == nil {
-			continue
-		}
-		if twin := kept.find(t.Name); twin != nil && twin.OID != t.OID {
-			return nil, etl.Permanent(caseClash(twin.Name, t.Name))
-		}
-		kept.Tables = append(kept.Tables, t)
-	}
-	return kept.Tables, nil
-}
-
-// admit makes a table of a candidate, or returns nil to leave it out, or fails
-// if the task cannot go on without it. was is nil for a table that is new to the feed.
-func (w *watcher) admit(ctx context.Context, c candidate, was *table, d described) (*table, error) {
-	t := &table{Name: c.name, definition: d.definition}
-	followed := was != nil && was.OID != 0
-	if was != nil {
-		t.FormerKey, t.Stale = was.FormerKey, was.Stale
-	}
-	if followed && !slices.Equal(was.Key, t.Key) {
-		t.FormerKey = was.Key
-	}
-	// Somebody's scratch table, or an id in one document, must not stop a task that is running.
-	optional := !followed && !w.isNamed(c.name) && (!c.read || w.started())
-
-	refusal := c.ambiguity
-	switch {
-	case d.OID != 0:
-		refusal = d.refusal()
-	case w.isNamed(c.name):
-		refusal = cmp.Or(refusal, fmt.Errorf("%w: there is no table %q on the search path", etl.ErrNotFound, c.name))
-	}
-	if refusal == nil && optional && d.OID != 0 && w.publication != nil {
-		var err error
-		if refusal, err = w.publication.refusal(ctx, t, d); err != nil {
-			return nil, err
-		}
-	}
-
-	switch {
-	case refusal == nil:
-		return t, nil
-	case followed && d.Unidentified != "" && w.publication != nil:
-		// The application's updates come first. Once the table has a key again, it is scanned anew.
-		return nil, cmp.Or(w.publication.remove(ctx, &t.definition), refusal)
-	case followed:
-		return nil, refusal // which is not permanent, since a migration may be under way
-	case !optional:
-		return nil, etl.Permanent(refusal)
-	}
-	if c.read && !w.warned[c.name] {
-		w.warned[c.name] = true
-		w.req.Logger.Warn("postgres: a new table is left out until it can be followed", "table", c.name, "reason", refusal)
-	}
-	if !c.loaded {
-		return nil, nil
-	}
-	return &table{Name: c.name, Stale: t.Stale, Refusal: refusal.Error()}, nil
 }

@@ -1,0 +1,70 @@
+//go:build integration
+
+package postgres_test
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/etl/etl"
+)
+
+func TestTypeChanges(t *testing.T) {
+	const mood = "CREATE TYPE mood AS ENUM ('sad', 'ok'); "
+	const enum = mood + "CREATE TABLE t (id int PRIMARY KEY, v mood, list mood[]); INSERT INTO t VALUES (1, 'sad', '{sad}'), (2, 'ok', NULL)"
+	const rename = "ALTER TYPE mood RENAME VALUE 'sad' TO 'blue'"
+	const add = "ALTER TYPE mood ADD VALUE 'glad'"
+	// inside checks a type that holds an enum, and that a document has as text.
+	inside := func(create, value, statement, want string) func(*fixture) {
+		return func(f *fixture) {
+			f.exec(mood+create, "CREATE TABLE t (id int PRIMARY KEY, v outer_type); INSERT INTO t VALUES (1, '"+value+"')")
+			f.run()
+			f.exec(statement)
+			f.run()
+			f.equal(f.json("t/1"), `{"id":1,"v":`+want+"}")
+		}
+	}
+	scenarios(t, map[string]func(*fixture){
+		"RenameValue":         migration(enum, true, rename),
+		"RenameValueAndBack":  migration(enum, true, rename, "UPDATE t SET id = id", "ALTER TYPE mood RENAME VALUE 'blue' TO 'sad'"),
+		"AddValue":            migration(enum, false, add, "UPDATE t SET v = 'glad'"),
+		"AddAndRenameValue":   migration(enum, true, add, "UPDATE t SET v = 'glad'", "ALTER TYPE mood RENAME VALUE 'glad' TO 'happy'"),
+		"AddAndRenameInArray": migration(enum, true, add, "UPDATE t SET list = '{glad}'", "ALTER TYPE mood RENAME VALUE 'glad' TO 'happy'"),
+		"RenameType":          migration(enum, false, "ALTER TYPE mood RENAME TO feeling"),
+		"InDomain":            inside("CREATE DOMAIN outer_type AS mood[]", "{sad}", rename, `["blue"]`),
+		"InRange":             inside("CREATE TYPE outer_type AS RANGE (subtype = mood)", "[sad,ok]", rename, `"[blue,ok]"`),
+		"InComposite":         inside("CREATE TYPE outer_type AS (m mood)", "(sad)", rename, `"(blue)"`),
+		"AddAttribute":        inside("CREATE TYPE outer_type AS (m mood)", "(sad)", "ALTER TYPE outer_type ADD ATTRIBUTE n int", `"(sad,)"`),
+
+		"WhileFollowing": func(f *fixture) {
+			f.exec(enum)
+			d := f.open()
+			d.catchUp()
+			f.exec(add, "UPDATE t SET v = 'glad' WHERE id = 2")
+			d.follow()
+			f.equal(f.log[2:], lines("put t/2"))
+			f.exec(rename)
+			for !slices.Contains(f.log, "sweep t") {
+				d.next()
+			}
+			f.mirrors("t")
+		},
+		"WiderNumeric": func(f *fixture) {
+			f.exec("CREATE TABLE t (id int PRIMARY KEY, v numeric(4, 2)); INSERT INTO t VALUES (1, 1)")
+			f.run()
+			f.exec("ALTER TABLE t ALTER v TYPE numeric(9, 2)", "INSERT INTO t VALUES (2, 1234567)")
+			f.equal(f.run(), lines("put t/2"))
+			described := f.open().Feed.(etl.Describer).Describe()["t"]
+			f.equal([]string{f.docs["t/2"].Schema.Fields()[1].Type(), described.Fields()[1].Type()}, []string{"decimal(9, 2)", "decimal(9, 2)"})
+		},
+		"TypesDroppedBeforeTheStreamReachesThem": func(f *fixture) {
+			f.exec(mood + "CREATE DOMAIN amount AS int; CREATE TABLE t (id int PRIMARY KEY, n amount, list mood[])")
+			f.run()
+			f.exec("INSERT INTO t VALUES (1, 5, '{ok}')", "ALTER TABLE t ALTER n TYPE int, ALTER list TYPE text[]; DROP DOMAIN amount; DROP TYPE mood")
+			for d := f.open(); len(f.docs) == 0; {
+				d.next()
+			}
+			f.equal([]string{f.log[0], f.json("t/1")}, []string{"put t/1", `{"id":1,"n":5,"list":["ok"]}`})
+		},
+	})
+}
