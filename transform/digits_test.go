@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/big"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 
@@ -54,23 +55,20 @@ func copiers(t *testing.T) map[string]etl.Transformer {
 	}
 	type out struct {
 		Value, Node, Number any
-		Declared            etl.Value   `etl:",decimal(38,10)"`
-		FromNumber          json.Number `etl:",decimal(38,10)"`
 		Nested              []etl.Value
 	}
 	table := transform.NewTable[out]("T")
 	copyN := mustCompile(t, "loadToT(noPartition(), { N: this.N })")
 	return map[string]etl.Transformer{
 		"script": mustCompile(t, `const n = this.N, empty = ''; let text = ''; text += n;
-			loadToT(partitionBy(n), { n, declared: { Value: n, Type: 'Decimal' }, nested: [n], loaded: load(id(this)).N, spread: { ...this }.N,
+			loadToT(partitionBy(n), { n, nested: [n], loaded: load(id(this)).N, spread: { ...this }.N,
 				sum: empty + n, text, template: `+"`${n}`"+`, joined: [n].join(), string: String(n), method: n.toString(), key: Object.keys({ [n]: 1 })[0],
 				json: JSON.stringify(n), parsed: JSON.parse(JSON.stringify(this)).N, converted: Number(n), negated: -(-n) })`),
-		"whole document":       mustCompile(t, "loadToT(noPartition(), this)"),
-		"changed document":     mustCompile(t, "delete this.Third; loadToT(this)"),
-		"reporting as decimal": reporting.Wrap(copyN, reporting.Rules{Numbers: etl.KindDecimal}),
-		"reporting as text":    reporting.Wrap(copyN, reporting.Rules{Columns: []reporting.Column{{Name: "N", Kind: etl.KindString}}}),
+		"whole document":    mustCompile(t, "loadToT(noPartition(), this)"),
+		"changed document":  mustCompile(t, "delete this.Third; loadToT(this)"),
+		"reporting as text": reporting.Wrap(copyN, reporting.Rules{Columns: []reporting.Column{{Name: "N", Kind: etl.KindString}}}),
 		"typed": transform.Typed(func(_ context.Context, d *in, o *etl.Output) error {
-			table.Write(o, &out{d.Value, d.Node, d.Number, d.Value, d.Number, []etl.Value{d.Value}})
+			table.Write(o, &out{d.Value, d.Node, d.Number, []etl.Value{d.Value}})
 			return nil
 		}),
 		"nodes": transform.Func(func(_ context.Context, d *etl.Document, o *etl.Output) error {
@@ -81,16 +79,61 @@ func copiers(t *testing.T) map[string]etl.Transformer {
 	}
 }
 
-func TestNoDigitChanges(t *testing.T) {
+// declarers each write a document's N to columns that are declared as decimal(38, 18).
+func declarers(t *testing.T) map[string]etl.Transformer {
+	type row struct {
+		N     etl.Value   `etl:",decimal(38,18)"`
+		Third json.Number `etl:",decimal(38,18)"`
+	}
+	table := transform.NewTable[row]("T")
+	return map[string]etl.Transformer{
+		"script":    mustCompile(t, "loadToT(noPartition(), { N: { Value: this.N, Type: 'Decimal' } })"),
+		"reporting": reporting.Wrap(mustCompile(t, "loadToT(noPartition(), { N: this.N })"), reporting.Rules{Numbers: etl.KindDecimal}),
+		"typed": transform.Typed(func(_ context.Context, r *row, o *etl.Output) error {
+			table.Write(o, r)
+			return nil
+		}),
+	}
+}
+
+func TestADeclaredDecimalKeepsEveryDigitThatFits(t *testing.T) {
+	numbers, input := randomNumbers()
+	for name, declarer := range declarers(t) {
+		results, err := etltest.Run(t.Context(), declarer, input)
+		if err != nil || len(results) != len(numbers) {
+			t.Fatalf("%s: %d results, %v", name, len(results), err)
+		}
+		for i, result := range results {
+			exact, _ := new(big.Rat).SetString(numbers[i])
+			want := exact.FloatString(18) // It rounds half away from zero.
+			tooLarge := strings.Index(strings.TrimPrefix(want, "-"), ".") > 20
+			if tooLarge != (result.Err != nil) {
+				t.Fatalf("%s: %s gave the error %v", name, numbers[i], result.Err)
+			}
+			for _, row := range result.Rows {
+				if slices.ContainsFunc(row.Values, func(v etl.Value) bool { return !sameNumber(v.String(), want) }) {
+					t.Fatalf("%s: %s became %s", name, numbers[i], row.AppendJSON(nil))
+				}
+			}
+		}
+	}
+}
+
+// randomNumbers returns numbers, and a document for each that has it three times.
+func randomNumbers() (numbers []string, input etltest.Input) {
 	rng := rand.New(rand.NewPCG(5, 5))
-	numbers := []string{"98765432109876.57", "1200000000000000001", "0.10000000000000001", "1.2345678901234568e18", "1e18", "1e22"}
+	numbers = []string{"98765432109876.57", "1200000000000000001", "0.10000000000000001", "1.2345678901234568e18", "1e18", "1e22"}
 	for range 1500 {
 		numbers = append(numbers, randomNumber(rng))
 	}
-	var input etltest.Input
 	for _, n := range numbers {
 		input.Documents = append(input.Documents, etltest.Doc{Body: fmt.Sprintf(`{"N":%s,"Again":%[1]s,"Third":%[1]s}`, n)})
 	}
+	return numbers, input
+}
+
+func TestNoDigitChanges(t *testing.T) {
+	numbers, input := randomNumbers()
 	for name, copier := range copiers(t) {
 		results, err := etltest.Run(t.Context(), copier, input)
 		if err != nil || results.Err() != nil || len(results) != len(numbers) {

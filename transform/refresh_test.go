@@ -151,9 +151,9 @@ func TestAChangeToAnUnreadFieldRefreshesNothing(t *testing.T) {
 }
 
 func TestRefreshByFieldEqualsAFreshRun(t *testing.T) {
-	const vans, rounds = 3, 6
+	const vans, rounds = 3, 10
 	all := vanReaders(t)
-	for seed := range uint64(8) {
+	for seed := range uint64(4) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		var readers []vanReader
 		for i := int(seed % 4); i < len(all); i += 4 {

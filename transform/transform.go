@@ -28,7 +28,9 @@
 //	attribute     an event's attribute, not part of its data
 //	nullzero      the zero value is written as null
 //	date          a date, from a time.Time or ISO 8601 text
-//	decimal(p,s)  an exact number of p digits, s of them after the point
+//	local         a date and time of day without a zone, from the same
+//	decimal(p,s)  a number of p digits, rounded to s of them after the point
+//	nested        a struct, slice or array is stored as a struct or list, not as JSON
 package transform
 
 import (

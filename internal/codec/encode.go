@@ -4,7 +4,6 @@ import (
 	"encoding"
 	"encoding/json"
 	"fmt"
-	"math/bits"
 	"reflect"
 	"slices"
 	"strings"
@@ -12,6 +11,8 @@ import (
 	"unsafe"
 
 	"github.com/etl/etl"
+	"github.com/etl/etl/internal/isotime"
+	"github.com/etl/etl/internal/schema"
 	"github.com/etl/etl/internal/tape"
 )
 
@@ -22,22 +23,6 @@ type Encoder[T any] struct {
 
 	keys, columns []cell
 	reflective    bool // some cell needs reflection
-}
-
-// cell is how one field becomes a value.
-type cell struct {
-	op op
-	// plain means that the field is at offset and is its value, with nothing to follow, test or convert.
-	plain    bool
-	nullZero bool
-	kind     etl.Kind
-	// hops are the offsets of the pointers on the way to the value; offset counts from the last.
-	hops   []uintptr
-	offset uintptr
-	valid  uintptr // if not 0, where the flag of a database/sql null type is, from offset
-	size   uintptr
-	typ    reflect.Type
-	name   string
 }
 
 // NewEncoder compiles T for rows of a table, or for events of a queue.
@@ -52,7 +37,10 @@ func NewEncoder[T any](table string, event bool) (*Encoder[T], error) {
 	}
 	e := &Encoder[T]{Shape: &etl.Shape{Table: table, Event: event}}
 	for i, f := range fields {
-		c, err := newCell(f)
+		c, err := newCell(f, nil)
+		if !event && f.role == "" {
+			c.setRounds()
+		}
 		twin := slices.IndexFunc(fields[:i], func(g field) bool { return strings.EqualFold(f.name, g.name) })
 		switch {
 		case err != nil:
@@ -63,11 +51,13 @@ func NewEncoder[T any](table string, event bool) (*Encoder[T], error) {
 			return nil, fmt.Errorf("%s.%s: an event has no partition", t, f.goName)
 		case f.role == "attribute" && !event:
 			return nil, fmt.Errorf("%s.%s: only an event has attributes", t, f.goName)
+		case f.role != "" && f.nested:
+			return nil, fmt.Errorf("%s.%s: a partition key or an attribute cannot be nested", t, f.goName)
 		case f.role != "":
 			e.keys, e.Shape.Keys = append(e.keys, c), append(e.Shape.Keys, f.name)
 		default:
 			e.columns = append(e.columns, c)
-			e.Shape.Columns = append(e.Shape.Columns, etl.Column{Name: f.name, Kind: c.kind, Precision: f.precision, Scale: f.scale})
+			e.Shape.Columns = append(e.Shape.Columns, c.column())
 		}
 		e.reflective = e.reflective || c.op > opBytes
 	}
@@ -75,109 +65,6 @@ func NewEncoder[T any](table string, event bool) (*Encoder[T], error) {
 		return nil, fmt.Errorf("%s has no exported field to write", t)
 	}
 	return e, nil
-}
-
-func newCell(f field) (cell, error) {
-	c := cell{name: f.name, typ: f.typ, offset: f.offset, nullZero: f.nullZero}
-	for _, h := range f.via {
-		c.hops = append(c.hops, h.offset)
-	}
-	if c.typ.Kind() == reflect.Pointer {
-		c.hops, c.offset, c.typ = append(c.hops, c.offset), 0, c.typ.Elem()
-	}
-	t := c.typ
-	if t.PkgPath() == "database/sql" && strings.HasPrefix(t.Name(), "Null") {
-		c.valid, c.typ = t.Field(1).Offset, t.Field(0).Type
-	}
-	// A type with both methods, such as a decimal or an enum, is better as text than as JSON.
-	text := reflect.TypeFor[encoding.TextMarshaler]()
-	c.op = opOf(c.typ, reflect.TypeFor[json.Marshaler](), text)
-	if c.op == opJSON && reflect.PointerTo(c.typ).Implements(text) {
-		c.op = opText
-	}
-	c.size = c.typ.Size()
-	// The integer kinds of each sign stand in order of width.
-	width := etl.Kind(bits.TrailingZeros(uint(c.size)))
-	switch c.op {
-	case opString, opText:
-		c.kind = etl.KindString
-	case opBool:
-		c.kind = etl.KindBool
-	case opInt:
-		c.kind = etl.KindInt8 + width
-	case opUint:
-		c.kind = etl.KindUint8 + width
-	case opFloat32:
-		c.kind = etl.KindFloat32
-	case opFloat64:
-		c.kind = etl.KindFloat64
-	case opTime:
-		c.kind = etl.KindTimestamp
-	case opBytes:
-		c.kind = etl.KindBinary
-	case opSlice, opArray, opMap, opStruct:
-		c.kind = etl.KindJSON
-	case opPointer, opUnsupported:
-		return c, fmt.Errorf("%s cannot be a column", f.typ)
-	default:
-	}
-	// A table's type must not depend on the machine that writes it.
-	if c.op == opInt && c.typ.Kind() == reflect.Int {
-		c.kind = etl.KindInt64
-	} else if c.op == opUint && c.typ.Kind() == reflect.Uint {
-		c.kind = etl.KindUint64
-	}
-	if c.kind == etl.KindJSON {
-		if err := marshalable(c.typ, map[reflect.Type]bool{}); err != nil {
-			return c, err
-		}
-	}
-	textual := c.kind == etl.KindNull || c.kind == etl.KindString
-	switch {
-	case f.date && (f.precision > 0 || !textual && c.op != opTime):
-		return c, fmt.Errorf("%s cannot be a date", f.typ)
-	case f.date:
-		c.kind = etl.KindDate
-	case f.precision > 0 && !textual && (c.op < opInt || c.op > opFloat64):
-		return c, fmt.Errorf("%s cannot be a decimal", f.typ)
-	case f.precision > 0:
-		c.kind = etl.KindDecimal
-	}
-	plainText := c.kind == etl.KindString && c.op == opString
-	plainNumber := !c.nullZero && c.size == 8 && (c.kind == etl.KindInt64 || c.kind == etl.KindFloat64)
-	c.plain = c.hops == nil && c.valid == 0 && (plainText || plainNumber)
-	return c, nil
-}
-
-// marshalable finds what encoding/json would refuse, or write as an empty object, inside a nested value.
-func marshalable(t reflect.Type, seen map[reflect.Type]bool) error {
-	if seen[t] || t.Kind() == reflect.Interface {
-		return nil
-	}
-	seen[t] = true
-	switch opOf(t, reflect.TypeFor[json.Marshaler](), reflect.TypeFor[encoding.TextMarshaler]()) {
-	case opMap:
-		if _, err := json.Marshal(reflect.MakeMap(t).Interface()); err != nil {
-			return err
-		}
-		fallthrough
-	case opPointer, opSlice, opArray:
-		return marshalable(t.Elem(), seen)
-	case opStruct:
-		fields, err := fieldsOf(t, false)
-		for i := 0; err == nil && i < len(fields); i++ {
-			err = marshalable(fields[i].typ, seen)
-		}
-		return err
-	case opNode:
-		if !t.Implements(reflect.TypeFor[json.Marshaler]()) {
-			return fmt.Errorf("%s cannot be written inside a nested value; use etl.Value", t)
-		}
-	case opUnsupported:
-		return fmt.Errorf("%s cannot be written as JSON", t)
-	default:
-	}
-	return nil
 }
 
 // Encode fills row, which has the encoder's Shape and holds nulls. v itself does not escape.
@@ -201,7 +88,7 @@ func encode(cells []cell, values []etl.Value, from, onHeap unsafe.Pointer) (err 
 		switch {
 		case !c.plain:
 			if values[i], err = c.value(from, onHeap); err != nil {
-				return fmt.Errorf("%s: %w", c.name, err)
+				return under(c.name, err)
 			}
 		case c.op == opString:
 			s := *(*string)(unsafe.Add(from, c.offset))
@@ -234,6 +121,9 @@ func (c *cell) locate(p unsafe.Pointer) unsafe.Pointer {
 
 // value converts the field of the struct at from. onHeap is a copy of that struct, if reflection needs one.
 func (c *cell) value(from, onHeap unsafe.Pointer) (v etl.Value, err error) {
+	if c.children != nil {
+		return c.nestedValue(onHeap)
+	}
 	p := c.locate(from)
 	if p == nil {
 		return v, nil
@@ -265,6 +155,10 @@ func (c *cell) value(from, onHeap unsafe.Pointer) (v etl.Value, err error) {
 			t = time.Date(year, month, day, 0, 0, 0, 0, time.UTC)
 		}
 		v = etl.Time(t)
+		if c.kind == etl.KindLocalTimestamp {
+			_, offset := t.Zone()
+			v = etl.Time(t.Add(time.Duration(offset) * time.Second))
+		}
 	case opNode:
 		v = (*etl.Node)(p).Value()
 	case opValue:
@@ -281,10 +175,23 @@ func (c *cell) value(from, onHeap unsafe.Pointer) (v etl.Value, err error) {
 	if err != nil || zero && c.nullZero {
 		return etl.Value{}, err
 	}
-	if c.kind == etl.KindNull || c.kind == v.Kind() {
+	return c.declared(v)
+}
+
+// declared converts a value to the cell's kind.
+func (c *cell) declared(v etl.Value) (etl.Value, error) {
+	switch {
+	case c.rounds:
+		return schema.Fit(c.column(), v)
+	case c.kind == etl.KindNull || c.kind == v.Kind() || v.IsNull():
 		return v, nil
+	case c.kind == etl.KindLocalTimestamp:
+		// No Value is a time without a zone, so it travels as text.
+		local, err := schema.Fit(c.column(), v)
+		return etl.String(isotime.Format(local.Time(), isotime.Local)), err
+	default:
+		return v.As(c.kind)
 	}
-	return v.As(c.kind)
 }
 
 // number converts a json.Number, which may hold any text.

@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/etl/etl"
 )
 
 // options is a parsed `etl` tag.
@@ -19,9 +21,16 @@ type options struct {
 	// origin is "id", "collection" or "modified" on a field that is filled from the document's envelope.
 	origin string
 	// role is "partition" or "attribute" on a field that is one of a row's keys.
-	role             string
-	date, nullZero   bool
+	role string
+	// timeKind is KindDate or KindLocalTimestamp, if the tag asks for one of those.
+	timeKind         etl.Kind
+	nullZero, nested bool
 	precision, scale int
+}
+
+// ofItems returns the options that a nested list hands down to its items.
+func (o options) ofItems() options {
+	return options{timeKind: o.timeKind, precision: o.precision, scale: o.scale, nested: true}
 }
 
 const maxPrecision = 38
@@ -43,8 +52,12 @@ func parseOptions(tag string) (options, error) {
 			o.origin = option
 		case o.role == "" && (option == "partition" || option == "attribute"):
 			o.role = option
-		case option == "date":
-			o.date = true
+		case o.timeKind == etl.KindNull && option == "date":
+			o.timeKind = etl.KindDate
+		case o.timeKind == etl.KindNull && option == "local":
+			o.timeKind = etl.KindLocalTimestamp
+		case option == "nested":
+			o.nested = true
 		case option == "nullzero":
 			o.nullZero = true
 		case strings.HasPrefix(option, "decimal"):

@@ -1,13 +1,12 @@
 package script
 
 import (
-	"math"
-	"strconv"
 	"strings"
 
 	"github.com/dop251/goja"
 
 	"github.com/etl/etl"
+	"github.com/etl/etl/internal/schema"
 )
 
 // The names in a declaration.
@@ -53,7 +52,7 @@ func (w *rowWriter) tableCell(want *signature, i int, v goja.Value) etl.Value {
 	}
 	if declared.kind == etl.KindNull {
 		w.vm.Throw("%q has the unknown Type %.40q: use Byte, SByte, Int16, Int32, Int64, UInt16, UInt32, UInt64, "+
-			"Single, Double, Decimal, String, Boolean, Timestamp, Date or Binary", column, typ)
+			"Single, Double, Decimal, String, Boolean, Timestamp, LocalTimestamp, Date, Binary or Json", column, typ)
 	}
 	const maxPrecision = 38
 	if declared.precision == 0 && declared.scale != 0 {
@@ -62,27 +61,13 @@ func (w *rowWriter) tableCell(want *signature, i int, v goja.Value) etl.Value {
 	if declared.scale < 0 || declared.scale > declared.precision || declared.precision > maxPrecision {
 		w.vm.Throw("%q needs a Precision of 1 to %d, and a Scale of 0 to that", column, maxPrecision)
 	}
-	cell := w.cells.tableCell(column, f.values[value])
-	if declared.kind == etl.KindFloat64 {
-		cell = nearestFraction(cell)
-	}
-	cell, err := cell.As(declared.kind)
+	as := etl.Column{Kind: declared.kind, Precision: declared.precision, Scale: declared.scale}
+	cell, err := schema.Fit(as, w.cells.tableCell(column, f.values[value]))
 	if err != nil {
 		w.vm.Throw("%q: %v", column, err)
 	}
 	want.declared = append(want.declared, declared)
 	return cell
-}
-
-// nearestFraction rounds a fraction that is too long for a float64, since a Double was asked for.
-func nearestFraction(v etl.Value) etl.Value {
-	if v.Kind() == etl.KindDecimal && strings.Contains(v.Text(), ".") {
-		f, err := strconv.ParseFloat(v.Text(), 64)
-		if err == nil && f != 0 && math.Abs(f) < 1<<53 {
-			return etl.Float(f)
-		}
-	}
-	return v
 }
 
 // kindNamed accepts .NET's names and this library's, in any case.
@@ -101,8 +86,10 @@ func kindNamed(name string) etl.Kind {
 		return etl.KindBool
 	case "datetime":
 		return etl.KindTimestamp
+	case "localtimestamp", "localdatetime":
+		return etl.KindLocalTimestamp
 	}
-	for kind := etl.KindBool; kind <= etl.KindBinary; kind++ {
+	for kind := etl.KindBool; kind <= etl.KindLocalTimestamp; kind++ {
 		if kind.String() == name {
 			return kind
 		}

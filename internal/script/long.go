@@ -20,6 +20,7 @@ import (
 	"github.com/dop251/goja"
 
 	"github.com/etl/etl"
+	"github.com/etl/etl/internal/codec"
 	"github.com/etl/etl/internal/script/engine"
 	"github.com/etl/etl/internal/tape"
 )
@@ -88,7 +89,7 @@ func (l *longNumbers) sourceType(o *goja.Object, name string) *etl.Column {
 	if i := slices.IndexFunc(sources, func(c *etl.Column) bool { return c != nil && c.Name == name }); i >= 0 {
 		return sources[i]
 	}
-	differs := func(c *etl.Column) bool { return c == nil || !sameType(*c, *sources[0]) }
+	differs := func(c *etl.Column) bool { return c == nil || !codec.SameType(*c, *sources[0]) }
 	if len(sources) == 0 || slices.ContainsFunc(sources, differs) {
 		return nil
 	}

@@ -2,7 +2,7 @@ package script
 
 // An object or array goes into a row as JSON text. One that the script has built has no
 // source type as a whole, but its members may have. For a table, their types are gathered
-// into a column of KindNull with Fields, which means: the values decide, except for these.
+// in the form that package codec describes.
 
 import (
 	"slices"
@@ -11,6 +11,8 @@ import (
 	"github.com/dop251/goja"
 
 	"github.com/etl/etl"
+	"github.com/etl/etl/internal/codec"
+	"github.com/etl/etl/internal/schema"
 	"github.com/etl/etl/internal/tape"
 )
 
@@ -31,7 +33,7 @@ func (c *converter) nested(column string, o *goja.Object, forTable bool) etl.Val
 	var source *etl.Column
 	if v := c.views.unchanged(o); v != nil {
 		source = w.copyView(v)
-	} else if built, _ := w.build(o, 0); hasSourceType(built) {
+	} else if built, _ := w.build(o, 0); codec.HasSourceType(built) {
 		source = c.types.intern(column, built)
 	}
 	if cap(w.text) <= maxKeptBytes {
@@ -61,7 +63,7 @@ func (w *nestedWriter) member(v goja.Value, depth int) (typ etl.Column, known bo
 	cell, container := w.leaf(w.column, v)
 	source := cell.SourceType()
 	if container == nil {
-		w.scalar(cell, w.views.origins.Find(v) != nil)
+		w.scalar(cell, w.forTable && w.views.origins.Find(v) != nil)
 	} else if view := w.views.unchanged(container); view != nil {
 		source = w.copyView(view)
 	} else {
@@ -73,11 +75,10 @@ func (w *nestedWriter) member(v goja.Value, depth int) (typ etl.Column, known bo
 	return typ, w.typed && (container != nil || !cell.IsNull())
 }
 
-// scalar writes a cell. copied means that it stems from a document.
-func (w *nestedWriter) scalar(cell etl.Value, copied bool) {
-	isNumber := cell.Kind() == etl.KindInt64 || cell.Kind() == etl.KindFloat64
-	if w.forTable && copied && isNumber {
-		w.text = append(w.text, cell.Written()...)
+// scalar writes a cell. asWritten is for one that may have digits of its own.
+func (w *nestedWriter) scalar(cell etl.Value, asWritten bool) {
+	if asWritten {
+		w.text = schema.AppendJSON(w.text, cell)
 	} else {
 		w.text = cell.AppendJSON(w.text)
 	}
@@ -129,51 +130,17 @@ func (w *nestedWriter) items(o *goja.Object, depth int) (typ etl.Column) {
 			item.Name = ""
 			typ.Fields = []etl.Column{item}
 		default:
-			typ.Fields[0] = commonType(typ.Fields[0], item)
+			typ.Fields[0] = codec.CommonType(typ.Fields[0], item)
 		}
 	}
 	// A source's list that was only sorted or cut is still that list.
 	if w.typed && isHosted[array](o) {
 		list := sourceType(o.Export().(*array).node)
-		if list != nil && list.Kind == etl.KindList && (typ.Fields == nil || sameType(typ.Fields[0], list.Fields[0])) {
+		if list != nil && list.Kind == etl.KindList && (typ.Fields == nil || codec.SameType(typ.Fields[0], list.Fields[0])) {
 			return *list
 		}
 	}
 	return typ
-}
-
-func sameType(a, b etl.Column) bool {
-	b.Name = a.Name
-	return a.Equal(b)
-}
-
-// commonType returns what the types of two items of an array agree on, under the name of a.
-func commonType(a, b etl.Column) etl.Column {
-	// With more fields than this, the names are data, and comparing them all would be slow.
-	const maxFields = 512
-	hasMembers := func(c etl.Column) bool { return c.Fields != nil && c.Kind != etl.KindList }
-	switch {
-	case sameType(a, b):
-		return a
-	case a.Kind == b.Kind && a.Fields == nil && b.Fields == nil:
-		return etl.Column{Name: a.Name, Kind: a.Kind} // such as decimals of two sizes
-	case !hasMembers(a) || !hasMembers(b) || len(a.Fields)+len(b.Fields) > maxFields:
-		return etl.Column{Name: a.Name}
-	}
-	fields := slices.Clone(a.Fields)
-	for _, field := range b.Fields {
-		i := slices.IndexFunc(fields, func(f etl.Column) bool { return f.Name == field.Name })
-		if i < 0 {
-			fields = append(fields, field)
-		} else {
-			fields[i] = commonType(fields[i], field)
-		}
-	}
-	return etl.Column{Name: a.Name, Fields: fields}
-}
-
-func hasSourceType(c etl.Column) bool {
-	return c.Kind != etl.KindNull || slices.ContainsFunc(c.Fields, hasSourceType)
 }
 
 // typeCache has each column's latest gathered types. It gives equal ones the same address, because sinks compare that.

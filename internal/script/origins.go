@@ -65,12 +65,22 @@ func (o *origins) computing(convert engine.Func) engine.Func {
 
 // scalar returns the value of a node that is no object or array, with its origin.
 func (s *views) scalar(n tape.Node) goja.Value {
-	if !s.origins.wanted(n) {
-		return s.bareScalar(n)
+	// The commonest case saves itself two calls.
+	if n.Kind() == tape.String && !n.InTypedContainer() && !s.origins.declares {
+		return s.vm.String(n.Text())
 	}
-	if !s.origins.Crowded() {
+	switch {
+	case !s.origins.wanted(n):
+		return s.bareScalar(n)
+	case s.origins.Crowded():
+		return s.sharedScalar(n)
+	default:
 		return s.notedScalar(n)
 	}
+}
+
+// sharedScalar is notedScalar, with one note for all reads of a node.
+func (s *views) sharedScalar(n tape.Node) goja.Value {
 	address := unsafe.StringData(n.Raw())
 	v := s.origins.byText[address]
 	if v == nil {

@@ -1,7 +1,6 @@
 package reporting
 
 import (
-	"cmp"
 	"fmt"
 	"math/big"
 	"slices"
@@ -24,6 +23,22 @@ func isNumber(k etl.Kind) bool {
 	return etl.KindInt8 <= k && k <= etl.KindFloat64 || k == etl.KindDecimal
 }
 
+// kindOf returns the kind that a table gives v by itself: its source's, or else its own.
+func kindOf(v etl.Value) etl.Kind {
+	if source := v.SourceType(); source != nil && source.Kind != etl.KindNull {
+		return source.Kind
+	}
+	return v.Kind()
+}
+
+// declaredAs returns the type that a kind stands for in a declaration.
+func declaredAs(name string, kind etl.Kind) etl.Column {
+	if kind == etl.KindDecimal {
+		return etl.Column{Name: name, Kind: kind, Precision: 38, Scale: 18}
+	}
+	return etl.Column{Name: name, Kind: kind}
+}
+
 func familyOf(k etl.Kind) family {
 	switch {
 	case k == etl.KindString:
@@ -32,7 +47,7 @@ func familyOf(k etl.Kind) family {
 		return number
 	case k == etl.KindBool:
 		return boolean
-	case k == etl.KindTimestamp || k == etl.KindDate:
+	case k == etl.KindTimestamp || k == etl.KindLocalTimestamp || k == etl.KindDate:
 		return temporal
 	default:
 		return ""
@@ -45,7 +60,7 @@ func (s family) admits(v etl.Value) bool {
 		_, err := v.As(etl.KindTimestamp)
 		return err == nil
 	}
-	return familyOf(v.Kind()) == s
+	return familyOf(v.Kind()) == s || familyOf(kindOf(v)) == s
 }
 
 func (d *Defaults) of(s family) etl.Value {
@@ -89,7 +104,7 @@ const (
 )
 
 func (r *Rules) plan(in *etl.Shape) (*plan, error) {
-	p := &plan{shape: &etl.Shape{Table: in.Table, Keys: in.Keys, Event: in.Event}}
+	p := &plan{shape: &etl.Shape{Table: in.Table, Keys: in.Keys, Event: in.Event, Nested: in.Nested}}
 	columns := slices.Clone(in.Columns)
 	for _, c := range r.Codes {
 		if c.Table != "" && c.Table == in.Table && !hasColumn(columns, c.Column) {
@@ -140,6 +155,33 @@ func (r *Rules) plan(in *etl.Shape) (*plan, error) {
 	return p, nil
 }
 
+// emptyTable returns what the rules make of a table whose columns have a source's types.
+func (r *Rules) emptyTable(in *etl.Shape) (*etl.Shape, error) {
+	undeclared := *in
+	undeclared.Columns = make([]etl.Column, len(in.Columns))
+	sourceTypes := map[string]etl.Column{}
+	for i, c := range in.Columns {
+		undeclared.Columns[i].Name, sourceTypes[c.Name] = c.Name, c
+	}
+	p, err := r.plan(&undeclared)
+	if err != nil {
+		return nil, err
+	}
+	for i := range p.shape.Columns {
+		c := &p.shape.Columns[i]
+		source, isCopied := sourceTypes[c.Name]
+		switch {
+		case c.Kind != etl.KindNull:
+			*c = declaredAs(c.Name, c.Kind)
+		case r.Numbers != etl.KindNull && isNumber(source.Kind):
+			*c = declaredAs(c.Name, r.Numbers)
+		case isCopied:
+			*c = source
+		}
+	}
+	return p.shape, nil
+}
+
 func hasColumn(columns []etl.Column, name string) bool {
 	return slices.ContainsFunc(columns, func(c etl.Column) bool { return c.Name == name })
 }
@@ -185,14 +227,17 @@ func (r *Rules) chooseType(table string, c *etl.Column, s *step) (err error) {
 
 // fit converts a default to a column's type, or returns null and the reason.
 func fit(v etl.Value, c etl.Column) (etl.Value, error) {
+	if c.Kind == etl.KindLocalTimestamp {
+		return v.As(etl.KindTimestamp)
+	}
 	v, err := v.As(c.Kind)
 	if err != nil || v.Kind() != etl.KindDecimal {
 		return v, err
 	}
-	precision, scale := cmp.Or(c.Precision, 38), c.Scale
 	if c.Precision == 0 {
-		scale = 18
+		c = declaredAs(c.Name, c.Kind)
 	}
+	precision, scale := c.Precision, c.Scale
 	unit, _ := new(big.Rat).SetString(fmt.Sprint("1e", scale))
 	if n, ok := new(big.Rat).SetString(v.Text()); !ok || !n.Mul(n, unit).IsInt() || len(n.Abs(n).Num().String()) > precision {
 		return etl.Value{}, fmt.Errorf("the default %s does not fit decimal(%d,%d)", v, precision, scale)

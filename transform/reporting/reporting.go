@@ -2,8 +2,9 @@
 // that reports need no cleaning of their own: trimmed text, no nulls, codes with
 // their descriptions, and one type for all numbers.
 //
-// What a rule does to a row depends only on that row, on the documents that
-// describe its codes, and on the rules.
+// A value keeps its source's type, unless a rule gives its column another. What
+// a rule does to a row depends only on that row, on the documents that describe its
+// codes, and on the rules.
 package reporting
 
 import (
@@ -23,7 +24,7 @@ type Rules struct {
 	// Trim removes white space from both ends of text, in columns and partition keys.
 	Trim bool
 	// Nulls replaces nulls in the columns whose type is declared, by the transformer
-	// or in Columns. Any other null stays, since a guess could change its column's type.
+	// or in Columns. Any other null stays, also one that has its source's type.
 	Nulls Defaults
 	// Columns gives types and defaults to single columns.
 	Columns []Column
@@ -31,7 +32,8 @@ type Rules struct {
 	Codes []Code
 	// Numbers, if set, is the one type for all numbers, whatever their width or
 	// precision was: [etl.KindFloat64], or [etl.KindDecimal] for decimal(38, 18).
-	// A number that it cannot hold exactly fails its document.
+	// A decimal is rounded to those 18 places. Any other number that the type
+	// cannot hold exactly fails its document.
 	Numbers etl.Kind
 	// KeyColumn, if set, names a column that is added to repeat the document's id.
 	KeyColumn string
@@ -131,7 +133,30 @@ func (w *wrapper) Start(env etl.Env) (etl.TransformFunc, error) {
 	if err != nil {
 		return nil, err
 	}
-	return (&worker{inner: inner, rules: &w.rules}).transform, nil
+	one := &worker{inner: inner, rules: &w.rules}
+	if w.rules.Numbers != etl.KindNull {
+		one.numbers = new(declaredAs("", w.rules.Numbers))
+	}
+	return one.transform, nil
+}
+
+// Tables implements [etl.TableLister], for an inner transformer that does.
+func (w *wrapper) Tables(collection string, schema *etl.Schema) ([]*etl.Shape, error) {
+	lister, ok := w.inner.(etl.TableLister)
+	if !ok {
+		return nil, nil
+	}
+	tables, err := lister.Tables(collection, schema)
+	if err != nil {
+		return nil, err
+	}
+	wrapped := make([]*etl.Shape, len(tables))
+	for i, table := range tables {
+		if wrapped[i], err = w.rules.emptyTable(table); err != nil {
+			return nil, err
+		}
+	}
+	return wrapped, nil
 }
 
 func (r *Rules) check() error {
@@ -145,12 +170,12 @@ func (r *Rules) check() error {
 		}
 	}
 	for i, c := range r.Columns {
-		_, err := c.Default.As(cmp.Or(c.Kind, c.Default.Kind()))
+		_, err := fit(c.Default, etl.Column{Kind: cmp.Or(c.Kind, c.Default.Kind())})
 		switch {
 		case c.Name == "":
 			return fmt.Errorf("reporting: Rules.Columns[%d].Name is empty", i)
-		case c.Kind > etl.KindJSON:
-			return fmt.Errorf("reporting: Rules.Columns[%d].Kind is unknown", i)
+		case c.Kind > etl.KindLocalTimestamp:
+			return fmt.Errorf("reporting: Rules.Columns[%d].Kind is unknown, or that of a list or struct", i)
 		case err != nil:
 			return fmt.Errorf("reporting: Rules.Columns[%d].Default: %w", i, err)
 		case c.KeepNull && !c.Default.IsNull():

@@ -1,12 +1,14 @@
 package reporting
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
 
 	"github.com/etl/etl"
 	"github.com/etl/etl/internal/hook"
+	"github.com/etl/etl/internal/schema"
 )
 
 // maxPlans bounds the cache when column names come from the data.
@@ -17,7 +19,9 @@ const maxPlans = 4096
 type worker struct {
 	inner etl.TransformFunc
 	rules *Rules
-	plans map[*etl.Shape]*plan
+	// numbers is the type of Rules.Numbers, or nil.
+	numbers *etl.Column
+	plans   map[*etl.Shape]*plan
 }
 
 func (w *worker) transform(ctx context.Context, doc *etl.Document, out *etl.Output) error {
@@ -79,13 +83,13 @@ func (w *worker) rewrite(ctx context.Context, p *plan, id string, in etl.Row, ou
 			}
 		default:
 			last = w.trim(in.Values[s.from])
-			v, err = w.convert(s, p.shape.Columns[i].Kind, last)
+			v, err = w.convert(p, i, last)
 		}
 		if err != nil {
 			return p.columnError(i, err)
 		}
-		if v.IsNull() {
-			v = s.fallback
+		if v.IsNull() && !s.fallback.IsNull() {
+			v = s.fallback.WithSourceType(v.SourceType())
 		}
 		row.Values[i] = v
 	}
@@ -94,24 +98,37 @@ func (w *worker) rewrite(ctx context.Context, p *plan, id string, in etl.Row, ou
 
 func (w *worker) trim(v etl.Value) etl.Value {
 	if w.rules.Trim && v.Kind() == etl.KindString {
-		return etl.String(strings.TrimSpace(v.Text()))
+		return etl.String(strings.TrimSpace(v.Text())).WithSourceType(v.SourceType())
 	}
 	return v
 }
 
-func (w *worker) convert(s *step, declared etl.Kind, v etl.Value) (etl.Value, error) {
+func (w *worker) convert(p *plan, column int, v etl.Value) (etl.Value, error) {
+	s, declared := &p.steps[column], &p.shape.Columns[column]
 	switch {
-	case v.IsNull():
-		return v, nil
-	case s.expect != "" && !s.expect.admits(v):
+	case s.expect != "" && !v.IsNull() && !s.expect.admits(v):
 		return v, fmt.Errorf("the %s %.40q is not of the same sort as the column's default", v.Kind(), v)
-	case s.kind != etl.KindNull:
-		return v.As(s.kind)
-	case declared == etl.KindNull && w.rules.Numbers != etl.KindNull && isNumber(v.Kind()):
-		return v.As(w.rules.Numbers)
-	default:
+	case w.numbers != nil && isNumber(cmp.Or(declared.Kind, kindOf(v))):
+		return w.asNumber(p, v)
+	case s.kind == etl.KindNull:
 		return v, nil
+	case p.shape.Event:
+		return v.As(s.kind)
+	default:
+		return schema.Fit(*declared, v)
 	}
+}
+
+// asNumber gives a value the one type of Rules.Numbers, also in place of its source's.
+func (w *worker) asNumber(p *plan, v etl.Value) (_ etl.Value, err error) {
+	// A source spells NaN and the infinities as text.
+	spelledOut := v.Kind() == etl.KindString && isNumber(kindOf(v))
+	if !p.shape.Event && (w.numbers.Kind == etl.KindDecimal || spelledOut) {
+		v, err = schema.Fit(*w.numbers, v)
+	} else {
+		v, err = v.As(w.numbers.Kind)
+	}
+	return v.WithSourceType(w.numbers), err
 }
 
 func (w *worker) describe(ctx context.Context, c *Code, code etl.Value, out *etl.Output) (etl.Value, error) {
