@@ -90,7 +90,7 @@ func (*Format) Logged() bool { return true }
 func (*Format) Marker() table.Marker { return nil }
 
 // Stats implements [table.Format].
-func (*Format) Stats(file []byte) (string, error) { return statsOf(file) }
+func (*Format) Stats(footer *pqfile.Footer) (string, error) { return statsOf(footer) }
 
 // Snapshot implements [table.Format].
 func (f *Format) Snapshot(ctx context.Context, s *schema.Schema, _ []string) (table.Snapshot, error) {

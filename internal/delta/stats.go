@@ -34,12 +34,8 @@ const prefixRunes = 32
 // The protocol lets any bound be absent, but deltalake's pyarrow reader then
 // drops the file from every filter on that column. So if one column's bounds
 // are unknown or have no JSON form, as with NaN or infinity, none are given.
-func statsOf(file []byte) (string, error) {
-	opened, err := pqfile.Open(file)
-	if err != nil {
-		return "", err
-	}
-	footer := opened.Metadata()
+func statsOf(file *pqfile.Footer) (string, error) {
+	footer := file.Metadata()
 	stats := fileStats{footer.GetNumRows(), map[string]json.RawMessage{}, map[string]json.RawMessage{}, map[string]int64{}}
 	groups := make([]*metadata.RowGroupMetaData, footer.NumRowGroups())
 	for i := range groups {

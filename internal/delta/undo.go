@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/etl/etl/internal/lake"
+	"github.com/etl/etl/internal/pqfile"
 )
 
 // undo returns actions that bring missing files back into the table, or a step towards that.
@@ -113,7 +114,11 @@ func (l *Log) restore(ctx context.Context, r *remove, now int64) (*add, error) {
 	restored := &add{Path: r.Path, PartitionValues: l.state.valuesOf(r.Path, r.PartitionValues), Size: int64(len(data)), Modified: now}
 	// Statistics are optional, and statsOf knows only the types that this module writes.
 	if lake.IsOurs(file) {
-		stats, err := statsOf(data)
+		opened, err := pqfile.Open(data)
+		if err != nil {
+			return nil, err
+		}
+		stats, err := statsOf(&opened.Footer)
 		restored.Stats = &stats
 		return restored, err
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 )
 
 // Upload is a file on its way to a store.
@@ -33,6 +34,9 @@ type Buffer struct {
 
 // NewBuffer returns an empty buffer, which has to be closed.
 func NewBuffer(memoryLimit int) *Buffer { return &Buffer{limit: memoryLimit} }
+
+// Grow reserves the memory for n more bytes, as far as the limit allows.
+func (b *Buffer) Grow(n int) { b.tail = slices.Grow(b.tail, min(n, b.limit-len(b.tail))) }
 
 // Size returns the number of bytes written.
 func (b *Buffer) Size() int64 { return b.inFile + int64(len(b.tail)) }

@@ -43,7 +43,7 @@ func (m *Map) compact(ctx context.Context, added int) error {
 // advance moves about budget pairs into the run at index out.
 func (m *Map) advance(ctx context.Context, out, budget int) error {
 	first := out - m.head.Runs[out].Inputs
-	w := &pageWriter{run: m.head.Runs[out].ID, writes: map[string][]byte{}}
+	w := &pageWriter{run: m.head.Runs[out].ID, writes: map[string][]byte{}, noted: m.noted}
 	var inputs []*runReader // newest first
 	for _, r := range slices.Backward(m.head.Runs[first:out]) {
 		in := &runReader{m: m, run: r.ID, writes: w.writes}
@@ -54,12 +54,13 @@ func (m *Map) advance(ctx context.Context, out, budget int) error {
 		}
 	}
 	for ; budget > 0 && len(inputs) > 0; budget-- {
-		least := inputs[0].item
+		newest := inputs[0]
 		for _, in := range inputs[1:] {
-			if compare(in.Pair, least.Pair) < 0 {
-				least = in.item
+			if compare(in.Pair, newest.Pair) < 0 {
+				newest = in
 			}
 		}
+		least, note := newest.item, newest.note
 		for i := len(inputs) - 1; i >= 0; i-- {
 			if inputs[i].Pair != least.Pair {
 				continue
@@ -78,7 +79,7 @@ func (m *Map) advance(ctx context.Context, out, budget int) error {
 			}
 		}
 		if keep {
-			w.add(least)
+			w.add(least, note)
 		}
 	}
 	w.flush()
@@ -128,16 +129,16 @@ func (r *runReader) next(ctx context.Context) (bool, error) {
 		}
 	}
 	r.writes[pageKey(r.run, r.ahead[0].last)] = nil
-	r.decoder, r.ahead = decoder{page: r.ahead[0].data}, r.ahead[1:]
+	r.decoder, r.ahead = decoder{page: r.ahead[0].data, noted: r.m.noted}, r.ahead[1:]
 	return r.decoder.next(), nil
 }
 
 // putBack stores the unread rest of the open page.
 func (r *runReader) putBack() {
-	w := pageWriter{run: r.run, writes: r.writes}
-	w.add(r.item)
+	w := pageWriter{run: r.run, writes: r.writes, noted: r.m.noted}
+	w.add(r.item, r.note)
 	for r.decoder.next() {
-		w.add(r.item)
+		w.add(r.item, r.note)
 	}
 	w.flush()
 }

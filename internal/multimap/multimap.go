@@ -40,6 +40,7 @@ type Map struct {
 	store kv.Store
 	head  manifest
 	cache cache
+	noted bool
 }
 
 type manifest struct {
@@ -76,10 +77,10 @@ func (m *Map) Update(ctx context.Context, add, remove []Pair) error {
 	for len(add) > 0 || len(remove) > 0 {
 		// The writer keeps the first of equal pairs, so an addition wins.
 		if len(remove) == 0 || len(add) > 0 && compare(add[0], remove[0]) <= 0 {
-			w.add(item{Pair: add[0]})
+			w.add(item{Pair: add[0]}, nil)
 			add = add[1:]
 		} else {
-			w.add(item{Pair: remove[0], dead: true})
+			w.add(item{Pair: remove[0], dead: true}, nil)
 			remove = remove[1:]
 		}
 	}
@@ -97,7 +98,7 @@ func (m *Map) AddLists(ctx context.Context, base uint64, lists iter.Seq2[uint64,
 
 func (m *Map) newRun() *pageWriter {
 	m.head.Next++
-	return &pageWriter{run: m.head.Next, writes: map[string][]byte{}}
+	return &pageWriter{run: m.head.Next, writes: map[string][]byte{}, noted: m.noted}
 }
 
 func (m *Map) finish(ctx context.Context, w *pageWriter) error {
@@ -124,6 +125,12 @@ func (m *Map) Find(ctx context.Context, keys []uint64) ([]Pair, error) {
 		return whole.find(keys), nil
 	}
 	var found []item
+	err := m.probe(ctx, keys, func(it item, _ []byte) { found = append(found, it) })
+	return living(found), err
+}
+
+// probe visits the items under some keys, from the newest run to the oldest. visit must not keep the note.
+func (m *Map) probe(ctx context.Context, keys []uint64, visit func(it item, note []byte)) error {
 	for _, r := range slices.Backward(m.head.Runs) {
 		for rest := keys; len(rest) > 0; {
 			// One scan serves keys for as long as each page holds some; then a new seek is cheaper.
@@ -133,26 +140,26 @@ func (m *Map) Find(ctx context.Context, keys []uint64) ([]Pair, error) {
 					ended = false
 					return false
 				}
-				d := decoder{page: page} // a loop variable would be copied on each turn
+				d := decoder{page: page, noted: m.noted} // a loop variable would be copied on each turn
 				for len(rest) > 0 && rest[0] <= last.Key && d.next() {
 					for len(rest) > 0 && rest[0] < d.Key {
 						rest = rest[1:]
 					}
 					if len(rest) > 0 && rest[0] == d.Key {
-						found = append(found, d.item)
+						visit(d.item, d.note)
 					}
 				}
 				return len(rest) > 0
 			})
 			if err != nil {
-				return nil, err
+				return err
 			}
 			if ended {
 				break
 			}
 		}
 	}
-	return living(found), nil
+	return nil
 }
 
 // Values returns, in order, some of the values of key that are at least from:

@@ -10,7 +10,7 @@ import (
 // A page is stored under its run and its last pair. Each item is a varint of
 // value<<2 | dead<<1 | newKey, then the key's eight bytes if it is new. Under a
 // repeated key the value is the step from the one before, so a posting list
-// costs a byte or two per entry.
+// costs a byte or two per entry. In a map of [Notes], the length of the note and its bytes follow.
 const pageBytes = 3900
 
 func pageKey(run uint64, last Pair) string { return kv.Key("p", run, last.Key, last.Value) }
@@ -27,10 +27,11 @@ type pageWriter struct {
 	page   []byte
 	last   Pair
 	pairs  int
+	noted  bool
 }
 
 // add takes items in order, and ignores repeats of the last pair.
-func (w *pageWriter) add(it item) {
+func (w *pageWriter) add(it item, note []byte) {
 	if w.pairs > 0 && it.Pair == w.last {
 		return
 	}
@@ -43,6 +44,9 @@ func (w *pageWriter) add(it item) {
 	} else {
 		w.page = binary.LittleEndian.AppendUint64(binary.AppendUvarint(w.page, it.Value<<2|dead|1), it.Key)
 	}
+	if w.noted {
+		w.page = append(binary.AppendUvarint(w.page, uint64(len(note))), note...)
+	}
 	w.last = it.Pair
 	w.pairs++
 	if len(w.page) >= pageBytes {
@@ -53,7 +57,7 @@ func (w *pageWriter) add(it item) {
 // addList is add for a new key's values, of which most need no more than their step appended.
 func (w *pageWriter) addList(key, base uint64, list []uint32) {
 	for len(list) > 0 {
-		w.add(item{Pair: Pair{key, base + uint64(list[0])}})
+		w.add(item{Pair: Pair{key, base + uint64(list[0])}}, nil)
 		page, n := w.page, 1
 		for ; n < len(list) && len(page) > 0 && len(page) < pageBytes; n++ {
 			page = binary.AppendUvarint(page, uint64(list[n]-list[n-1])<<2)
@@ -76,7 +80,10 @@ func (w *pageWriter) flush() {
 
 type decoder struct {
 	item
-	page []byte
+	page  []byte
+	noted bool
+	// note points into the page.
+	note []byte
 }
 
 func (d *decoder) next() bool {
@@ -90,6 +97,11 @@ func (d *decoder) next() bool {
 	} else {
 		d.Pair = Pair{binary.LittleEndian.Uint64(d.page[n:]), head >> 2}
 		n += 8
+	}
+	if d.noted {
+		size, width := binary.Uvarint(d.page[n:])
+		n += width + int(size)
+		d.note = d.page[n-int(size) : n]
 	}
 	d.page = d.page[n:]
 	return true

@@ -30,6 +30,8 @@ import (
 type adopter struct {
 	state  *state
 	stores lake.Stores
+	files  fileReader
+	mode   mode
 	buffer *buffer
 	owner  string
 	env    etl.Env
@@ -37,44 +39,47 @@ type adopter struct {
 	neighbours map[*table]map[string][]uint64
 }
 
-// reconcile takes a plan for each of a partition's stored files, and returns those that remain.
-func (a *adopter) reconcile(ctx context.Context, p *partition, plans []*filePlan) ([]*filePlan, error) {
-	var present, missing []*filePlan
-	for _, plan := range plans {
-		if p.table.snapshot.Has(File{Path: p.inTable(plan.stored[0].Name)}) {
-			present = append(present, plan)
+// reconcile takes a partition's stored files, and returns those that the commit may go on from.
+func (a *adopter) reconcile(ctx context.Context, p *partition, stored []*storedFile) ([]*storedFile, error) {
+	var present, missing []*storedFile
+	for _, f := range stored {
+		if p.table.snapshot.Has(p.describe(f.fileRecord)) {
+			present = append(present, f)
 		} else {
-			missing = append(missing, plan)
+			missing = append(missing, f)
 		}
 	}
-	if !slices.ContainsFunc(missing, func(plan *filePlan) bool { return plan.dirty }) {
+	if len(missing) == 0 || !p.table.rewrite && !slices.ContainsFunc(missing, (*storedFile).hit) {
 		return present, nil
 	}
 	if alone, err := a.isAlone(ctx, p); err != nil || !alone {
-		return plans, err
+		return stored, err
 	}
-	files, err := p.table.snapshot.Partition(p.inTable(missing[0].stored[0].Name))
+	files, err := p.table.snapshot.Partition(p.inTable(missing[0].Name))
 	if err != nil {
 		return nil, fmt.Errorf("parquet: %s: table %q: %w", a.stores[0], p.Table, err)
 	}
 	a.env.Logger.Info("indexing files that another program has rewritten", "partition", p.inStore(""))
 	for _, f := range files {
-		if slices.ContainsFunc(present, func(plan *filePlan) bool { return p.inTable(plan.stored[0].Name) == f.Path }) {
+		if slices.ContainsFunc(present, func(own *storedFile) bool { return p.inTable(own.Name) == f.Path }) {
 			continue
 		}
 		if err := a.adopt(ctx, p, f); err != nil {
 			return nil, fmt.Errorf("parquet: %s: %s/%s: %w", a.stores[0], p.Table, f.Path, err)
 		}
 	}
-	p.abandoned = map[uint64]bool{}
-	for _, plan := range missing {
-		f := plan.stored[0]
-		p.abandoned[f.Number] = true
-		p.table.abandoned = append(p.table.abandoned, File{Path: p.inTable(f.Name), Size: f.Size})
-		if err := a.state.dropFile(ctx, p, f); err != nil {
+	for _, f := range missing {
+		rows, err := a.state.rowMap(ctx, p.id, f.Number)
+		if err != nil {
+			return nil, err
+		}
+		p.abandoned = append(p.abandoned, rows...)
+		p.table.abandoned = append(p.table.abandoned, p.describe(f.fileRecord))
+		if err := a.state.dropFile(ctx, p, f.fileRecord); err != nil {
 			return nil, err
 		}
 	}
+	p.abandoned.sortByID()
 	return present, nil
 }
 
@@ -135,28 +140,26 @@ func (a *adopter) adopt(ctx context.Context, p *partition, f File) error {
 	if err != nil {
 		return err
 	}
-	data, err := readIntact(ctx, a.stores, path.Join(p.Table, f.Path), f.Size)
-	if err != nil {
-		return err
-	}
-	file, err := pqfile.Open(data)
-	if err != nil {
-		return etl.Permanent(fmt.Errorf("%w; %s", err, lake.RebuildRemedy))
-	}
-	e := <-a.buffer.encoders
-	defer func() { a.buffer.encoders <- e }()
+	e, giveBack := a.buffer.borrow()
+	defer giveBack()
 	var spoolErr error
-	err = e.reader.Split(file, layout, a.buffer.limits.rowGroup, nil, func(b *pqfile.Batch) error {
+	visit := func(b *pqfile.Batch) error {
 		if len(b.Vectors[schema.IDColumn].Cells) < b.Rows {
 			return errors.New("a row has no id")
 		}
-		g := &rowGroup{layout: layout, adopted: true}
+		g := &rowGroup{partition: p, layout: layout, rows: b.Rows}
+		a.mode.adopt(g, b)
 		g.spooled, spoolErr = a.buffer.spoolBatch(e, layout, b)
 		p.rowGroups = append(p.rowGroups, g)
 		a.env.Heartbeat()
 		return errors.Join(spoolErr, ctx.Err())
-	})
-	if err != nil && spoolErr == nil && ctx.Err() == nil {
+	}
+	file, err := a.files.open(ctx, path.Join(p.Table, f.Path), f.Size)
+	if err == nil {
+		err = e.reader.Split(file, layout, a.buffer.limits.rowGroup, nil, visit)
+	}
+	_, unreachable := errors.AsType[pqfile.ReadError](err)
+	if err != nil && !unreachable && spoolErr == nil && ctx.Err() == nil {
 		return etl.Permanent(fmt.Errorf("%w; %s", err, lake.RebuildRemedy))
 	}
 	p.table.change.Remove = append(p.table.change.Remove, f)

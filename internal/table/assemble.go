@@ -1,225 +1,245 @@
 package table
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"slices"
 
 	"github.com/etl/etl/internal/lake"
 	"github.com/etl/etl/internal/pqfile"
-	"github.com/etl/etl/internal/schema"
 )
 
 // assembler builds the file for a plan, and stages it. It decodes as little as it can:
 // a row group that loses no rows is copied as it is, unless it is small enough to be
-// worth merging with others. Plans are assembled concurrently, and each changes only itself.
+// worth merging with its neighbours. Rows keep their order, which the row maps rely on.
+// Plans are assembled concurrently, and each changes only itself.
 type assembler struct {
-	stores lake.Stores
+	files  fileReader
 	format Format
-	mode   mode
-	buffer *buffer
+	limits limits
+	// spool is nil in the background, where plans have no new rows.
+	spool *spool
+	// borrow waits for an encoder, and returns it with the function that gives it back.
+	borrow func() (*encoder, func())
 }
 
-// source is a stored file or a new row group, on its way into a plan's file.
-type source struct {
-	file     fileRecord
-	rowGroup *rowGroup // nil for a stored file
-
-	data []byte
-	name string // for errors
-	// superseded comes from mode.filter.
-	superseded func(id string) bool
-}
-
-func (a *assembler) assemble(ctx context.Context, plan *filePlan) error {
-	sources, err := a.load(ctx, plan)
+func (a *assembler) assemble(ctx context.Context, plan *filePlan, to *stager) (err error) {
+	// A file whose rows are all deleted need not be read.
+	var inputs []*input
+	for i := range plan.inputs {
+		if in := &plan.inputs[i]; in.rows == 0 || in.kept() > 0 {
+			inputs = append(inputs, in)
+		}
+	}
+	if len(inputs) == 0 {
+		return nil
+	}
+	first, data, err := a.open(ctx, inputs[0])
 	if err != nil {
 		return err
 	}
-	first := sources[0]
-	data := first.data
-	// A row group in the spool is a whole file already.
-	ready := len(sources) == 1 && first.rowGroup != nil && first.superseded == nil && first.rowGroup.layout == plan.layout
-	if !ready {
-		e := <-a.buffer.encoders
-		j := joiner{encoder: e, plan: plan, rowGroupBytes: a.buffer.limits.rowGroup}
-		data, err = j.join(sources)
-		a.buffer.encoders <- e
-	}
-	if err != nil || data == nil {
-		return err
-	}
-	plan.file.Size = int64(len(data))
-	written, err := pqfile.Open(data)
-	if err != nil {
-		return err
-	}
-	plan.rows = written.Rows
-	if plan.stats, err = a.format.Stats(data); err != nil {
-		return err
-	}
-	plan.staged, err = a.stores.Stage(ctx, plan.partition.inStore(plan.file.Name), data)
-	return err
-}
-
-func (a *assembler) load(ctx context.Context, plan *filePlan) (sources []*source, err error) {
-	for _, f := range plan.stored {
-		s := &source{file: f, name: plan.partition.inStore(f.Name)}
-		if s.data, err = readIntact(ctx, a.stores, s.name, f.Size); err != nil {
-			return nil, err
-		}
-		sources = append(sources, s)
-	}
-	for _, g := range plan.rowGroups {
-		s := &source{rowGroup: g, name: "new rows of " + plan.partition.inStore("")}
-		if s.data, err = a.buffer.spool.take(&g.spooled); err != nil {
-			return nil, err
-		}
-		sources = append(sources, s)
-	}
-	for _, s := range sources {
-		s.superseded = a.mode.filter(plan, s)
-	}
-	return sources, nil
-}
-
-// readIntact takes a file from the first store that has it with the right size. An
-// error is not permanent, because a node that has been replaced gets it too.
-func readIntact(ctx context.Context, stores lake.Stores, file string, size int64) ([]byte, error) {
-	var errs []error
-	for _, store := range stores {
-		data, err := store.Read(ctx, file)
+	if in := inputs[0]; len(plan.inputs) == 1 && in.drop.IsEmpty() {
 		switch {
-		case err == nil && int64(len(data)) == size:
-			return data, nil
-		case err == nil:
-			err = fmt.Errorf("it has %d bytes instead of %d. Put the file back, or %s", len(data), size, lake.RebuildRemedy)
-		case errors.Is(err, fs.ErrNotExist):
+		case in.group == nil && first.Has(plan.layout):
+			plan.unchanged = true
+			return nil
+		case in.group != nil && in.group.layout == plan.layout:
+			// A row group in the spool is a whole file already.
+			return a.stage(ctx, plan, &first.Footer, lake.BytesUpload(plan.path, data), to)
+		}
+	}
+	out := lake.NewBuffer(int(a.limits.held))
+	out.Grow(int(plan.size + plan.size/32))
+	defer func() { err = errors.Join(err, out.Close()) }()
+	footer, err := a.join(ctx, plan, inputs, first, out)
+	if err != nil || footer.Rows == 0 {
+		return err
+	}
+	return a.stage(ctx, plan, footer, out.Upload(plan.path), to)
+}
+
+func (a *assembler) stage(ctx context.Context, plan *filePlan, footer *pqfile.Footer, file lake.Upload, to *stager) (err error) {
+	plan.file.Size, plan.file.Rows = footer.Size, footer.Rows
+	if plan.stats, err = a.format.Stats(footer); err != nil {
+		return err
+	}
+	return to.addSame(ctx, file)
+}
+
+// open also returns the bytes of a new row group.
+func (a *assembler) open(ctx context.Context, in *input) (f *pqfile.File, data []byte, err error) {
+	if in.group != nil {
+		if data, err = a.spool.take(&in.group.spooled); err == nil {
+			f, err = pqfile.Open(data)
+		}
+		return f, data, err
+	}
+	if f, err = a.files.open(ctx, in.path, in.size); err != nil {
+		return nil, nil, err
+	}
+	if in.rows != 0 && in.rows != f.Rows {
+		return nil, nil, fmt.Errorf("parquet: %s has %d rows instead of %d. Put the file back, or %s", in.path, f.Rows, in.rows, lake.RebuildRemedy)
+	}
+	in.rows = f.Rows
+	return f, nil, nil
+}
+
+// join writes the inputs, of which the first is open, as one file.
+func (a *assembler) join(ctx context.Context, plan *filePlan, inputs []*input, f *pqfile.File, out io.Writer) (_ *pqfile.Footer, err error) {
+	e, giveBack := a.borrow()
+	defer giveBack()
+	// Small row groups are merged, but not so eagerly that a first load encodes its rows twice.
+	j := joiner{encoder: e, layout: plan.layout, rowGroupBytes: a.limits.rowGroup, small: int64(a.limits.rowGroup / 256)}
+	if len(plan.stored) > 0 {
+		j.small *= 8
+	}
+	j.Start(plan.layout, out)
+	j.resetBatch()
+	defer j.texts.Reset()
+	for i, in := range inputs {
+		if i > 0 {
+			if f, _, err = a.open(ctx, in); err != nil {
+				return nil, err
+			}
+		}
+		for _, g := range f.Groups {
+			if err := errors.Join(ctx.Err(), j.add(g, in)); err != nil {
+				return nil, fmt.Errorf("parquet: %s: %w", in.describe(plan), err)
+			}
+		}
+	}
+	if err := j.flush(); err != nil {
+		return nil, fmt.Errorf("parquet: %s: %w", plan.path, err)
+	}
+	return j.Finish()
+}
+
+func (in *input) describe(plan *filePlan) string {
+	if in.group != nil {
+		return "new rows of " + plan.path
+	}
+	return in.path
+}
+
+// fileReader opens the tables' files.
+type fileReader struct {
+	stores lake.Stores
+	// whole is the size up to which a file is fetched in one request.
+	whole int64
+}
+
+// open takes a file from the first store that has it with the right size. An
+// error is not permanent, because a node that has been replaced gets it too.
+func (r fileReader) open(ctx context.Context, file string, size int64) (*pqfile.File, error) {
+	var errs []error
+	for _, store := range r.stores {
+		f, err := r.openIn(ctx, store, file, size)
+		if err == nil {
+			return f, nil
+		}
+		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, lake.ErrWrongSize) {
 			err = fmt.Errorf("%w. Put the file back, or %s", err, lake.RebuildRemedy)
 		}
-		errs = append(errs, fmt.Errorf("parquet: %s: cannot rewrite %s: %w", store, file, err))
+		errs = append(errs, fmt.Errorf("parquet: %s: cannot read %s: %w", store, file, err))
 	}
 	return nil, errors.Join(errs...)
 }
 
-// joiner makes one file out of a plan's sources. Decoded rows gather in the encoder's batch.
+func (r fileReader) openIn(ctx context.Context, store lake.Store, file string, size int64) (*pqfile.File, error) {
+	if size > r.whole {
+		ranges, err := store.Open(ctx, file, size)
+		if err != nil {
+			return nil, pqfile.ReadError{Err: err}
+		}
+		return pqfile.OpenAt(ranges, size)
+	}
+	data, err := store.Read(ctx, file)
+	if err == nil && int64(len(data)) != size {
+		err = fmt.Errorf("%w: it has %d bytes instead of %d", lake.ErrWrongSize, len(data), size)
+	}
+	if err != nil {
+		return nil, pqfile.ReadError{Err: err}
+	}
+	return pqfile.Open(data)
+}
+
+// joiner writes row groups one after another. Decoded rows gather in the encoder's batch.
 type joiner struct {
 	*encoder
-	plan          *filePlan
+	layout        *pqfile.Layout
 	rowGroupBytes int
-	// small holds the row groups that wait to be merged.
-	small []*pqfile.RowGroup
+	// small is the size under which a row group is merged with its neighbours.
+	small int64
+	// waiting is a small row group that is copied if no neighbour joins it. The batch is then empty.
+	waiting *pqfile.RowGroup
 }
 
-// join returns nil if no rows are left, or if the file would be the same as before.
-func (j *joiner) join(sources []*source) ([]byte, error) {
-	plan := j.plan
-	out := bytes.NewBuffer(make([]byte, 0, plan.size+plan.size/32))
-	j.Start(plan.layout, out)
-	j.resetBatch()
-	defer j.texts.Reset()
-	plan.unchanged = len(sources) == 1 && len(plan.stored) == 1
-	for _, s := range sources {
-		if err := j.addSource(s); err != nil {
-			return nil, fmt.Errorf("parquet: %s: %w", s.name, err)
+func (j *joiner) add(g *pqfile.RowGroup, in *input) error {
+	drop, dropped := j.dropped(g, in)
+	isSmall := g.Size < j.small && g.Uncompressed < int64(j.rowGroupBytes/2)
+	switch {
+	case dropped == g.Rows:
+		return nil
+	case dropped == 0 && !isSmall:
+		if err := j.flush(); err != nil {
+			return err
 		}
+		return j.Copy(g, &j.reader)
+	case dropped == 0 && j.waiting == nil && j.batch.Rows == 0:
+		j.waiting = g
+		return nil
 	}
-	if plan.unchanged {
-		return nil, nil
-	}
-	if err := j.addSmall(); err != nil {
-		return nil, fmt.Errorf("parquet: %s: %w", plan.partition.inStore(""), err)
-	}
-	if err := j.Encode(&j.batch); err != nil {
-		return nil, err
-	}
-	if footer, err := j.Finish(); err != nil || footer.Rows == 0 {
-		return nil, err
-	}
-	return out.Bytes(), nil
-}
-
-func (j *joiner) addSource(s *source) error {
-	f, err := pqfile.Open(s.data)
-	if err != nil {
-		return err
-	}
-	j.plan.unchanged = j.plan.unchanged && f.Has(j.plan.layout)
-	// Small row groups are merged, but not so eagerly that a first load encodes its rows twice.
-	small := int64(j.rowGroupBytes / 256)
-	if len(j.plan.stored) > 1 {
-		small *= 8
-	}
-	for _, g := range f.Groups {
-		drop, err := j.supersededRows(s, g)
-		switch {
-		case err != nil:
-		case drop != nil:
-			j.plan.unchanged = false
-			err = j.decode(g, drop)
-		case g.Size < small && g.Uncompressed < int64(j.rowGroupBytes/2):
-			j.small = append(j.small, g)
-		default:
-			err = j.Copy(g, &j.reader)
-		}
-		if err != nil {
+	if waiting := j.waiting; waiting != nil {
+		j.waiting = nil
+		if err := j.decode(waiting, nil); err != nil {
 			return err
 		}
 	}
-	return nil
+	return j.decode(g, drop)
 }
 
-// supersededRows marks the rows of a row group that are to be left out, or returns nil if there are none.
-func (j *joiner) supersededRows(s *source, g *pqfile.RowGroup) ([]bool, error) {
-	if s.superseded == nil {
-		return nil, nil
-	}
-	j.drop = j.drop[:0]
-	var lastID []byte
-	var drop bool
-	err := j.reader.Strings(g, j.plan.layout.Columns[schema.IDColumn].Name, func(id string) {
-		// A document's rows lie together, so one answer serves them all.
-		if len(j.drop) == 0 || id != string(lastID) {
-			lastID = append(lastID[:0], id...)
-			drop = s.superseded(id)
+// dropped marks the rows of a row group that are to be left out, and counts them.
+func (j *joiner) dropped(g *pqfile.RowGroup, in *input) (drop []bool, count int) {
+	positions := in.drop.Iterator()
+	positions.AdvanceIfNeeded(uint32(g.FirstRow))
+	for positions.HasNext() && int64(positions.PeekNext()) < g.FirstRow+int64(g.Rows) {
+		if drop == nil {
+			j.drop = slices.Grow(j.drop[:0], g.Rows)[:g.Rows]
+			drop = j.drop
+			clear(drop)
 		}
-		j.drop = append(j.drop, drop)
-	})
-	if err != nil || !slices.Contains(j.drop, true) {
-		return nil, err
+		drop[int64(positions.Next())-g.FirstRow] = true
+		count++
 	}
-	return j.drop, nil
-}
-
-func (j *joiner) addSmall() error {
-	if len(j.small) == 1 && j.batch.Rows == 0 {
-		return j.Copy(j.small[0], &j.reader)
-	}
-	for _, g := range j.small {
-		if err := j.decode(g, nil); err != nil {
-			return err
-		}
-	}
-	return nil
+	return drop, count
 }
 
 // decode adds rows to the batch. If they would not fit, it first writes the batch as a row group.
 func (j *joiner) decode(g *pqfile.RowGroup, drop []bool) error {
-	decoded := max(g.Rows*len(j.plan.layout.Columns)*pqfile.CellBytes, int(g.Uncompressed))
+	decoded := max(g.Rows*len(j.layout.Columns)*pqfile.CellBytes, int(g.Uncompressed))
 	if j.batch.Bytes+decoded > j.rowGroupBytes {
-		if err := j.Encode(&j.batch); err != nil {
+		if err := j.flush(); err != nil {
 			return err
 		}
-		j.resetBatch()
 	}
-	return j.reader.Append(&j.batch, j.plan.layout, g, drop)
+	return j.reader.Append(&j.batch, j.layout, g, drop)
+}
+
+// flush writes the rows that wait.
+func (j *joiner) flush() error {
+	if waiting := j.waiting; waiting != nil {
+		j.waiting = nil
+		return j.Copy(waiting, &j.reader)
+	}
+	defer j.resetBatch()
+	return j.Encode(&j.batch)
 }
 
 func (j *joiner) resetBatch() {
-	j.batch.Reset(len(j.plan.layout.Columns))
+	j.batch.Reset(len(j.layout.Columns))
 	j.batch.Texts = &j.texts
 	j.texts.Reset()
 }

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/RoaringBitmap/roaring/v2"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/etl/etl/internal/lake"
@@ -21,6 +22,8 @@ type buffer struct {
 
 	filling, flushed *memtable
 	encoding         errgroup.Group // works on flushed
+	// flushedGroups are the row groups that flushed is being encoded into.
+	flushedGroups []*rowGroup
 	// room is how far filling may grow before it has to wait for the encoding.
 	room int
 
@@ -32,28 +35,36 @@ type buffer struct {
 // encoder is the scratch memory for making one file.
 type encoder struct {
 	pqfile.Writer
-	matrix matrix
-	reader pqfile.Reader
-	batch  pqfile.Batch
-	texts  pqfile.Texts
-	drop   []bool
-	out    []byte
+	matrix   matrix
+	digester digester
+	reader   pqfile.Reader
+	batch    pqfile.Batch
+	texts    pqfile.Texts
+	drop     []bool
+	out      []byte
 }
 
 // rowGroup is a row buffer, encoded as a Parquet file of its own.
 type rowGroup struct {
-	layout *pqfile.Layout
-	// results is the number of results that had been written when it was flushed.
-	results uint32
-	// adopted says that the rows come from another program's file, and not from a row buffer.
-	adopted bool
+	partition *partition
+	layout    *pqfile.Layout
+	// automatic is the number of automatic columns.
+	automatic int
 
-	// The rest is set when encoded has been waited for. A row group without rows has no size.
+	// These are set when encoded has been waited for.
 	encoded sync.WaitGroup
+	rows    int
 	docs    []docRows // those that were not yet superseded
+	digests []uint64  // of their rows
 	spooled
 	err error
+
+	// The mode sets these. drop has the positions of the rows that are not needed after all, and ids numbers the others.
+	drop roaring.Bitmap
+	ids  extent
 }
+
+func (g *rowGroup) kept() int64 { return int64(g.rows) - int64(g.drop.GetCardinality()) }
 
 func newBuffer(l limits, newWriter func() pqfile.Writer) *buffer {
 	b := &buffer{limits: l, newWriter: newWriter, room: l.memtable, spool: spool{limit: l.spool}}
@@ -65,7 +76,7 @@ func newBuffer(l limits, newWriter func() pqfile.Writer) *buffer {
 func (b *buffer) allocate() {
 	b.encoders = make(chan *encoder, b.limits.encoders)
 	for range b.limits.encoders {
-		b.encoders <- &encoder{Writer: b.newWriter()}
+		b.encoders <- b.newEncoder()
 	}
 	b.spareSlabs = make(chan []byte, b.limits.memtable/slabBytes+1)
 	newMemtable := func() *memtable {
@@ -73,6 +84,14 @@ func (b *buffer) allocate() {
 	}
 	b.filling, b.flushed = newMemtable(), newMemtable()
 }
+
+// borrow waits for an encoder, and returns it with the function that gives it back.
+func (b *buffer) borrow() (*encoder, func()) {
+	e := <-b.encoders
+	return e, func() { b.encoders <- e }
+}
+
+func (b *buffer) newEncoder() *encoder { return &encoder{Writer: b.newWriter()} }
 
 // size is roughly the bytes of the commit's rows so far.
 func (b *buffer) size() int64 { return int64(b.filling.size()) + b.spool.size() }
@@ -92,7 +111,7 @@ func (b *buffer) wait() error {
 }
 
 // flush starts to encode the memtable, and puts an empty one in its place.
-func (b *buffer) flush(at progress) error {
+func (b *buffer) flush(superseded bitset) error {
 	if err := b.wait(); err != nil {
 		return err
 	}
@@ -109,16 +128,16 @@ func (b *buffer) flush(at progress) error {
 		if err != nil {
 			return err
 		}
-		groups[i] = &rowGroup{layout: layout, results: at.results}
+		groups[i] = &rowGroup{partition: p, layout: layout, automatic: len(p.table.Settings.Automatic())}
 		groups[i].encoded.Add(1)
 		p.rowGroups = append(p.rowGroups, groups[i])
 		p.open, p.lastDoc = nil, 0
 	}
-	b.filling, b.flushed = b.flushed, m
+	b.filling, b.flushed, b.flushedGroups = b.flushed, m, groups
 	b.room = max(b.limits.bothMemtables-m.size(), 0)
 	b.encoding.Go(func() error {
 		defer m.reset()
-		return b.encodeAll(m, groups, at.superseded)
+		return b.encodeAll(m, groups, superseded)
 	})
 	return nil
 }
@@ -142,10 +161,11 @@ func (b *buffer) encodeAll(m *memtable, groups []*rowGroup, superseded bitset) e
 }
 
 func (b *buffer) encode(m *memtable, rows *rowBuffer, superseded bitset, out *rowGroup) error {
-	e := <-b.encoders
-	defer func() { b.encoders <- e }()
+	e, giveBack := b.borrow()
+	defer giveBack()
 	var batch *pqfile.Batch
 	batch, out.docs = e.matrix.unpack(rows, m, out.layout, superseded)
+	out.rows, out.digests = batch.Rows, e.digester.digests(batch, out.layout, out.automatic, out.docs)
 	if rows.weight > b.limits.rowGroup/2 && cap(e.out) < rows.weight {
 		// Growing by doubling could take twice as much.
 		e.out = make([]byte, 0, max(rows.weight, b.limits.rowGroup)+rows.weight/16)

@@ -4,123 +4,171 @@ import (
 	"context"
 	"slices"
 
+	"github.com/zeebo/xxh3"
+
 	"github.com/etl/etl"
-	"github.com/etl/etl/internal/multimap"
+	"github.com/etl/etl/internal/pqfile"
+	"github.com/etl/etl/internal/schema"
 )
 
 // current is the mode in which a result replaces all earlier rows of its document.
 //
-// The index has an entry for each file that holds rows of a document. In Prepare, it
-// gives the files that may hold the commit's documents. The assembler reads the id
-// column of those, and leaves out the rows that have a newer result. Keys are hashes,
-// so now and then a file is read for nothing, but the ids themselves decide.
+// In Prepare, it looks each document up in the index. If the last result has the stored
+// digest, its rows are dropped and the stored ones stay, with the time of the change that
+// last altered them. Otherwise the stored rows are stale, and the planner has them deleted.
 type current struct {
 	hasher
-	index      *multimap.Map
+	state      *state
 	partitions *partitionSet
-	docs       docSet // the commit's
+	buffer     *buffer
+	files      fileReader
+	count      func(name string, n int64)
+
+	docs docSet // the commit's
+	// unchanged marks the results that equal the stored one.
+	unchanged bitset
+	// written has the commit's own rows, and discovered those that it has indexed from files.
+	written, discovered indexUpdate
+	// surveyed says that a file has lost its last rows that the index does not know.
+	surveyed bool
 }
 
 // add treats a dead letter like a delete, since its earlier rows are no longer true.
 func (c *current) add(m *memtable, _ *etl.Result, doc *packedDoc) { m.add(c.docs.add(doc.hash), doc) }
 
-func (c *current) beforeFlush(context.Context, *memtable) (progress, error) {
+func (c *current) beforeFlush(context.Context, *memtable) (bitset, error) {
 	c.docs.update(nil)
-	return progress{c.docs.count, slices.Clone(c.docs.superseded)}, nil
+	return slices.Clone(c.docs.superseded), nil
 }
 
 func (c *current) results() uint32 { return c.docs.count }
 
-func (c *current) findCandidates(ctx context.Context) error {
-	found, err := c.docs.find(ctx, c.index)
+func (c *current) settle(ctx context.Context) error {
+	c.written.grow(int(c.docs.count))
+	var digests []uint64
+	var unchanged int64
+	err := c.state.index.find(ctx, &c.docs, func(doc uint32, e *entry) (err error) {
+		// A first load finds nothing, and so does not wait here for the encoders.
+		if digests == nil {
+			if digests, err = c.digests(); err != nil {
+				return err
+			}
+		}
+		if digests[doc] != 0 && storedDigest(digests[doc]) == e.digest {
+			c.unchanged.set(doc)
+			unchanged++
+			return nil
+		}
+		if digests[doc] == 0 {
+			c.written.clear(c.docs.hash(doc))
+		}
+		for _, x := range e.extents {
+			p, err := c.partitions.registerID(ctx, uint64(x.partition))
+			if err != nil {
+				return err
+			}
+			if p != nil {
+				p.stale = append(p.stale, x)
+			}
+		}
+		return nil
+	})
 	if err != nil {
 		return err
 	}
-	var obsolete []multimap.Pair
-	for _, entry := range found {
-		id, file := splitIndexValue(entry.Value)
-		p, err := c.partitions.registerID(ctx, id)
-		if err != nil {
-			return err
-		}
-		if p == nil {
-			obsolete = append(obsolete, entry)
-			continue
-		}
-		if p.candidates == nil {
-			p.candidates = map[uint64]bool{}
-		}
-		p.candidates[file] = true
+	if unchanged > 0 {
+		c.count("results_unchanged", unchanged)
 	}
-	return c.index.Update(ctx, nil, obsolete)
+	return c.findSuspects(ctx)
 }
 
-func (c *current) filter(plan *filePlan, s *source) func(id string) bool {
-	p, seed := plan.partition, c.seedOf(plan.partition.Transform)
-	to := indexValue(p.id, plan.file.Number)
-	if s.rowGroup != nil && s.rowGroup.adopted {
-		return func(id string) bool {
-			h := c.hash(id, seed)
-			doc, _ := c.docs.last(h)
-			plan.index.adopted = append(plan.index.adopted, h.Hi)
-			if doc == noDoc {
-				plan.index.add = append(plan.index.add, multimap.Pair{Key: h.Hi, Value: to})
-			}
-			return doc != noDoc
-		}
+// digests returns each result's, and 0 for one without rows.
+func (c *current) digests() ([]uint64, error) {
+	if err := c.buffer.wait(); err != nil {
+		return nil, err
 	}
-	if g := s.rowGroup; g != nil {
-		// These rows are the commit's own, so only results that came after the flush count.
-		if !slices.ContainsFunc(g.docs, func(d docRows) bool { return c.docs.superseded.has(d.doc) }) {
-			return nil
-		}
-		return func(id string) bool {
-			doc, _ := c.docs.last(c.hash(id, seed))
-			return doc != noDoc && doc >= g.results
-		}
-	}
-	from := indexValue(p.id, s.file.Number)
-	moves := from != to
-	if !moves && !p.candidates[s.file.Number] {
-		return nil
-	}
-	return func(id string) bool {
-		h := c.hash(id, seed)
-		doc, sharesKey := c.docs.last(h)
-		superseded := doc != noDoc
-		if superseded || moves {
-			plan.index.remove = append(plan.index.remove, multimap.Pair{Key: h.Hi, Value: from})
-		}
-		// A changed document with the same key would take this one's entry with it. An addition outweighs that removal.
-		if !superseded && (sharesKey || moves) {
-			plan.index.add = append(plan.index.add, multimap.Pair{Key: h.Hi, Value: to})
-		}
-		return superseded
-	}
-}
-
-func (c *current) newEntries(plans []*filePlan) []multimap.Pair {
-	count := 0
-	for _, plan := range plans {
-		for _, g := range plan.rowGroups {
-			count += len(g.docs)
-		}
-	}
-	entries := make([]multimap.Pair, 0, count)
-	for _, plan := range plans {
-		file := indexValue(plan.partition.id, plan.file.Number)
-		for _, g := range plan.rowGroups {
-			for _, d := range g.docs {
-				if !c.docs.superseded.has(d.doc) {
-					entries = append(entries, multimap.Pair{Key: c.docs.hash(d.doc).Hi, Value: file})
-				}
+	digests := make([]uint64, c.docs.count)
+	for _, p := range c.partitions.byID {
+		factor := digestFactor(p.id, c.state.head.Salt)
+		for _, g := range p.rowGroups {
+			for i, d := range g.docs {
+				digests[d.doc] += g.digests[i] * factor
 			}
 		}
 	}
-	multimap.Sort(entries)
-	return entries
+	return digests, nil
 }
 
-func (c *current) reset(release bool) { c.docs.reset(release) }
+// noteIDs gives a row group the ids that its partition has handed out from first on.
+func (g *rowGroup) noteIDs(first uint64) {
+	g.ids = extent{first: first, rows: uint32(g.partition.NextID - first)}
+}
+
+// replaces reports whether the commit deletes a document's stored rows.
+func (c *current) replaces(h xxh3.Uint128) bool {
+	doc := c.docs.last(h)
+	return doc != noDoc && !c.unchanged.has(doc)
+}
+
+func (c *current) admit(g *rowGroup) {
+	p := g.partition
+	factor := digestFactor(p.id, c.state.head.Salt)
+	defer g.noteIDs(p.NextID)
+	var position uint64
+	for i, d := range g.docs {
+		if c.docs.superseded.has(d.doc) || c.unchanged.has(d.doc) {
+			g.drop.AddRange(position, position+uint64(d.rows))
+		} else {
+			c.written.add(c.docs.hash(d.doc), p.takeIDs(d.rows), g.digests[i]*factor)
+		}
+		position += uint64(d.rows)
+	}
+}
+
+func (c *current) adopt(g *rowGroup, b *pqfile.Batch) {
+	p := g.partition
+	seed := c.seedOf(p.Transform)
+	defer g.noteIDs(p.NextID)
+	for position, id := range b.Vectors[schema.IDColumn].Cells {
+		if h := c.hash(b.Texts.Text(id), seed); c.replaces(h) {
+			g.drop.AddInt(position)
+		} else {
+			c.discover(h, p.takeIDs(1))
+		}
+	}
+}
+
+// discover indexes a row that was found in a file. A document's rows mostly lie together.
+func (c *current) discover(doc xxh3.Uint128, row extent) {
+	u := &c.discovered
+	last := len(u.order) - 1
+	sameDoc := last >= 0 && u.order[last].Key == doc.Hi && u.order[last].Value>>32 == doc.Lo
+	if sameDoc && u.parts[last].partition == row.partition && u.parts[last].end() == row.first {
+		u.parts[last].rows++
+		return
+	}
+	u.add(doc, row, 0)
+}
+
+func (c *current) updateIndex(ctx context.Context) error {
+	if err := c.state.index.replace(ctx, &c.written); err != nil {
+		return err
+	}
+	err := c.state.index.extend(ctx, &c.discovered, func(x extent) (abandoned bool) {
+		if p := c.partitions.byID[uint64(x.partition)]; p != nil {
+			p.abandoned.positions(x, func(_, _ uint64) { abandoned = true })
+		}
+		return abandoned
+	})
+	if err != nil || !c.surveyed {
+		return err
+	}
+	return c.state.dropFileIndexIfUnused(ctx)
+}
+
+func (c *current) reset(release bool) {
+	c.docs.reset(release)
+	c.unchanged, c.written, c.discovered, c.surveyed = nil, indexUpdate{}, indexUpdate{}, false
+}
 
 func (*current) rebuildable() bool { return true }

@@ -1,16 +1,14 @@
 package table
 
 import (
-	"context"
 	"math/bits"
 
 	"github.com/zeebo/xxh3"
-
-	"github.com/etl/etl/internal/multimap"
 )
 
-// hasher gives a document a 128-bit hash of its id, seeded by the task's state and the
-// transform. The high half is its key in the index; documents may share a key.
+// hasher gives a document a hash of its id, seeded by the task's state and the
+// transform. The high half is its key in the index. Documents may share a key, and
+// are then told apart by some bits of the low half. Those 90 bits are enough for many billions.
 type hasher struct {
 	stateID        string
 	ignoredKeyBits uint64
@@ -23,9 +21,13 @@ func (h hasher) seedOf(transform string) uint64 {
 
 func (h hasher) hash(id string, seed uint64) xxh3.Uint128 {
 	hash := xxh3.HashString128Seed(id, seed)
-	hash.Hi &^= h.ignoredKeyBits
-	return hash
+	if h.ignoredKeyBits != 0 {
+		return xxh3.Uint128{Hi: hash.Hi &^ h.ignoredKeyBits, Lo: uint64(uint32(hash.Lo))}
+	}
+	return xxh3.Uint128{Hi: hash.Hi, Lo: hash.Lo & checkMask}
 }
+
+const checkMask = 1<<26 - 1
 
 // docSet numbers results in feed order, and knows which is each document's last. It
 // has a hash table of its own, which takes a third of a map's memory and can be
@@ -53,23 +55,17 @@ func (b *bitset) set(i uint32) {
 
 func (s *docSet) hash(doc uint32) xxh3.Uint128 { return s.blocks[doc/docBlock][doc%docBlock] }
 
-// probe returns the slot that holds the document or would, and whether it passed another document with its key.
-func (s *docSet) probe(h xxh3.Uint128) (slot *uint32, sharesKey bool) {
+// probe returns the slot that holds the document, or would.
+func (s *docSet) probe(h xxh3.Uint128) *uint32 {
 	// Starting in proportion to the key leaves the table nearly sorted.
 	at, _ := bits.Mul64(h.Hi, uint64(len(s.slots)))
 	for ; ; at++ {
 		if at == uint64(len(s.slots)) {
 			at = 0
 		}
-		slot = &s.slots[at]
-		if *slot == 0 {
-			return slot, sharesKey
+		if slot := &s.slots[at]; *slot == 0 || s.hash(*slot-1) == h {
+			return slot
 		}
-		other := s.hash(*slot - 1)
-		if other == h {
-			return slot, sharesKey
-		}
-		sharesKey = sharesKey || other.Hi == h.Hi
 	}
 }
 
@@ -90,7 +86,7 @@ func (s *docSet) update(repeated func(doc, previous uint32)) {
 		s.slots, s.entered = make([]uint32, 3*n+1), 0
 	}
 	for doc := s.entered; doc < s.count; doc++ {
-		slot, _ := s.probe(s.hash(doc))
+		slot := s.probe(s.hash(doc))
 		if *slot != 0 {
 			s.superseded.set(*slot - 1)
 			if repeated != nil {
@@ -103,19 +99,15 @@ func (s *docSet) update(repeated func(doc, previous uint32)) {
 }
 
 // last returns the number of the document's last result, or noDoc.
-func (s *docSet) last(h xxh3.Uint128) (doc uint32, sharesKey bool) {
+func (s *docSet) last(h xxh3.Uint128) uint32 {
 	if s.count == 0 {
-		return noDoc, false
+		return noDoc
 	}
-	slot, sharesKey := s.probe(h)
-	return *slot - 1, sharesKey
+	return *s.probe(h) - 1
 }
 
-// find returns an index's entries for the keys of all documents, sorted.
-func (s *docSet) find(ctx context.Context, index *multimap.Map) ([]multimap.Pair, error) {
-	if index.Empty() || s.count == 0 {
-		return nil, nil
-	}
+// keys returns those of all documents, sorted.
+func (s *docSet) keys() []uint64 {
 	keys := make([]uint64, 0, s.count)
 	for _, slot := range s.slots {
 		if slot != 0 {
@@ -128,7 +120,7 @@ func (s *docSet) find(ctx context.Context, index *multimap.Map) ([]multimap.Pair
 			keys[j-1], keys[j] = keys[j], keys[j-1]
 		}
 	}
-	return index.Find(ctx, keys)
+	return keys
 }
 
 // reset empties the set. It keeps its memory unless release is set.

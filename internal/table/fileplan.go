@@ -5,182 +5,283 @@ import (
 	"context"
 	"slices"
 
+	"github.com/RoaringBitmap/roaring/v2"
+
 	"github.com/etl/etl/internal/lake"
-	"github.com/etl/etl/internal/multimap"
 	"github.com/etl/etl/internal/pqfile"
 )
 
+// storedFile is one of a partition's files, during one commit.
+type storedFile struct {
+	fileRecord
+	// killed has the positions of the rows that the commit deletes.
+	killed roaring.Bitmap
+	// suspect says that it may have more such rows, which the index does not know.
+	suspect bool
+	// compacted is set on a file that was written in the background, and enters the table in this commit.
+	compacted *compaction
+}
+
+func (f *storedFile) hit() bool { return f.suspect || !f.killed.IsEmpty() }
+
+// deadShare returns the part of the rows that is deleted, once the commit is done.
+func (f *storedFile) deadShare() float64 {
+	return float64(File{Deletes: f.Deletes}.Deleted()+int64(f.killed.GetCardinality())) / float64(max(f.Rows, 1))
+}
+
 // filePlan is what goes into one file of a partition.
 type filePlan struct {
-	// stored lists files that exist already. The new file takes over the first one's number.
-	stored    []fileRecord
+	// stored lists files that exist already. Without a log, the new file takes the first one's name.
+	stored    []*storedFile
 	rowGroups []*rowGroup
-	size      int64
-	// dirty says that a stored file may hold superseded rows or has an old schema.
+	// size is about that of the new file.
+	size int64
+	// dirty says that a stored file has to be rewritten, even if nothing joins it.
 	dirty bool
 
 	// The planner sets these on the plans that are to be carried out.
 	partition *partition
 	layout    *pqfile.Layout
 	file      fileRecord
+	path      string // in the store
+	inputs    []input
 
-	// The assembler sets these. With no staged file, the plan is unchanged or has no rows left.
+	// The assembler sets these, and the file's size and rows. If it has none, no file is staged.
 	unchanged bool
-	staged    []lake.Staged // by store
 	stats     string
-	rows      int64
-	// index holds the changes of the entries for stored rows.
-	index struct {
-		add, remove []multimap.Pair
-		// adopted has the keys of adopted rows, whose old entries point to abandoned files.
-		adopted []uint64
-	}
 }
+
+// input is a stored file or a new row group, on its way into a plan's file.
+type input struct {
+	path  string // of a stored file
+	size  int64
+	group *rowGroup
+	// rows is set by the assembler if it is not known.
+	rows int64
+	// drop has the positions of the rows to leave out.
+	drop *roaring.Bitmap
+}
+
+func (in *input) kept() int64 { return in.rows - int64(in.drop.GetCardinality()) }
 
 func (p *filePlan) changes() bool { return p.dirty || len(p.rowGroups) > 0 || len(p.stored) > 1 }
 
-// planner decides which files a partition is to have. It starts with one plan for
-// each stored file, adds the new row groups, and merges plans while there are too
-// many small ones. Only the plans that differ from a stored file are carried out.
+// planner decides which files a partition is to have. It starts with one plan for each
+// stored file, adds the new row groups, and merges plans as the compaction rules say.
+// Only the plans that differ from a stored file are carried out. A file that has rows to
+// delete is rewritten, unless the format can mark them.
 type planner struct {
 	state     *state
 	format    Format
+	mode      mode
 	adopter   *adopter
+	compactor *compactor
 	owner     string
 	fileBytes int64
-	compacts  bool
+	// marker is nil if the format has none.
+	marker Marker
+	// appends says that an update rewrites no file, so that files are large and the compactor looks after them.
+	appends  bool
+	compacts bool
 }
 
-// plan returns the files to write in one partition. backlog puts off costly merges.
-func (pl *planner) plan(ctx context.Context, p *partition, backlog bool) ([]*filePlan, error) {
-	layout, err := p.table.fileLayout()
-	if err != nil {
-		return nil, err
-	}
-	if layout, err = p.table.snapshot.FileLayout(layout, p.storedFolder()); err != nil {
-		return nil, err
-	}
-	plans, err := pl.storedFiles(ctx, p)
-	if err != nil {
-		return nil, err
-	}
+// partitionPlan is the files to write in one partition.
+type partitionPlan struct {
+	files []*filePlan
+	marks []*markPlan
+	// compacted is the file that the compactor has finished, if any.
+	compacted *storedFile
+}
+
+// plan is called for each partition of a commit. backlog puts off costly merges.
+func (pl *planner) plan(ctx context.Context, p *partition, backlog bool) (out partitionPlan, _ error) {
+	firstID := p.NextID
 	for _, g := range p.rowGroups {
 		g.encoded.Wait()
 		if g.err != nil {
-			return nil, g.err
+			return out, g.err
+		}
+		pl.mode.admit(g)
+	}
+	p.rowGroups = slices.DeleteFunc(p.rowGroups, func(g *rowGroup) bool { return g.kept() == 0 })
+	files, err := pl.storedFiles(ctx, p)
+	if err != nil {
+		return out, err
+	}
+	if p.NextID != firstID {
+		if err := pl.state.putPartition(ctx, p.id, p.partitionRecord); err != nil {
+			return out, err
 		}
 	}
+	if len(p.rowGroups)+len(p.abandoned) == 0 && !p.upkeep && !slices.ContainsFunc(files, func(f *storedFile) bool { return !f.killed.IsEmpty() }) {
+		return out, nil
+	}
+	if files, out.compacted, err = pl.compactor.collect(ctx, p, files); err != nil {
+		return out, err
+	}
+	if out.files, err = pl.arrange(ctx, p, files, backlog); err != nil {
+		return out, err
+	}
+	if out.compacted != nil {
+		// The next step has to wait until this one's file is in the table.
+		pl.compactor.due[p.id] = true
+	}
+	replaced := map[*storedFile]bool{}
+	for _, plan := range out.files {
+		for _, f := range plan.stored {
+			replaced[f] = true
+		}
+	}
+	for _, f := range files {
+		if replaced[f] || f.killed.IsEmpty() {
+			continue
+		}
+		marks, err := pl.planMarks(ctx, p, f)
+		if err != nil {
+			return out, err
+		}
+		out.marks = append(out.marks, marks)
+	}
+	return out, nil
+}
+
+// storedFiles returns the partition's files that the commit may change, each with the rows to delete.
+func (pl *planner) storedFiles(ctx context.Context, p *partition) ([]*storedFile, error) {
+	mayMerge := pl.compacts && len(p.rowGroups) > 0
+	if p.isNew || !mayMerge && !p.upkeep && len(p.stale)+len(p.suspects) == 0 {
+		return nil, nil
+	}
+	records, err := pl.state.files(ctx, p.id)
+	if err != nil {
+		return nil, err
+	}
+	slices.SortFunc(p.stale, func(a, b extent) int { return cmp.Compare(a.first, b.first) })
+	files := make([]*storedFile, len(records))
+	for i, record := range records {
+		f := &storedFile{fileRecord: record}
+		if !p.table.Settings.History {
+			f.Unindexed = f.unindexed()
+			f.suspect = slices.ContainsFunc(f.Unindexed, func(number uint64) bool { return p.suspects[number] })
+		}
+		if err := pl.state.locate(ctx, p.id, record, p.stale, &f.killed); err != nil {
+			return nil, err
+		}
+		files[i] = f
+	}
+	if files, err = pl.adopter.reconcile(ctx, p, files); err != nil {
+		return nil, err
+	}
+	for _, f := range files {
+		if f.suspect {
+			if err := pl.mode.search(ctx, p, f); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return files, nil
+}
+
+// arrange returns the plans to carry out in this commit, and hands others to the compactor.
+func (pl *planner) arrange(ctx context.Context, p *partition, files []*storedFile, backlog bool) ([]*filePlan, error) {
+	var plans []*filePlan
+	for _, f := range files {
+		if f.compacted != nil || pl.compactor.isReading(p, f) {
+			continue
+		}
+		dirty := p.table.rewrite || f.deadShare() == 1 || pl.marker == nil && !f.killed.IsEmpty()
+		plan := &filePlan{stored: []*storedFile{f}, size: f.Size, dirty: dirty}
+		if pl.appends {
+			plan.size = int64(float64(f.Size) * (1 - f.deadShare()))
+		}
+		plans = append(plans, plan)
+	}
 	plans = place(plans, p.rowGroups, pl.fileBytes)
-	if pl.compacts {
+	var later *filePlan
+	switch {
+	case pl.appends:
+		plans, later = pl.compactor.choose(p, plans, backlog)
+	case pl.compacts:
 		plans = compact(plans, pl.fileBytes, backlog)
 	}
 	plans = slices.DeleteFunc(plans, func(plan *filePlan) bool { return !plan.changes() })
 	for _, plan := range plans {
-		plan.partition, plan.layout, plan.file = p, layout, pl.name(p, plan.stored)
+		if err := pl.complete(ctx, p, plan); err != nil {
+			return nil, err
+		}
+	}
+	if later != nil {
+		if err := pl.complete(ctx, p, later); err != nil {
+			return nil, err
+		}
+		pl.compactor.start(later)
 	}
 	return plans, nil
 }
 
-// storedFiles returns a plan for each of the partition's files, unless none of them can change.
-func (pl *planner) storedFiles(ctx context.Context, p *partition) (plans []*filePlan, _ error) {
-	if p.isNew || !pl.compacts && !p.table.rewrite && len(p.candidates) == 0 {
-		return nil, nil
-	}
-	files, err := pl.state.files(ctx, p.id)
-	for _, f := range files {
-		plans = append(plans, &filePlan{stored: []fileRecord{f}, size: f.Size, dirty: p.table.rewrite || p.candidates[f.Number]})
-	}
+// complete gives a plan all that the assembler needs.
+func (pl *planner) complete(ctx context.Context, p *partition, plan *filePlan) error {
+	layout, err := p.table.fileLayout()
 	if err != nil {
-		return nil, err
+		return err
 	}
-	return pl.adopter.reconcile(ctx, p, plans)
+	if plan.layout, err = p.table.snapshot.FileLayout(layout, p.storedFolder()); err != nil {
+		return err
+	}
+	plan.partition, plan.file = p, pl.newFile(p.Transform)
+	if len(plan.stored) > 0 && !pl.format.Logged() {
+		// Keeping the name makes an update within one file atomic.
+		plan.file.Name = plan.stored[0].Name
+	}
+	plan.path = p.inStore(plan.file.Name)
+	for _, f := range plan.stored {
+		drop, err := pl.state.marks(ctx, p.id, f.fileRecord, 0)
+		if err != nil {
+			return err
+		}
+		drop.Or(&f.killed)
+		plan.inputs = append(plan.inputs, input{path: p.inStore(f.Name), size: f.Size, rows: f.Rows, drop: drop})
+	}
+	slices.SortStableFunc(plan.rowGroups, func(a, b *rowGroup) int { return cmp.Compare(a.ids.first, b.ids.first) })
+	for _, g := range plan.rowGroups {
+		plan.inputs = append(plan.inputs, input{size: g.size, group: g, rows: int64(g.rows), drop: &g.drop})
+	}
+	return nil
 }
 
-func (pl *planner) name(p *partition, replaces []fileRecord) fileRecord {
+// newFile returns a number and a name that no file has had.
+func (pl *planner) newFile(transform string) fileRecord {
 	head := &pl.state.head
-	unused := func(number uint64) string { return lake.FileName(pl.owner, p.Transform, head.Commit+1, number) }
-	if len(replaces) > 0 {
-		old := replaces[0]
-		if pl.format.Logged() {
-			old.Name = unused(old.Number)
-		}
-		return fileRecord{Number: old.Number, Name: old.Name}
-	}
 	head.Files++
-	return fileRecord{Number: head.Files, Name: unused(head.Files)}
+	return fileRecord{Number: head.Files, Name: lake.FileName(pl.owner, transform, head.Commit+1, head.Files)}
 }
 
 // place adds new rows to a partition's plans. Where they can, they go to a file that
 // is rewritten anyway, so that a reader sees an update in one step.
 func place(plans []*filePlan, groups []*rowGroup, fileBytes int64) []*filePlan {
-	fits := func(plan *filePlan, g *rowGroup) bool {
+	fits := func(plan *filePlan, size int64) bool {
 		if plan.dirty {
 			// A full file takes a few rows more, since it has probably just lost as many.
-			return plan.size+g.size <= fileBytes+fileBytes/8
+			return plan.size+size <= fileBytes+fileBytes/8
 		}
-		return plan.size+g.size <= fileBytes
+		return plan.size+size <= fileBytes
 	}
 	for _, g := range groups {
-		if g.size == 0 {
+		if g.kept() == 0 {
 			continue
 		}
+		size := g.size * g.kept() / int64(g.rows)
 		var smallest *filePlan
 		for _, plan := range plans {
 			if plan.changes() && (smallest == nil || plan.size < smallest.size) {
 				smallest = plan
 			}
 		}
-		if smallest == nil || !fits(smallest, g) {
+		if smallest == nil || !fits(smallest, size) {
 			smallest = &filePlan{}
 			plans = append(plans, smallest)
 		}
 		smallest.rowGroups = append(smallest.rowGroups, g)
-		smallest.size += g.size
+		smallest.size += size
 	}
 	return plans
-}
-
-const (
-	// maxSmallFiles is how many files under half the full size a partition keeps.
-	maxSmallFiles = 8
-	// While a backlog is being read, only merges of up to cheapMerge bytes are made, until there are maxBacklogFiles.
-	cheapMerge      = 256 << 10
-	maxBacklogFiles = 48
-)
-
-// compact merges the smallest plans while there are too many. A merge also takes in
-// each next one that is not much larger than the rest together. That leaves files in
-// tiers of size, so a row is rewritten only a few times on its way to a full file.
-func compact(plans []*filePlan, fileBytes int64, backlog bool) []*filePlan {
-	for {
-		slices.SortStableFunc(plans, func(a, b *filePlan) int { return cmp.Compare(a.size, b.size) })
-		small := slices.IndexFunc(plans, func(p *filePlan) bool { return p.size > fileBytes/2 })
-		if small < 0 {
-			small = len(plans)
-		}
-		if small <= maxSmallFiles {
-			return plans
-		}
-		n, size := 2, plans[0].size+plans[1].size
-		for n < small && size+plans[n].size <= fileBytes {
-			stillTooMany := small-n >= maxSmallFiles
-			if !stillTooMany && plans[n].size > 2*size {
-				break
-			}
-			size += plans[n].size
-			n++
-		}
-		if backlog && size > cheapMerge && small <= maxBacklogFiles {
-			return plans
-		}
-		// The largest comes first and keeps its number, which leaves the fewest index entries to change.
-		merged := plans[n-1]
-		for _, p := range slices.Backward(plans[:n-1]) {
-			merged.stored = append(merged.stored, p.stored...)
-			merged.rowGroups = append(merged.rowGroups, p.rowGroups...)
-			merged.dirty = merged.dirty || p.dirty
-		}
-		merged.size = size
-		plans = plans[n-1:]
-	}
 }

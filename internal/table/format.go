@@ -33,7 +33,7 @@ type Format interface {
 	// Folder may escape more characters in the key=value name of a new partition folder.
 	Folder(name string) string
 	// Stats returns what the format records about a new data file's content. It may be called at any time.
-	Stats(file []byte) (string, error)
+	Stats(footer *pqfile.Footer) (string, error)
 
 	// Snapshot is called in Prepare, before any file is written, for each table that the commit
 	// deals with, also for a new one. s is its schema after the commit, and folders are those

@@ -1,7 +1,6 @@
 package table
 
 import (
-	"cmp"
 	"context"
 	"slices"
 
@@ -15,17 +14,22 @@ import (
 // history is the mode in which every version's rows stay.
 //
 // When a document no longer has rows in a table, it gets a delete marker in each
-// partition where it last had some. The index has an entry for each of those
-// partitions. Stored files are never read, so all is settled memtable by memtable:
-// before a flush, each result's partitions are compared with its predecessor's.
+// partition where it last had some. A result with the same rows as the one before is no
+// version. So the index has each document's partitions and digest. Stored files are never
+// read, and all is settled memtable by memtable: the markers before it is flushed, and
+// the rest once it is encoded, which gives the digests.
 type history struct {
-	index      *multimap.Map
+	state      *state
 	partitions *partitionSet
+	buffer     *buffer
+	count      func(name string, n int64)
 
 	// These cover the memtable that is being filled.
 	docs     docSet
 	versions []version // by number in docs
 	placed   []uint32  // the ids of the partitions that each version has rows in, one version after another
+	// flushed covers the one before, until it is settled.
+	flushed []flushedVersion
 }
 
 // version is what it takes to write a marker for a result.
@@ -35,8 +39,25 @@ type version struct {
 	placedEnd uint32 // where its partitions end in history.placed
 }
 
+// flushedVersion is what it takes to compare a result with the one before.
+type flushedVersion struct {
+	doc xxh3.Uint128
+	// stored is the digest in the index before the memtable, or 0. sum is the result's own.
+	stored, sum uint64
+	previous    uint32
+	// last says that the memtable has no later result of the document.
+	last bool
+}
+
+func (v *flushedVersion) digest() uint64 {
+	if v.sum == 0 {
+		return 0
+	}
+	return storedDigest(v.sum)
+}
+
 // versionBytes is the memory that a result takes apart from its rows.
-const versionBytes = 64
+const versionBytes = 104
 
 // add passes over a dead letter, which is no version of its document.
 func (h *history) add(m *memtable, r *etl.Result, doc *packedDoc) {
@@ -66,60 +87,120 @@ func (h *history) partitionsOf(doc uint32) []uint32 {
 	return h.placed[start:h.versions[doc].placedEnd]
 }
 
-// historyEntry has more bits of the hash, which tell apart the documents that share a key.
-func historyEntry(hash xxh3.Uint128, partition uint32) multimap.Pair {
-	return multimap.Pair{Key: hash.Hi, Value: indexValue(uint64(partition), uint64(uint32(hash.Lo)))}
-}
-
-// indexedPartitions appends to ids the partitions that the sorted entries give a document.
-func indexedPartitions(ids []uint32, entries []multimap.Pair, hash xxh3.Uint128) []uint32 {
-	at, _ := slices.BinarySearchFunc(entries, hash.Hi, func(p multimap.Pair, key uint64) int { return cmp.Compare(p.Key, key) })
-	for ; at < len(entries) && entries[at].Key == hash.Hi; at++ {
-		id, _ := splitIndexValue(entries[at].Value)
-		if entries[at] == historyEntry(hash, uint32(id)) {
-			ids = append(ids, uint32(id))
-		}
+// beforeFlush adds the memtable's markers.
+func (h *history) beforeFlush(ctx context.Context, m *memtable) (bitset, error) {
+	if err := h.settle(ctx); err != nil {
+		return nil, err
 	}
-	return ids
-}
-
-// beforeFlush adds the memtable's markers, and brings the index up to date.
-func (h *history) beforeFlush(ctx context.Context, m *memtable) (progress, error) {
 	h.docs.update(func(doc, previous uint32) { h.versions[doc].previous = previous })
-	found, err := h.docs.find(ctx, h.index)
-	if err != nil {
-		return progress{}, err
+	for doc, v := range h.versions {
+		h.flushed = append(h.flushed, flushedVersion{doc: h.docs.hash(uint32(doc)), previous: v.previous, last: !h.docs.superseded.has(uint32(doc))})
 	}
-	add := make([]multimap.Pair, 0, len(h.placed))
-	var remove []multimap.Pair
-	var indexed []uint32
+	indexed, err := h.lookUp(ctx)
+	if err != nil {
+		return nil, err
+	}
 	markers := markers{memtable: m, partitions: h.partitions, plans: map[*table]*rowPlan{}}
 	for doc := range h.docs.count {
-		v, hash := h.versions[doc], h.docs.hash(doc)
+		v := h.versions[doc]
 		var before []uint32
 		if v.previous != noDoc {
 			before = h.partitionsOf(v.previous)
-		} else {
-			indexed = indexedPartitions(indexed[:0], found, hash)
-			before = indexed
-			for _, id := range indexed {
-				remove = append(remove, historyEntry(hash, id))
-			}
+		} else if len(indexed) > 0 {
+			before = indexed[h.docs.last(h.docs.hash(doc))]
 		}
-		now := h.partitionsOf(doc)
-		if !slices.Equal(before, now) {
+		if now := h.partitionsOf(doc); !slices.Equal(before, now) {
 			if err := markers.add(ctx, doc, v.stamp, before, now); err != nil {
-				return progress{}, err
-			}
-		}
-		if !h.docs.superseded.has(doc) {
-			for _, id := range now {
-				add = append(add, historyEntry(hash, id))
+				return nil, err
 			}
 		}
 	}
-	h.reset(false)
-	return progress{}, h.index.Update(ctx, add, remove)
+	h.docs.reset(false)
+	h.versions, h.placed = h.versions[:0], h.placed[:0]
+	return nil, nil
+}
+
+// lookUp notes the stored digests in flushed. It returns the stored partitions, by the number of each document's last result.
+func (h *history) lookUp(ctx context.Context) (map[uint32][]uint32, error) {
+	indexed := map[uint32][]uint32{}
+	err := h.state.index.find(ctx, &h.docs, func(last uint32, e *entry) error {
+		for doc := last; doc != noDoc; doc = h.flushed[doc].previous {
+			h.flushed[doc].stored = e.digest
+		}
+		for _, x := range e.extents {
+			if !slices.Contains(indexed[last], x.partition) {
+				indexed[last] = append(indexed[last], x.partition)
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	old, err := h.state.findInFileIndex(ctx, &h.docs)
+	if err != nil || len(old) == 0 {
+		return indexed, err
+	}
+	var moved []multimap.Pair
+	for doc, v := range h.flushed {
+		if !v.last {
+			continue
+		}
+		for _, entry := range historyEntries(old, v.doc) {
+			partition, _ := splitFileEntry(entry.Value)
+			indexed[uint32(doc)] = append(indexed[uint32(doc)], uint32(partition))
+			moved = append(moved, entry)
+		}
+	}
+	return indexed, h.state.fileIndex.Update(ctx, nil, moved)
+}
+
+// settle drops the flushed memtable's results that equal the one before, and enters the last ones in the index.
+func (h *history) settle(ctx context.Context) error {
+	if len(h.flushed) == 0 {
+		return nil
+	}
+	if err := h.buffer.wait(); err != nil {
+		return err
+	}
+	for _, g := range h.buffer.flushedGroups {
+		for i, d := range g.docs {
+			// A reset leaves a history as it is, so it needs no salt.
+			g.digests[i] *= digestFactor(g.partition.id, 0)
+			h.flushed[d.doc].sum += g.digests[i]
+		}
+	}
+	var update indexUpdate
+	var unchanged bitset
+	for doc := range h.flushed {
+		v := &h.flushed[doc]
+		before := v.stored
+		if v.previous != noDoc {
+			before = h.flushed[v.previous].digest()
+		}
+		if v.sum != 0 && v.digest() == before {
+			unchanged.set(uint32(doc))
+			h.count("results_unchanged", 1)
+		}
+		if v.last && v.sum == 0 && v.stored != 0 {
+			update.clear(v.doc)
+		}
+	}
+	for _, g := range h.buffer.flushedGroups {
+		var position uint64
+		for i, d := range g.docs {
+			if unchanged.has(d.doc) {
+				g.drop.AddRange(position, position+uint64(d.rows))
+			}
+			position += uint64(d.rows)
+			if v := &h.flushed[d.doc]; v.last && g.digests[i] != 0 && v.digest() != v.stored {
+				update.add(v.doc, extent{partition: uint32(g.partition.id)}, g.digests[i])
+			}
+		}
+		g.docs, g.digests = nil, nil
+	}
+	h.flushed = h.flushed[:0]
+	return h.state.index.replace(ctx, &update)
 }
 
 // markers writes delete markers to a memtable.
@@ -153,17 +234,18 @@ func (m *markers) add(ctx context.Context, doc uint32, s stamp, before, now []ui
 
 func (h *history) results() uint32 { return h.docs.count }
 
-func (*history) findCandidates(context.Context) error { return nil }
+func (*history) admit(*rowGroup) {}
 
-func (*history) filter(*filePlan, *source) func(string) bool { return nil }
+func (*history) adopt(*rowGroup, *pqfile.Batch) {}
 
-func (*history) newEntries([]*filePlan) []multimap.Pair { return nil }
+func (*history) search(context.Context, *partition, *storedFile) error { return nil }
+
+func (*history) updateIndex(context.Context) error { return nil }
 
 func (h *history) reset(release bool) {
 	h.docs.reset(release)
-	h.versions, h.placed = h.versions[:0], h.placed[:0]
 	if release {
-		h.versions, h.placed = nil, nil
+		h.versions, h.placed, h.flushed = nil, nil, nil
 	}
 }
 

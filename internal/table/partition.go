@@ -26,10 +26,19 @@ type partition struct {
 	open      *rowBuffer  // where its rows go
 	lastDoc   uint32      // the number of the memtable's last result with a row here, plus one
 	rowGroups []*rowGroup // its rows so far, encoded
-	// candidates holds the numbers of the stored files that may have rows of a changed document.
-	candidates map[uint64]bool
-	// abandoned holds the numbers of those whose rows were adopted from another program's files.
-	abandoned map[uint64]bool
+	// upkeep says that its files need a look even if no row changes.
+	upkeep bool
+	// stale has the rows to delete, and suspects the numbers that the file index gives for the commit's documents.
+	stale    []extent
+	suspects map[uint64]bool
+	// abandoned has, sorted by id, the rows of the files that another program's have stood in for.
+	abandoned rowMap
+}
+
+// takeIDs numbers new rows.
+func (p *partition) takeIDs(rows uint32) extent {
+	p.NextID += uint64(rows)
+	return extent{uint32(p.id), rows, p.NextID - uint64(rows)}
 }
 
 // partitionSet holds the partitions that the present commit deals with.
@@ -246,7 +255,7 @@ func (s *partitionSet) registerForUpkeep(ctx context.Context, tables []*table, a
 			return err
 		}
 		for id, record := range records {
-			s.registerRecord(id, record)
+			s.registerRecord(id, record).upkeep = true
 		}
 	}
 	return nil

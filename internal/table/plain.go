@@ -29,7 +29,7 @@ func (Plain) Outdated(written, later *schema.Schema) bool { return !written.Same
 func (Plain) Folder(name string) string { return name }
 
 // Stats implements [Format]. Readers use the file's own footer.
-func (Plain) Stats([]byte) (string, error) { return "", nil }
+func (Plain) Stats(*pqfile.Footer) (string, error) { return "", nil }
 
 // Snapshot implements [Format]. No other program may change a plain table.
 func (Plain) Snapshot(context.Context, *schema.Schema, []string) (Snapshot, error) {

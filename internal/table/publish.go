@@ -1,6 +1,7 @@
 package table
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,7 +12,6 @@ import (
 	"github.com/etl/etl"
 	"github.com/etl/etl/internal/kv"
 	"github.com/etl/etl/internal/lake"
-	"github.com/etl/etl/internal/schema"
 )
 
 // publisher makes a commit visible in two phases. Prepare records an intent in the
@@ -26,7 +26,6 @@ type publisher struct {
 	state     *state
 	owner     string
 	retention *retention
-	adopter   *adopter
 	count     func(name string, n int64)
 
 	// storesMayLag says that a store without the earlier commits lacks nothing, until the next commit.
@@ -48,8 +47,9 @@ type intent struct {
 	Logs   []Change
 	Retire []retired `json:",omitempty"`
 
-	// These are for the task's counters, and are not stored.
-	files, bytes, rewritten int64
+	// These are for the task's counters and the pacer, and are not stored.
+	files, rewritten, marked int64
+	cost                     commitCost
 }
 
 func (p *publisher) markerPath() string { return lake.MetaFolder + "/commits/" + p.owner }
@@ -101,123 +101,19 @@ func (p *publisher) readMarker(ctx context.Context, store lake.Store) (commit ui
 	return commit, nil
 }
 
-// record puts the new files and schemas in the state, with the intent to publish them.
-func (p *publisher) record(ctx context.Context, tables []*table, plans []*filePlan) error {
-	in := &intent{Commit: p.state.head.Commit + 1, Staged: make([][]lake.Staged, len(p.stores))}
-	plansOf := map[*table][]*filePlan{}
-	for _, plan := range plans {
-		if !plan.unchanged {
-			plansOf[plan.partition.table] = append(plansOf[plan.partition.table], plan)
-		}
-	}
-	changed := false
-	for _, t := range tables {
-		for _, plan := range plansOf[t] {
-			if err := p.recordFile(ctx, plan, in, &t.change); err != nil {
-				return err
-			}
-		}
-		tableChanged, err := p.recordTable(ctx, t, in)
-		if err != nil {
-			return err
-		}
-		changed = changed || tableChanged
-		t.Written, t.tableCommit = t.Schema, tableCommit{}
-	}
-	var err error
-	if in.Remove, err = p.retention.expireUnsized(ctx, in.Remove); err != nil {
-		return err
-	}
-	if !changed && len(in.Remove) == 0 && p.marker == nil {
-		return nil
-	}
+// decide completes an intent, and puts it in the state.
+func (p *publisher) decide(ctx context.Context, in *intent) error {
 	if err := p.stageMarker(ctx); err != nil {
 		return err
 	}
 	for i, store := range p.stores {
 		in.Destinations = append(in.Destinations, store.String())
+		slices.SortFunc(in.Staged[i], func(a, b lake.Staged) int { return cmp.Compare(a.Path, b.Path) })
 		in.Staged[i] = append(in.Staged[i], p.marker[i])
 	}
 	p.intent, p.marker, p.storesMayLag = in, nil, false
 	p.state.head.Commit = in.Commit
 	return kv.PutJSON(ctx, p.state, intentKey, in)
-}
-
-// recordTable enters a table's schema in the state, and what remains to be done for its change in the intent.
-func (p *publisher) recordTable(ctx context.Context, t *table, in *intent) (changed bool, err error) {
-	c := &t.change
-	c.Schema = t.Schema
-	newSchema, newFiles := !t.Written.Covers(t.Schema), len(c.Add)+len(c.Remove)+len(c.Mark) > 0
-	if newSchema {
-		if err := kv.PutJSON(ctx, p.state, tablePrefix+schema.Fold(t.Name), t.Schema); err != nil {
-			return false, err
-		}
-	}
-	changed = newSchema || newFiles || len(t.abandoned) > 0
-	if !p.format.Logged() {
-		in.Remove = append(in.Remove, unreplaced(c)...)
-		return changed, nil
-	}
-	var gone retired
-	if changed {
-		if gone, err = p.retention.account(ctx, c, t.abandoned); err != nil {
-			return false, err
-		}
-	}
-	if len(gone.Files) > 0 {
-		in.Retire = append(in.Retire, gone)
-	}
-	if in.Remove, err = p.retention.expire(ctx, t.Name, gone.Bytes, in.Remove); err != nil {
-		return false, err
-	}
-	newColumns := newSchema && (t.Written == nil || !slices.EqualFunc(t.Written.Shape().Columns, t.Schema.Shape().Columns, etl.Column.Equal))
-	if !newFiles && !newColumns {
-		return changed, nil
-	}
-	c.Expired = p.retention.ledgers[t.Name].Expired
-	if c.Adopts, err = p.adopter.adoptsAll(ctx, t); err != nil {
-		return false, err
-	}
-	c.Note, err = t.snapshot.Note()
-	in.Logs = append(in.Logs, *c)
-	return true, err
-}
-
-// unreplaced returns the files that a change removes, except those that it replaces under their own names.
-func unreplaced(c *Change) (files []string) {
-	replaced := map[string]bool{}
-	for _, f := range c.Add {
-		replaced[f.Path] = true
-	}
-	for _, f := range c.Remove {
-		if !replaced[f.Path] {
-			files = append(files, c.Schema.Name+"/"+f.Path)
-		}
-	}
-	return files
-}
-
-// recordFile enters the outcome of one plan in the state, the intent and the table's change.
-func (p *publisher) recordFile(ctx context.Context, plan *filePlan, in *intent, change *Change) error {
-	partition := plan.partition
-	moved := !plan.dirty && len(plan.rowGroups) == 0
-	for _, f := range plan.stored {
-		change.Remove = append(change.Remove, File{Path: partition.inTable(f.Name), Size: f.Size, Moved: moved})
-		in.rewritten++
-		if err := p.state.dropFile(ctx, partition, f); err != nil {
-			return err
-		}
-	}
-	if plan.staged == nil {
-		return nil
-	}
-	change.Add = append(change.Add, File{Path: partition.inTable(plan.file.Name), Size: plan.file.Size, Rows: plan.rows, Stats: plan.stats, Moved: moved})
-	for i, staged := range plan.staged {
-		in.Staged[i] = append(in.Staged[i], staged)
-	}
-	in.files++
-	in.bytes += plan.file.Size
-	return p.state.putFile(ctx, partition, plan.file)
 }
 
 // publish carries out the intent. late says that there has been time for its staged files to be deleted.
@@ -238,7 +134,7 @@ func (p *publisher) publish(ctx context.Context, late bool) error {
 		if err != nil {
 			return err
 		}
-		return lake.Parallel(len(in.Logs), lake.Requests, func(j int) error { return p.format.Log(ctx, i, in.Commit, in.Logs[j]) })
+		return lake.Parallel(len(in.Logs), lake.Requests, func(j int) error { return p.format.Log(ctx, i, in.Commit, in.Logs[j].withSizes(staged[i])) })
 	})
 	if err != nil {
 		return err
@@ -249,12 +145,42 @@ func (p *publisher) publish(ctx context.Context, late bool) error {
 		}
 	}
 	if in.files+in.rewritten > 0 {
-		p.count("bytes", in.bytes)
+		p.count("bytes", in.cost.written)
 		p.count("files", in.files)
 		p.count("files_rewritten", in.rewritten)
 	}
+	if in.marked > 0 {
+		p.count("rows_marked", in.marked)
+	}
 	p.intent = nil
 	return kv.Put(ctx, p.state, intentKey, nil)
+}
+
+// withSizes returns the change with the sizes that its new delete files have in one store.
+func (c Change) withSizes(staged []lake.Staged) Change {
+	var sizes map[string]int64
+	resize := func(f *File) {
+		if len(f.Deletes) == 0 {
+			return
+		}
+		if sizes == nil {
+			sizes = map[string]int64{}
+			for _, s := range staged {
+				sizes[s.Path] = s.Size
+			}
+		}
+		f.Deletes = slices.Clone(f.Deletes)
+		last := &f.Deletes[len(f.Deletes)-1]
+		last.Size = cmp.Or(sizes[c.Schema.Name+"/"+last.Path], last.Size)
+	}
+	c.Add, c.Mark = slices.Clone(c.Add), slices.Clone(c.Mark)
+	for i := range c.Add {
+		resize(&c.Add[i])
+	}
+	for i := range c.Mark {
+		resize(&c.Mark[i].File)
+	}
+	return c
 }
 
 // checkPublished catches lost files that the store has taken for published, since those that they replace have the same size.

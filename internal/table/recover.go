@@ -36,6 +36,8 @@ func (w *Writer) recover(ctx context.Context) error {
 		if written, err = w.forgetDeleted(ctx, written); err != nil {
 			return err
 		}
+		// A reset is also the remedy for rows that somebody has changed.
+		w.state.head.Salt = w.state.head.Commit
 	}
 	// The tables come first, so that nothing is published under changed settings.
 	if err := w.tables.openWritten(ctx, written); err != nil {

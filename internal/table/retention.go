@@ -44,6 +44,8 @@ type ledger struct {
 	Bytes, Retired int64
 	// Expired is for [Change.Expired].
 	Expired time.Time `json:",omitzero"`
+	// EmptyFile is the path in the store of the file that stands in for a plain table's rows, if there is one.
+	EmptyFile string `json:",omitempty"`
 
 	// oldest is the time of the queue's head, and zero if the queue is empty.
 	oldest time.Time

@@ -17,7 +17,8 @@ import (
 	"github.com/etl/etl/internal/schema"
 )
 
-const stateVersion = 1
+// stateVersion 1 is read too; see upgrade.go.
+const stateVersion = 2
 
 // The keys in the task's state. Numbers are as in kv.Key, and records are JSON.
 const (
@@ -27,10 +28,12 @@ const (
 	partitionPrefix = "p" // + partition id: partitionRecord
 	namePrefix      = "n" // + 128-bit hash of a partitionName: partition id
 	filePrefix      = "f" // + partition id + file number: fileRecord
-	// indexPrefix holds a multimap from the key of a document (see docSet) to where its rows are.
-	indexPrefix   = "x"
-	ledgerPrefix  = "l" // + folded name: ledger
-	retiredPrefix = "q" // + folded name + 0 + time in Unix seconds + commit: retired
+	rowMapPrefix    = "w" // + partition id + file number + row id: a page of a rowMap
+	marksPrefix     = "m" // + partition id + file number + index: the positions in a delete file, as a roaring bitmap
+	indexPrefix     = "y" // the docIndex
+	fileIndexPrefix = "x" // the index of version 1
+	ledgerPrefix    = "l" // + folded name: ledger
+	retiredPrefix   = "q" // + folded name + 0 + time in Unix seconds + commit: retired
 	// unsizedPrefix, a time in Unix seconds and two more numbers lead to the path of a file that version 1 has replaced.
 	unsizedPrefix = "r"
 	// FormatPrefix starts the keys that belong to the [Format].
@@ -44,6 +47,8 @@ type head struct {
 	Commit, Parts, Files uint64
 	// Compacted says that no partition has been written without compaction.
 	Compacted bool
+	// Salt goes into the digests of a current table. A reset changes it, so that every row is written anew.
+	Salt uint64 `json:",omitempty"`
 }
 
 // partitionName identifies one transform's share of one partition of a table.
@@ -59,6 +64,8 @@ type partitionRecord struct {
 	partitionName
 	// Escaped is the folder that the files are in, if that is not Folder; see speller.
 	Escaped string `json:",omitempty"`
+	// NextID is the id of the next row.
+	NextID uint64 `json:",omitempty"`
 }
 
 func (r partitionRecord) storedFolder() string { return cmp.Or(r.Escaped, r.Folder) }
@@ -70,26 +77,25 @@ func (r partitionRecord) inTable(file string) string { return path.Join(r.stored
 func (r partitionRecord) inStore(file string) string { return path.Join(r.Table, r.inTable(file)) }
 
 type fileRecord struct {
-	// Number stays the same when the file is rewritten, even under a new name.
 	Number uint64
 	Name   string
 	Size   int64
-}
-
-// An index entry has a partition's id in its low bits, and above them what the mode wants.
-const partitionBits = 26
-
-func indexValue(partition, rest uint64) uint64 { return rest<<partitionBits | partition }
-
-func splitIndexValue(value uint64) (partition, rest uint64) {
-	return value & (1<<partitionBits - 1), value >> partitionBits
+	// Rows includes the deleted ones. It is 0 for a file of version 1 that has not been read since.
+	Rows int64 `json:",omitempty"`
+	// The ids in its row map are at least FirstID, and less than EndID.
+	FirstID uint64       `json:",omitempty"`
+	EndID   uint64       `json:",omitempty"`
+	Deletes []DeleteFile `json:",omitempty"`
+	// Unindexed is for the method unindexed.
+	Unindexed []uint64 `json:",omitempty"`
 }
 
 // state is the writer's part of the task's state. Writes are seen at once, and saved together with the next commit.
 type state struct {
 	etl.Store
 	head, savedHead head
-	index           *multimap.Map
+	index           docIndex
+	fileIndex       *multimap.Map
 	// growth is by how many bytes each table's data files have grown in the present commit.
 	growth map[string]int64
 }
@@ -99,12 +105,16 @@ func openState(ctx context.Context, store etl.Store, compact bool) (*state, erro
 	if _, err := kv.GetJSON(ctx, store, headKey, &s.head); err != nil {
 		return nil, err
 	}
-	if s.head.Format != stateVersion {
+	if s.head.Format < 1 || s.head.Format > stateVersion {
 		return nil, etl.Permanent(fmt.Errorf("parquet: the state has format version %d, and this program reads %d", s.head.Format, stateVersion))
 	}
 	s.savedHead = s.head
+	s.head.Format = stateVersion
 	var err error
-	s.index, err = multimap.Open(ctx, kv.Prefix(store, indexPrefix))
+	if s.index.Notes, err = multimap.OpenNotes(ctx, kv.Prefix(store, indexPrefix)); err != nil {
+		return nil, err
+	}
+	s.fileIndex, err = multimap.Open(ctx, kv.Prefix(store, fileIndexPrefix))
 	return s, err
 }
 
@@ -172,7 +182,11 @@ func (s *state) addPartition(ctx context.Context, record partitionRecord) (uint6
 	if err := kv.Put(ctx, s, record.key(), binary.BigEndian.AppendUint64(nil, id)); err != nil {
 		return 0, err
 	}
-	return id, kv.PutJSON(ctx, s, kv.Key(partitionPrefix, id), record)
+	return id, s.putPartition(ctx, id, record)
+}
+
+func (s *state) putPartition(ctx context.Context, id uint64, record partitionRecord) error {
+	return kv.PutJSON(ctx, s, kv.Key(partitionPrefix, id), record)
 }
 
 // partitions returns a table's partitions by id.
@@ -191,16 +205,27 @@ func (s *state) files(ctx context.Context, partition uint64) (files []fileRecord
 	return files, err
 }
 
-// putFile records a new file.
-func (s *state) putFile(ctx context.Context, p *partition, f fileRecord) error {
+// addFile records a new file.
+func (s *state) addFile(ctx context.Context, p *partition, f fileRecord) error {
 	s.growth[p.Table] += f.Size
+	return s.updateFile(ctx, p, f)
+}
+
+func (s *state) updateFile(ctx context.Context, p *partition, f fileRecord) error {
 	return kv.PutJSON(ctx, s, kv.Key(filePrefix, p.id, f.Number), f)
 }
 
-// dropFile forgets a file.
+// dropFile forgets a file, with its row map and its marks.
 func (s *state) dropFile(ctx context.Context, p *partition, f fileRecord) error {
 	s.growth[p.Table] -= f.Size
-	return kv.Put(ctx, s, kv.Key(filePrefix, p.id, f.Number), nil)
+	if err := s.putRowMap(ctx, p.id, &f, nil); err != nil {
+		return err
+	}
+	writes := map[string][]byte{kv.Key(filePrefix, p.id, f.Number): nil}
+	for layer := range f.Deletes {
+		writes[marksKey(p.id, f.Number, layer)] = nil
+	}
+	return s.Apply(ctx, writes)
 }
 
 func (s *state) takeGrowth(table string) int64 {
@@ -257,35 +282,11 @@ func (s *state) forget(ctx context.Context, table string) error {
 	for id, r := range records {
 		writes[r.key()] = nil
 		writes[kv.Key(partitionPrefix, id)] = []byte("{}")
-		if err := kv.Clear(ctx, s, kv.Key(filePrefix, id)); err != nil {
-			return err
-		}
-	}
-	return s.Apply(ctx, writes)
-}
-
-// updateIndex enters the commit's own rows, and what became of the stored ones.
-func (s *state) updateIndex(ctx context.Context, plans []*filePlan, add []multimap.Pair) error {
-	var remove []multimap.Pair
-	for _, plan := range plans {
-		if plan.unchanged {
-			continue
-		}
-		add = append(add, plan.index.add...)
-		remove = append(remove, plan.index.remove...)
-		if len(plan.index.adopted) == 0 {
-			continue
-		}
-		slices.Sort(plan.index.adopted)
-		old, err := s.index.Find(ctx, plan.index.adopted)
-		if err != nil {
-			return err
-		}
-		for _, entry := range old {
-			if id, file := splitIndexValue(entry.Value); id == plan.partition.id && plan.partition.abandoned[file] {
-				remove = append(remove, entry)
+		for _, prefix := range []string{filePrefix, rowMapPrefix, marksPrefix} {
+			if err := kv.Clear(ctx, s, kv.Key(prefix, id)); err != nil {
+				return err
 			}
 		}
 	}
-	return s.index.Update(ctx, add, remove)
+	return s.Apply(ctx, writes)
 }

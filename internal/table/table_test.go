@@ -40,13 +40,13 @@ func TestDocSetAgreesWithAMap(t *testing.T) {
 		}
 		s.update(nil)
 		for doc, h := range hashes {
-			got, _ := s.last(h)
+			got := s.last(h)
 			if got != last[h] || s.superseded.has(uint32(doc)) != (last[h] != uint32(doc)) {
 				t.Fatalf("result %d: the last is %d, want %d", doc, got, last[h])
 			}
 		}
-		if doc, sharesKey := s.last(xxh3.Uint128{Hi: hashes[0].Hi, Lo: 99}); doc != noDoc || !sharesKey {
-			t.Errorf("another document with a known key gave %d, %t", doc, sharesKey)
+		if doc := s.last(xxh3.Uint128{Hi: hashes[0].Hi, Lo: 99}); doc != noDoc {
+			t.Errorf("another document with a known key gave %d", doc)
 		}
 		s.reset(round%2 == 0)
 	}
@@ -118,9 +118,9 @@ func TestCompactionKeepsFewFilesAndRewritesLittle(t *testing.T) {
 	for range 5000 {
 		var plans []*filePlan
 		for _, size := range sizes {
-			plans = append(plans, &filePlan{stored: []fileRecord{{Size: size}}, size: size})
+			plans = append(plans, &filePlan{stored: make([]*storedFile, 1), size: size})
 		}
-		g := &rowGroup{spooled: spooled{size: 1 + random.Int64N(4000)}}
+		g := &rowGroup{rows: 1, spooled: spooled{size: 1 + random.Int64N(4000)}}
 		added += g.size
 		sizes = nil
 		small, total := 0, int64(0)
@@ -144,8 +144,8 @@ func TestCompactionKeepsFewFilesAndRewritesLittle(t *testing.T) {
 }
 
 func TestNewRowsJoinAFileThatIsRewrittenAnyway(t *testing.T) {
-	clean, dirty := &filePlan{stored: make([]fileRecord, 1), size: 10}, &filePlan{stored: make([]fileRecord, 1), size: 100, dirty: true}
-	plans := place([]*filePlan{clean, dirty}, []*rowGroup{{spooled: spooled{size: 10}}, {}, {spooled: spooled{size: 10}}}, 100)
+	clean, dirty := &filePlan{stored: make([]*storedFile, 1), size: 10}, &filePlan{stored: make([]*storedFile, 1), size: 100, dirty: true}
+	plans := place([]*filePlan{clean, dirty}, []*rowGroup{{rows: 1, spooled: spooled{size: 10}}, {}, {rows: 1, spooled: spooled{size: 10}}}, 100)
 	if len(plans) != 3 || clean.changes() || len(dirty.rowGroups) != 1 || len(plans[2].rowGroups) != 1 {
 		t.Errorf("got %+v", plans)
 	}

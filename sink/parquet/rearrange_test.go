@@ -184,14 +184,16 @@ func TestAdoptionLeavesNoIndexEntriesBehind(t *testing.T) {
 		r.out.optimize(t)
 		r.commit(put("1", item("a", i)))
 	}
-	index, err := multimap.Open(t.Context(), kv.Prefix(r.saved, "x"))
+	index, err := multimap.OpenNotes(t.Context(), kv.Prefix(r.saved, "y"))
 	must(t, err)
 	var all []uint64
 	for _, id := range []string{"1", "2", "3"} {
 		all = append(all, xxh3.HashString128Seed(id, xxh3.HashString(r.env.StateID+"\x00main")|1).Hi)
 	}
 	slices.Sort(all)
-	if entries, err := index.Find(t.Context(), all); err != nil || len(entries) != 3 {
+	// The digest and one place take ten bytes.
+	hasOldPlaces := func(e multimap.Noted) bool { return len(e.Note) != 10 }
+	if entries, err := index.Find(t.Context(), all); err != nil || len(entries) != 3 || slices.ContainsFunc(entries, hasOldPlaces) {
 		t.Errorf("the index has %v: %v", entries, err)
 	}
 }

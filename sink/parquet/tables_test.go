@@ -30,8 +30,8 @@ func TestCurrentTables(t *testing.T) {
 		r.want("T/p=a _id=1 v=9")
 		second.Rows, second.Err = nil, errors.New("the script threw")
 		must(t, r.try(second))
-		if r.want(); !delta && len(r.out.tableFiles()) > 0 {
-			t.Error("empty files remain")
+		if r.want(); !delta && len(r.out.tableFiles()) != 2 {
+			t.Errorf("%d files remain, want an empty one for each table", len(r.out.tableFiles()))
 		}
 	}
 }

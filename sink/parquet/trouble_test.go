@@ -106,7 +106,7 @@ func TestExpiredStagedFilesHaveARemedy(t *testing.T) {
 			l.run()
 			want := []string{"T/p=a _id=1 v=4", "T/p=c _id=2 v=5", "U/p=a _id=u v=3"}
 			if cfg.History {
-				want = append(want, "T/p=b _id=2 v=2", "U/p=a _id=u v=3")
+				want = append(want, "T/p=b _id=2 v=2")
 			}
 			l.want(cfg.Delta, want...)
 		})

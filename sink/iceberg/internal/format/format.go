@@ -134,12 +134,8 @@ func (*Format) Outdated(written, later *schema.Schema) bool {
 func (*Format) Folder(name string) string { return name }
 
 // Stats implements [table.Format].
-func (*Format) Stats(file []byte) (string, error) {
-	opened, err := pqfile.Open(file)
-	if err != nil {
-		return "", err
-	}
-	text, err := json.Marshal(statsOf(&opened.Footer))
+func (*Format) Stats(footer *pqfile.Footer) (string, error) {
+	text, err := json.Marshal(statsOf(footer))
 	return string(text), err
 }
 

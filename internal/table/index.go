@@ -1,0 +1,222 @@
+package table
+
+import (
+	"context"
+	"encoding/binary"
+	"iter"
+	"slices"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/etl/etl"
+	"github.com/etl/etl/internal/kv"
+	"github.com/etl/etl/internal/multimap"
+)
+
+// docIndex knows where each document's rows are, and has a digest of their content.
+//
+// It does not name files. Each row gets an id when it is written, which counts up in its
+// partition, and the index holds those ids. A file's row map (rowmap.go) leads from ids to
+// positions. So rewriting or merging files changes their row maps, and no entry here.
+// An id is never used twice, so an entry whose rows are gone leads nowhere.
+type docIndex struct{ multimap.Notes }
+
+// entry is what the index holds for a document that has rows.
+type entry struct {
+	// digest is 0 if it is not known, as for rows that were indexed from their files.
+	digest  uint64
+	extents []extent
+}
+
+// extent is some rows with consecutive ids. A history's have only the partition.
+type extent struct {
+	partition, rows uint32
+	first           uint64
+}
+
+func (e extent) end() uint64 { return e.first + uint64(e.rows) }
+
+// An entry keeps this many of a digest's high bytes.
+const digestBytes = 7
+
+// storedDigest returns a digest as an entry has it, which is never 0.
+func storedDigest(sum uint64) uint64 { return sum>>(64-8*digestBytes) | 1 }
+
+func (e *entry) add(x extent) {
+	last := len(e.extents) - 1
+	if last >= 0 && e.extents[last].partition == x.partition && e.extents[last].end() == x.first {
+		e.extents[last].rows += x.rows
+		return
+	}
+	e.extents = append(e.extents, x)
+}
+
+// encode returns nothing for an entry without rows.
+func (e *entry) encode(buffer []byte) []byte {
+	if len(e.extents) == 0 {
+		return buffer[:0]
+	}
+	note := binary.LittleEndian.AppendUint64(buffer[:0], e.digest)[:digestBytes]
+	for _, x := range e.extents {
+		note = binary.AppendUvarint(note, uint64(x.partition))
+		note = binary.AppendUvarint(note, uint64(x.rows))
+		note = binary.AppendUvarint(note, x.first)
+	}
+	return note
+}
+
+func (e *entry) decode(note []byte) error {
+	var digest [8]byte
+	r := varints{data: note[copy(digest[:digestBytes], note):]}
+	e.digest, e.extents = binary.LittleEndian.Uint64(digest[:]), e.extents[:0]
+	for len(r.data) > 0 {
+		e.extents = append(e.extents, extent{partition: uint32(r.next()), rows: uint32(r.next()), first: r.next()})
+	}
+	if r.damaged {
+		return etl.Permanent(kv.Damaged("an entry of the tables' index cannot be read"))
+	}
+	return nil
+}
+
+// varints reads numbers one after another.
+type varints struct {
+	data    []byte
+	damaged bool
+}
+
+func (r *varints) next() uint64 {
+	n, size := binary.Uvarint(r.data)
+	if size <= 0 {
+		r.data, r.damaged = nil, true
+		return 0
+	}
+	r.data = r.data[size:]
+	return n
+}
+
+// find visits the entries of a set's documents, each with the number of its last result. visit must not keep the entry.
+func (x docIndex) find(ctx context.Context, docs *docSet, visit func(doc uint32, e *entry) error) error {
+	if x.Empty() {
+		return nil
+	}
+	found, err := x.Find(ctx, docs.keys())
+	if err != nil {
+		return err
+	}
+	var e entry
+	for _, f := range found {
+		doc := docs.last(xxh3.Uint128{Hi: f.Key, Lo: f.Value})
+		if doc == noDoc {
+			continue
+		}
+		if err := e.decode(f.Note); err != nil {
+			return err
+		}
+		if err := visit(doc, &e); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// indexUpdate gathers the extents of documents, in any order.
+type indexUpdate struct {
+	// order has each part's key, and in the value the rest of its hash above its place in parts.
+	order []multimap.Pair
+	parts []indexPart
+}
+
+type indexPart struct {
+	extent
+	digest uint64
+}
+
+func (u *indexUpdate) grow(n int) {
+	u.order, u.parts = slices.Grow(u.order, n), slices.Grow(u.parts, n)
+}
+
+// add takes some of a document's rows, and their share of its digest.
+func (u *indexUpdate) add(doc xxh3.Uint128, x extent, digest uint64) {
+	u.order = append(u.order, multimap.Pair{Key: doc.Hi, Value: doc.Lo<<32 | uint64(len(u.parts))})
+	u.parts = append(u.parts, indexPart{x, digest})
+}
+
+// clear has the document's entry removed, unless it also gets rows.
+func (u *indexUpdate) clear(doc xxh3.Uint128) { u.add(doc, extent{}, 0) }
+
+// entries yields one entry for each document, in the index's order.
+func (u *indexUpdate) entries() iter.Seq2[multimap.Pair, *entry] {
+	multimap.Sort(u.order)
+	docAt := func(i int) multimap.Pair { return multimap.Pair{Key: u.order[i].Key, Value: u.order[i].Value >> 32} }
+	return func(yield func(multimap.Pair, *entry) bool) {
+		var e entry
+		for i := 0; i < len(u.order); {
+			doc, sum := docAt(i), uint64(0)
+			e.extents = e.extents[:0]
+			for ; i < len(u.order) && docAt(i) == doc; i++ {
+				if part := u.parts[uint32(u.order[i].Value)]; part.partition != 0 {
+					e.add(part.extent)
+					sum += part.digest
+				}
+			}
+			e.digest = storedDigest(sum)
+			if !yield(doc, &e) {
+				return
+			}
+		}
+	}
+}
+
+// replace gives each document of the update its new entry.
+func (x docIndex) replace(ctx context.Context, u *indexUpdate) error {
+	if len(u.order) == 0 {
+		return nil
+	}
+	return x.Put(ctx, func(yield func(multimap.Pair, []byte) bool) {
+		var note []byte
+		for doc, e := range u.entries() {
+			note = e.encode(note)
+			if !yield(doc, note) {
+				return
+			}
+		}
+	})
+}
+
+// extend adds the update's extents to the entries that the documents have, and drops those that are obsolete.
+func (x docIndex) extend(ctx context.Context, u *indexUpdate, obsolete func(extent) bool) error {
+	if len(u.order) == 0 {
+		return nil
+	}
+	var keys []uint64
+	for doc := range u.entries() {
+		keys = append(keys, doc.Key)
+	}
+	found, err := x.Find(ctx, keys)
+	if err != nil {
+		return err
+	}
+	var damage error
+	err = x.Put(ctx, func(yield func(multimap.Pair, []byte) bool) {
+		var note []byte
+		var old entry
+		for doc, e := range u.entries() {
+			for len(found) > 0 && (found[0].Key < doc.Key || found[0].Key == doc.Key && found[0].Value < doc.Value) {
+				found = found[1:]
+			}
+			old.digest, old.extents = 0, old.extents[:0]
+			if len(found) > 0 && found[0].Pair == doc {
+				damage = old.decode(found[0].Note)
+			}
+			old.extents = append(slices.DeleteFunc(old.extents, obsolete), e.extents...)
+			note = old.encode(note)
+			if damage != nil || !yield(doc, note) {
+				return
+			}
+		}
+	})
+	if damage != nil {
+		return damage
+	}
+	return err
+}
