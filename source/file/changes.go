@@ -104,7 +104,7 @@ func (l *changeList) addDocument(i int, doc decode.Document, err error) {
 	case l.job.file == nil, v.Has(record.Deleted):
 		c.Op = etl.OpDelete
 	default:
-		c.JSON, c.Root = k.Text(i), etl.Node(doc.Root)
+		c.JSON, c.Root, c.Schema = doc.JSON, etl.Node(doc.Root), doc.Schema
 	}
 }
 
@@ -115,7 +115,7 @@ func (l *changeList) addOthers(i int, v *identity.Version, action diff.Action) {
 	}
 	var text []byte
 	if l.job.file != nil && action&(diff.AliasID|diff.AliasQualified) != 0 {
-		text = l.job.chunk.Text(i)
+		text = l.job.chunk.Body(l.job.chunk.Text(i), l.job.chunk.Format).JSON
 	}
 	if action&diff.AliasQualified != 0 {
 		l.add(etl.OpAlias, i, v.QualifiedID()).JSON = text

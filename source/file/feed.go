@@ -40,10 +40,11 @@ type feed struct {
 	stream   *stream // nil unless the reader is streaming
 	// indivisible means that the feed cannot resume inside the pass.
 	indivisible bool
-	idle        bool // it has nothing to deliver or to save
+	rewrite     *catalog.Rewrite // lets it all the same; see rewrite.go
+	idle        bool             // it has nothing to deliver or to save
 
 	savedAt    time.Time
-	unsaved    int
+	unsaved    struct{ bytes, changes int }
 	thoroughAt time.Time
 	idleSince  time.Time
 }
@@ -67,7 +68,7 @@ func openFeed(ctx context.Context, s *session, source *Source) (f *feed, err err
 		return nil, err
 	}
 	if len(p.files) == 0 {
-		s.Logger.Warn("the folder has no .jsonl, .ndjson, .json or .ravendbdump files", "folder", s.root)
+		s.Logger.Warn("the folder has no JSON, JSON Lines, CSV, TSV or RavenDB files", "folder", s.root)
 	}
 	unsettled := s.From == nil || f.view.Settled != f.view.Serial || f.view.Outdated() || len(seen) > 0
 	p.changed = p.changed || unsettled || !sameCollections(f.view.Rules, p.rules)
@@ -115,7 +116,7 @@ func (f *feed) scanFolder(ctx context.Context, thorough bool) (*pass, error) {
 // begin starts a pass. seen are the views that the task saw ahead of the feed in earlier attempts.
 func (f *feed) begin(ctx context.Context, p *pass, seen []*catalog.View) error {
 	f.startReading(p)
-	f.idle, f.indivisible, f.stream, f.savedAt = !p.changed, false, nil, f.Clock.Now()
+	f.idle, f.indivisible, f.rewrite, f.stream, f.savedAt = !p.changed, false, nil, nil, f.Clock.Now()
 	if f.idle {
 		return nil
 	}
@@ -140,7 +141,7 @@ func (f *feed) begin(ctx context.Context, p *pass, seen []*catalog.View) error {
 func (f *feed) mayStream(p *pass, summary *identity.Summary) bool {
 	sameRules := f.view.Serial == 0 || sameCollections(f.view.Rules, p.rules) && !f.view.Outdated()
 	hasTombstones := func(file *passFile) bool { return file.unread && file.Format() == decode.Export }
-	return sameRules && !p.dropped && !f.index.InUse() && !p.insertsText() && !summary.DeletesMayStray() &&
+	return sameRules && f.view.Rewrite == nil && !p.dropped && !f.index.InUse() && !p.insertsText() && !summary.DeletesMayStray() &&
 		len(p.readCollections(nil)) < 2 && !slices.ContainsFunc(p.files, hasTombstones)
 }
 
@@ -157,8 +158,8 @@ func (f *feed) plan(ctx context.Context, seen []*catalog.View) error {
 		return err
 	}
 	p := planner{session: f.session, pass: f.pass, view: f.view}
-	var err error
-	f.reader.todo, f.indivisible, err = p.plan(ctx, seen)
+	d, err := p.plan(ctx, seen)
+	f.reader.todo, f.indivisible, f.rewrite = d.todo, d.indivisible, d.rewrite
 	return err
 }
 
@@ -231,8 +232,8 @@ func (f *feed) deliver(ctx context.Context) (batch etl.Batch, err error) {
 	j, err := f.reader.next(ctx)
 	if j != nil && f.stream != nil {
 		f.stream.summary.Add(j.Block.File, j.Block.Contents)
-		if f.stream.summary.DeletesMayStray() {
-			// From here on a line is no longer a change as it is written.
+		// From here on a line is no longer a change as it is written, or has its id only once the lines before it are counted.
+		if f.stream.summary.DeletesMayStray() || j.file.Keys == decode.NoKeys {
 			f.reader.queue = slices.Insert(f.reader.queue, 0, j)
 			if err := f.plan(ctx, nil); err != nil {
 				return batch, err
@@ -253,9 +254,13 @@ func (f *feed) deliver(ctx context.Context) (batch etl.Batch, err error) {
 		batch.Position, err = f.finish(ctx)
 		return batch, err
 	}
-	f.unsaved += j.chunk.Size()
-	resumable := !f.indivisible && j.file != nil && j.Block.IsNew()
-	if resumable && (f.unsaved >= saveBytes || f.Clock.Now().Sub(f.savedAt) >= saveEvery) {
+	f.unsaved.bytes += j.chunk.Size()
+	f.unsaved.changes += len(batch.Changes)
+	due := f.unsaved.bytes >= saveBytes || f.Clock.Now().Sub(f.savedAt) >= saveEvery
+	switch {
+	case f.rewrite != nil && (due || f.unsaved.changes >= f.maxAtOnce()):
+		batch.Position, err = f.saveRewrite(ctx, j.progress)
+	case f.rewrite == nil && due && !f.indivisible && j.file != nil && j.Block.IsNew():
 		batch.Position, err = f.save(ctx, f.pass.advanceTo(j.piece))
 	}
 	return batch, err
@@ -275,6 +280,8 @@ func (f *feed) accept(ctx context.Context, j *job) error {
 
 // finish ends a pass, and returns the position after it if that has moved.
 func (f *feed) finish(ctx context.Context) (pos etl.Position, err error) {
+	f.reportReplaced(&f.reader.replaced)
+	f.warnings.endPass()
 	f.stopReading()
 	f.stream = nil
 	head, _ := f.source.asked()
@@ -297,7 +304,8 @@ func (f *feed) save(ctx context.Context, s catalog.Snapshot) (etl.Position, erro
 	if err := f.catalog.Save(ctx, f.view, s); err != nil {
 		return nil, err
 	}
-	f.at.check, f.savedAt, f.unsaved = f.view.Serial, f.Clock.Now(), 0
+	f.at.check, f.savedAt = f.view.Serial, f.Clock.Now()
+	f.unsaved.bytes, f.unsaved.changes = 0, 0
 	return f.at.encode(), nil
 }
 

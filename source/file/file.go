@@ -1,6 +1,6 @@
-// Package file is a source that reads documents from a file or a folder: JSON
-// Lines (.jsonl, .ndjson), JSON (.json), each of them also as .gz, and RavenDB
-// exports (.ravendbdump).
+// Package file is a source that reads documents from a file or a folder: JSON Lines,
+// JSON, MongoDB's Extended JSON, GeoJSON, CSV and TSV, each of them also compressed
+// with gzip or zstd, and RavenDB's exports and backups.
 //
 // New files and appended lines are changes. When a file is edited, replaced or
 // removed, the feed carries the difference. Where an id occurs several times,
@@ -23,6 +23,7 @@ import (
 // Source reads a file or a folder. Several tasks may share one.
 type Source struct {
 	path string
+	cfg  Config
 
 	mu   sync.Mutex
 	last uint64        // the latest time given out
@@ -31,12 +32,21 @@ type Source struct {
 }
 
 // New returns a source for the file or folder at path. It reads nothing yet.
-func New(path string) *Source { return &Source{path: path, wake: make(chan struct{})} }
+func New(path string) *Source { return NewWith(path, Config{}) }
 
-// Validate reports whether the source has a path.
+// NewWith is [New] for files that need settings. If those change, the files that they
+// bear on are read again, and the feed carries the documents whose ids or text then differ.
+func NewWith(path string, cfg Config) *Source {
+	return &Source{path: path, cfg: cfg, wake: make(chan struct{})}
+}
+
+// Validate checks the path and the settings, without reading anything.
 func (s *Source) Validate() error {
 	if s.path == "" {
 		return errors.New("the path of the file source is empty")
+	}
+	if err := s.cfg.validate(); err != nil {
+		return fmt.Errorf("file: %w", err)
 	}
 	return nil
 }
@@ -76,7 +86,7 @@ func (s *Source) Open(ctx context.Context, req etl.Request) (etl.Feed, error) {
 	if err := s.Validate(); err != nil {
 		return nil, etl.Permanent(err)
 	}
-	shared, err := newSession(ctx, s.path, req)
+	shared, err := newSession(ctx, s, req)
 	if err != nil {
 		return nil, err
 	}

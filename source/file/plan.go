@@ -19,20 +19,28 @@ type planner struct {
 	view *catalog.View // what was delivered
 }
 
-// plan returns the pieces to deliver, and whether they must be committed together.
-// seen are the views that the task saw ahead of the feed in earlier attempts.
-func (p *planner) plan(ctx context.Context, seen []*catalog.View) (todo []piece, indivisible bool, err error) {
+// delivery is what a pass must deliver.
+type delivery struct {
+	todo []piece
+	// indivisible means that no state of the folder matches a part of it.
+	indivisible bool
+	// rewrite is set if it can be committed in parts all the same.
+	rewrite *catalog.Rewrite
+}
+
+// plan works out the delivery. seen are the views that the task saw ahead of the feed in earlier attempts.
+func (p *planner) plan(ctx context.Context, seen []*catalog.View) (d delivery, err error) {
 	if err := p.guardAgainstLoss(ctx); err != nil {
-		return nil, false, err
+		return d, err
 	}
 	summary, err := p.settleRules(ctx)
 	if err != nil {
-		return nil, false, err
+		return d, err
 	}
 	pieces := p.pass.pieces(p.view)
 	in := p.input(ctx, catalog.Listing(p.view.Files(), p.view.Rules), blocksOf(pieces))
 	if err := diff.CheckQualified(in); err != nil {
-		return nil, false, err
+		return d, err
 	}
 	var added record.Contents
 	for _, b := range in.After {
@@ -41,13 +49,18 @@ func (p *planner) plan(ctx context.Context, seen []*catalog.View) (todo []piece,
 		}
 	}
 	// With these, a checkpoint inside the pass would not describe what was delivered up to it.
-	indivisible = p.pass.dropped || added.Has(record.Tombstones) || diff.Reinterprets(in) || summary.DeletesMayStray() && p.pass.insertsText()
+	edited := p.pass.dropped || diff.Reinterprets(in)
+	indivisible := edited || added.Has(record.Tombstones) || summary.DeletesMayStray() && p.pass.insertsText()
 	strayDeletes := summary.DeletesMayStray() && added.Has(record.BareDeletes|record.LocalDeletes)
 
 	var plan diff.Plan
 	asWritten := false
 	switch {
-	case indivisible || strayDeletes:
+	case p.view.Rewrite != nil:
+		plan, d.rewrite, err = p.resumeRewrite(ctx, in)
+	case indivisible:
+		plan, d.rewrite, err = p.planRewrite(in, edited)
+	case strayDeletes:
 		err = diff.Documents(&plan, in)
 	case p.pass.insertsText():
 		// New lines can only lose to later ones, so what stands before the first does not matter.
@@ -57,16 +70,18 @@ func (p *planner) plan(ctx context.Context, seen []*catalog.View) (todo []piece,
 		asWritten = true
 	}
 	if err != nil {
-		return nil, false, err
+		return d, err
 	}
 	if plan.Overridden > 0 {
 		p.Logger.Warn("new lines are ignored, because a file with a later name has the same ids",
 			"lines", plan.Overridden, "file", plan.Example[0], "later", plan.Example[1])
 	}
+	ownDeletes := len(plan.Gone)
 	if err := p.planRepairs(ctx, &plan, seen); err != nil {
-		return nil, false, err
+		return d, err
 	}
-	return marked(&plan, pieces, asWritten, p.pass.era), indivisible || plan.Rewrites, nil
+	d.todo, d.indivisible = marked(&plan, ownDeletes, pieces, asWritten, p.pass.era), indivisible || plan.Rewrites
+	return d, nil
 }
 
 // planRepairs adds what the task must hear because of what it got from lookups and rescans.
@@ -103,12 +118,17 @@ func (p *planner) planRepairs(ctx context.Context, plan *diff.Plan, seen []*cata
 	return nil
 }
 
-// marked returns the pieces that have something to deliver, in order.
-func marked(plan *diff.Plan, pieces []piece, asWritten bool, era uint64) (todo []piece) {
-	for _, marks := range plan.Gone {
-		todo = append(todo, piece{Marks: *marks})
+// marked returns the pieces that have something to deliver, in order. The plan's Gone from ownDeletes on are repairs.
+func marked(plan *diff.Plan, ownDeletes int, pieces []piece, asWritten bool, era uint64) (todo []piece) {
+	for i, marks := range plan.Gone {
+		gone := piece{Marks: *marks, progress: diff.Progress{Gone: diff.AllGone}}
+		if i < ownDeletes {
+			gone.progress.Gone = marks.Rank + 1
+		}
+		todo = append(todo, gone)
 	}
-	for _, next := range pieces {
+	for rank, next := range pieces {
+		next.progress = diff.Progress{Gone: diff.AllGone, Present: rank + 1}
 		if marks := plan.Present[next.Block.Serial]; marks != nil {
 			next.Actions, next.Others = marks.Actions, marks.Others
 		}
@@ -137,6 +157,10 @@ func (s *session) input(ctx context.Context, before, after []diff.Block) diff.In
 	in := diff.Input{Before: before, After: after, Memory: s.Memory}
 	in.Records = func(dst []record.Record, b *record.Block) ([]record.Record, error) {
 		return s.catalog.Records(ctx, dst, b)
+	}
+	in.Progress = func() error {
+		s.Heartbeat()
+		return ctx.Err()
 	}
 	if s.index.InUse() {
 		in.Unrelated = func(keys []uint64) (map[uint64]bool, error) { return s.index.Unrelated(ctx, keys) }

@@ -18,6 +18,8 @@ type piece struct {
 	index int       // among the file's blocks
 	// sendNew delivers the new lines as they are written, besides what the actions say.
 	sendNew bool
+	// progress is how much of a net plan has been delivered after this piece.
+	progress diff.Progress
 }
 
 // job is a piece in memory, on its way through a goroutine.
@@ -46,6 +48,11 @@ type reader struct {
 
 	text     *decode.Text // for todo
 	textFile *passFile
+
+	// occurrences are those of numbered, the latest keyless file to have a block registered.
+	occurrences record.Occurrences
+	numbered    *passFile
+	replaced    replacements
 }
 
 func (s *session) startReading(p *pass) {
@@ -99,14 +106,14 @@ func (r *reader) cutFile(file *passFile, yield func(*job) bool) (err error) {
 		}
 		file.Array = false
 	}
-	cutter, err := r.pool.NewCutter(r.ctx, decode.Job{File: file.Listed(), Format: file.Format(), Last: last, Recut: file.recut != nil})
+	cutter, err := r.pool.NewCutter(r.ctx, decode.Job{File: file.Listed(), Format: file.Format(), Keys: file.Keys, Last: last, Recut: file.recut != nil})
 	if err != nil {
 		return err
 	}
 	file.Array = file.Array || cutter.Format != file.Format()
 	identity := file.Identity(&r.pass.rules)
 	ending, err := cutter.Run(func(k *decode.Chunk) bool {
-		k.Block.Era = r.pass.era
+		k.Block.Era, file.Keys = r.pass.era, cutter.Reading.Keys
 		block := diff.Block{Block: &k.Block, File: identity, NewFrom: file.newFromIn(&k.Block)}
 		return yield(&job{piece: piece{Marks: diff.Marks{Block: block}, file: file, sendNew: true}, chunk: k})
 	})
@@ -136,6 +143,9 @@ func (r *reader) load(ctx context.Context) (j *job, err error) {
 	k.Block = *j.Block.Block
 	if k.Records, err = r.catalog.Records(ctx, k.Records, &k.Block); err != nil {
 		return nil, err
+	}
+	if j.file != nil {
+		k.Reading, k.Format = r.pool.Reading(j.file.Name, j.file.Keys), j.file.Format()
 	}
 	needsText := j.sendNew || slices.ContainsFunc(j.Actions, func(a diff.Action) bool { return a&^diff.Recheck != 0 })
 	if j.file == nil || k.Block.Refused || !needsText {
@@ -212,10 +222,49 @@ func (j *job) seal() {
 
 // register enters a block that was just cut in the catalog, and in its file.
 func (r *reader) register(ctx context.Context, j *job) error {
+	if j.file.Keys == decode.NoKeys {
+		if err := r.number(ctx, j); err != nil {
+			return err
+		}
+	}
+	read := j.Block.File.Read
+	if !r.Rescan && (read || j.chunk.Block.Contents.Has(record.Labels)) {
+		r.replaced.add(j, r.Memory)
+	}
+	// Such a file makes no dead letter, but a transform may try to load from it.
+	if first := j.chunk.Records; !read && len(j.file.Blocks) == 0 && len(first) > 0 && first[0].Has(record.Damage) && first[0].Has(record.Local) {
+		r.warnings.add(j.file.Name, first[0].Label)
+	}
 	err := r.catalog.AddBlock(ctx, &j.chunk.Block, j.stored)
 	j.index = len(j.file.Blocks)
 	j.file.Blocks = append(j.file.Blocks, j.chunk.Block)
 	return err
+}
+
+// number completes the ids of a keyless file's block. Before the first, it counts what the file had already.
+func (r *reader) number(ctx context.Context, j *job) (err error) {
+	if r.numbered != j.file {
+		r.numbered, r.occurrences = j.file, record.Occurrences{}
+		total := 0
+		for i := range j.file.Blocks {
+			total += j.file.Blocks[i].Count
+		}
+		var records []record.Record
+		for i := range j.file.Blocks {
+			b := &j.file.Blocks[i]
+			if r.occurrences.Records+b.Count <= total-total%record.Span {
+				r.occurrences.Records += b.Count // It lies in an earlier span.
+				continue
+			}
+			if records, err = r.catalog.Records(ctx, records[:0], b); err != nil {
+				return err
+			}
+			r.occurrences.Number(records)
+		}
+	}
+	r.occurrences.Number(j.chunk.Records)
+	j.seal()
+	return nil
 }
 
 // catalogue ends streaming. It registers all that is left to cut, and delivers none of it.
@@ -249,5 +298,6 @@ func (r *reader) close() {
 		<-j.done
 	}
 	r.stopCut()
+	r.replaced.close()
 	r.closeText()
 }

@@ -40,6 +40,9 @@ func openRescan(ctx context.Context, s *session) (*rescan, error) {
 	if err == nil && p.dropped {
 		p, err = r.moveAhead(ctx, p)
 	}
+	if err == nil && r.view.Rewrite != nil {
+		err = r.catalog.MarkSeen(ctx, r.view.Serial) // The main feed has delivered only a part of it.
+	}
 	if err != nil {
 		return nil, err
 	}

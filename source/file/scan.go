@@ -40,15 +40,21 @@ type passFile struct {
 
 // scan lists the folder, and works out how much of a view still stands.
 func (s *session) scan(ctx context.Context, view *catalog.View, thorough bool) (*pass, error) {
-	listed, err := folder.List(s.root, func(name string) bool { return decode.FormatOf(name) != decode.Unknown }, s.Heartbeat)
+	listed, err := s.list()
 	if err != nil {
 		return nil, err
 	}
 	p := &pass{era: view.Era, age: time.Hour, rules: identity.Rules{Collections: s.Collections, Qualified: view.Rules.Qualified}}
 	known := 0
 	for _, entry := range listed {
-		file, old := &passFile{File: catalog.NewFile(entry)}, view.File(entry.Name)
-		if old != nil && old.Stamp == file.Stamp && (!old.Unsure || !thorough) {
+		file, old, settings := new(passFile), view.File(entry.Name), s.pool.Fingerprint(entry.Name)
+		if old == nil {
+			file.File = catalog.NewFile(entry)
+		} else {
+			file.File = old.Relisted(entry)
+		}
+		file.Settings, file.Reader = settings, catalog.ReaderVersion
+		if old != nil && old.Stamp == file.Stamp && (!old.Unsure || !thorough) && old.ReadAs(settings) {
 			file.Status, file.Blocks = old.Status, slices.Clip(old.Blocks)
 		} else {
 			if err := folder.Settle(ctx, file.Stamp); err != nil {
@@ -76,12 +82,18 @@ func (s *session) scan(ctx context.Context, view *catalog.View, thorough bool) (
 
 // keepBlocks gives a file that has changed the old blocks that it still starts with.
 func (s *session) keepBlocks(ctx context.Context, file, old *catalog.File, thorough bool) error {
-	if old == nil || old.Format() != decode.Lines || old.Contents() == 0 {
+	if old == nil || old.Format() != decode.Lines || old.Contents() == 0 || !old.ReadAs(file.Settings) {
 		return nil
 	}
-	file.Reach = old.Reach
+	// How a file starts decides how all of it is read, and new lines may be a part of its start.
+	format, keys, err := s.pool.Sniff(ctx, file.Listed(), decode.Lines)
+	if format != decode.Lines || keys != old.Keys || err != nil {
+		return err
+	}
+	file.Reach, file.Keys = old.Reach, old.Keys
 	grew := file.Stamp.Size > old.Stamp.Size && file.Stamp.Inode == old.Stamp.Inode
-	if !thorough && grew && old.Stamp.Size > trustedSize {
+	// A new row of a CSV file may change the type of a column in any of the others.
+	if !thorough && grew && old.Stamp.Size > trustedSize && !decode.IsCSV(file.Name) {
 		standing, err := s.pool.Standing(ctx, file.Listed(), old.Blocks[len(old.Blocks)-1:])
 		if standing == 1 || err != nil {
 			file.Blocks, file.Unsure = slices.Clip(old.Blocks), true

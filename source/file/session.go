@@ -12,6 +12,7 @@ import (
 	"github.com/etl/etl"
 	"github.com/etl/etl/internal/hook"
 	"github.com/etl/etl/source/file/internal/catalog"
+	"github.com/etl/etl/source/file/internal/csvjson"
 	"github.com/etl/etl/source/file/internal/decode"
 	"github.com/etl/etl/source/file/internal/folder"
 	"github.com/etl/etl/source/file/internal/lookup"
@@ -29,20 +30,27 @@ type session struct {
 	reuseText bool
 	changes   sync.Pool // of *changeList
 	lag       atomic.Int64
+	warnings  warnings
 
 	// mu guards the fields below, and those of the feed. Next does not hold it while it waits for changes.
-	mu     sync.Mutex
-	err    error   // ends the feed
-	reader *reader // nil between passes
-	warned map[string]folder.Stamp
+	mu      sync.Mutex
+	err     error   // ends the feed
+	reader  *reader // nil between passes
+	warned  map[string]folder.Stamp
+	checked map[string]bool // the files that were passed over
 }
 
-func newSession(ctx context.Context, root string, req etl.Request) (s *session, err error) {
+func newSession(ctx context.Context, source *Source, req etl.Request) (s *session, err error) {
 	req.Workers = cmp.Or(req.Workers, runtime.GOMAXPROCS(0))
 	req.Memory = cmp.Or(req.Memory, 32<<20)
 	req.Logger = cmp.Or(req.Logger, slog.New(slog.DiscardHandler))
-	s = &session{Request: req, root: root, ctx: ctx, reuseText: hook.From(ctx).ReuseDocuments, warned: map[string]folder.Stamp{}}
-	s.pool = &decode.Pool{MaxBytes: cmp.Or(req.MaxDocumentBytes, 16<<20), MaxDepth: req.MaxDepth, Progress: req.Heartbeat}
+	s = &session{Request: req, root: source.path, ctx: ctx, reuseText: hook.From(ctx).ReuseDocuments, warned: map[string]folder.Stamp{}}
+	s.warnings.logger, s.checked = req.Logger, map[string]bool{}
+	cfg := source.cfg
+	s.pool = &decode.Pool{
+		Settings: decode.Settings{IDField: cfg.IDField, NoID: cfg.NoID, Records: cfg.Records, CSV: csvjson.Options(cfg.CSV), Exclude: req.Exclude},
+		MaxBytes: cmp.Or(req.MaxDocumentBytes, 16<<20), MaxDepth: req.MaxDepth, Progress: req.Heartbeat, Warn: s.warnings.add,
+	}
 	if s.catalog, err = catalog.Open(ctx, req); err != nil {
 		return nil, err
 	}

@@ -24,7 +24,7 @@ import (
 const (
 	serialKey        = "n" // the last serial number, as JSON
 	recordsPrefix    = "r" // + serial: a block's records; see record.Encode
-	checkpointPrefix = "c" // + serial: a checkpoint, as JSON
+	checkpointPrefix = "c" // + serial: a checkpoint; see stored.go
 	seenPrefix       = "s" // + serial: see MarkSeen
 )
 
@@ -117,19 +117,18 @@ func (c *Catalog) Save(ctx context.Context, v *View, s Snapshot) error {
 		c.mu.Unlock()
 	}
 	c.empty = c.empty && s.Partial
-	return cmp.Or(kv.PutJSON(ctx, c.Store, kv.Key(checkpointPrefix, c.serial), point), c.Flush(ctx))
+	return cmp.Or(c.putCheckpoint(ctx, c.serial, point), c.Flush(ctx))
 }
 
 // Load returns the view of a checkpoint.
 func (c *Catalog) Load(ctx context.Context, serial uint64) (*View, error) {
 	var chain []*checkpoint
 	for at := serial; len(chain) == 0 || at != 0; at = chain[len(chain)-1].Parent {
-		point := &checkpoint{serial: at}
-		found, err := kv.GetJSON(ctx, c.Store, kv.Key(checkpointPrefix, at), point)
+		point, err := c.getCheckpoint(ctx, at)
 		if err != nil {
 			return nil, err
 		}
-		if !found || point.Parent >= at {
+		if point == nil || point.Parent >= at {
 			return nil, fmt.Errorf("the file source's state does not know the position: %w", etl.ErrHistoryLost)
 		}
 		chain = append(chain, point)
@@ -143,6 +142,15 @@ func (c *Catalog) Load(ctx context.Context, serial uint64) (*View, error) {
 	return v, c.upgrade(ctx, v)
 }
 
+// LoadRewrite is Load for a checkpoint that must have a Rewrite.
+func (c *Catalog) LoadRewrite(ctx context.Context, serial uint64) (*View, error) {
+	v, err := c.Load(ctx, serial)
+	if err == nil && v.Rewrite == nil {
+		return nil, kv.Damaged("the file source's checkpoint %d does not say how far it was delivered", serial)
+	}
+	return v, err
+}
+
 // Describe returns a checkpoint for a complete snapshot, which is the view's own
 // or follows it. Unlike Save it leaves the view as it is. The caller must flush.
 func (c *Catalog) Describe(ctx context.Context, v *View, s Snapshot) (serial uint64, err error) {
@@ -151,7 +159,7 @@ func (c *Catalog) Describe(ctx context.Context, v *View, s Snapshot) (serial uin
 		return v.Serial, nil
 	}
 	c.serial++
-	return c.serial, kv.PutJSON(ctx, c.Store, kv.Key(checkpointPrefix, c.serial), point)
+	return c.serial, c.putCheckpoint(ctx, c.serial, point)
 }
 
 // Latest returns the view of the last checkpoint, if that comes after v and is complete. Otherwise it returns nil.

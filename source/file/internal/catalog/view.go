@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"maps"
 	"math"
-	"path"
 	"slices"
 	"strings"
 	"time"
@@ -17,7 +16,7 @@ import (
 	"github.com/etl/etl/source/file/internal/record"
 )
 
-// Status is what is known of a file besides its blocks. It is stored as JSON.
+// Status is what is known of a file besides its blocks. It is stored by the names of its fields.
 type Status struct {
 	Stamp folder.Stamp
 	// Done means that the file was read to its end at Stamp.
@@ -26,10 +25,18 @@ type Status struct {
 	Waiting int `json:",omitempty"`
 	// Unsure means that it grew, and only its last block was compared.
 	Unsure bool `json:",omitempty"`
-	// Array means that it is named as JSON Lines, but starts with a bracket.
+	// Array means that it is named as JSON Lines, but starts like a .json file.
 	Array bool           `json:",omitempty"`
 	Reach identity.Reach `json:",omitempty"`
+
+	Keys decode.Keys `json:",omitempty"`
+	// Settings is the fingerprint of those that it was read with, and Reader is the ReaderVersion that read it.
+	Settings uint64 `json:",omitempty"`
+	Reader   int    `json:",omitempty"`
 }
+
+// ReaderVersion rises when a file that was read before may now give other documents.
+const ReaderVersion = 1
 
 // File is a file with its blocks.
 type File struct {
@@ -44,8 +51,18 @@ type File struct {
 
 // NewFile returns a file without blocks.
 func NewFile(listed folder.File) *File {
-	stem, _ := folder.SplitName(listed.Name)
-	return &File{Name: listed.Name, Path: listed.Path, Collection: path.Base(stem), Status: Status{Stamp: listed.Stamp}, sortKey: folder.SortKey(listed.Name)}
+	return &File{Name: listed.Name, Path: listed.Path, Collection: folder.Collection(listed.Name), Status: Status{Stamp: listed.Stamp}, sortKey: folder.SortKey(listed.Name)}
+}
+
+// Relisted returns a file of a view as it was listed now, without blocks.
+func (f *File) Relisted(listed folder.File) *File {
+	return &File{Name: f.Name, Path: listed.Path, Collection: f.Collection, Status: Status{Stamp: listed.Stamp}, sortKey: f.sortKey}
+}
+
+// ReadAs reports whether the file's blocks are what today's reader makes of its text under some settings.
+// The first reader found fewer ids, and did not know the exports of RavenDB 3.x.
+func (f *File) ReadAs(settings uint64) bool {
+	return f.Settings == settings && (f.Reader == ReaderVersion || f.Format() != decode.Export && !f.Contents().Has(record.NoIDs))
 }
 
 // Compare orders files as they override each other.
@@ -105,6 +122,17 @@ type Snapshot struct {
 	Era uint64
 	// Partial means that a pass is under way. Files that are left out then stay as they were.
 	Partial bool
+	// Rewrite, in a partial snapshot, means that the files are those that the pass will end with.
+	Rewrite *Rewrite
+}
+
+// Rewrite says how far a pass has got that delivers a net plan; see [diff.Resume]. It is stored as JSON.
+type Rewrite struct {
+	// From is the checkpoint that the task held in full, or 0. Settled is that view's.
+	From, Settled uint64
+	// Earlier are the checkpoints at which other such passes were stopped since.
+	Earlier []uint64 `json:",omitempty"`
+	diff.Progress
 }
 
 // View is the folder as it was delivered up to a checkpoint. The zero View is empty.
@@ -114,6 +142,8 @@ type View struct {
 	Settled uint64
 	Rules   identity.Rules
 	Era     uint64
+	// Rewrite is set if the task holds only a part of the view.
+	Rewrite *Rewrite
 
 	files map[string]*File
 	// chain is the cost of reading the checkpoints since the last one without a parent.
@@ -144,7 +174,9 @@ type checkpoint struct {
 	Partial bool            `json:",omitempty"`
 	Rules   *identity.Rules // nil in the first format
 	// Last, in the first format, is the serial number up to which blocks were delivered or superseded.
-	Last  uint64 `json:",omitempty"`
+	Last    uint64   `json:",omitempty"`
+	Rewrite *Rewrite `json:",omitempty"`
+	// Edits are in the JSON only if they are few. See stored.go.
 	Edits []edit
 
 	serial uint64
@@ -163,7 +195,7 @@ func (v *View) checkpointFor(s Snapshot) *checkpoint {
 	if s.Era != v.Era {
 		v = new(View)
 	}
-	point := &checkpoint{Parent: v.Serial, Era: s.Era, Partial: s.Partial, Rules: &s.Rules}
+	point := &checkpoint{Parent: v.Serial, Era: s.Era, Partial: s.Partial, Rules: &s.Rules, Rewrite: s.Rewrite}
 	for _, f := range s.Files {
 		old, keep := v.files[f.Name], 0
 		if old != nil {
@@ -188,7 +220,7 @@ const compactSoon = math.MaxInt32 / 2
 
 func (v *View) apply(serial uint64, point *checkpoint) error {
 	if point.Parent == 0 {
-		*v = View{files: map[string]*File{}}
+		*v = View{files: make(map[string]*File, len(point.Edits))}
 	}
 	for _, e := range point.Edits {
 		f := NewFile(folder.File{Name: string(e.Name)})
@@ -207,7 +239,7 @@ func (v *View) apply(serial uint64, point *checkpoint) error {
 			v.chain += 1 + len(e.Blocks)
 		}
 	}
-	v.Serial, v.Era, v.firstFormat = serial, point.Era, nil
+	v.Serial, v.Era, v.Rewrite, v.firstFormat = serial, point.Era, point.Rewrite, nil
 	v.chain += 4
 	if point.Rules == nil {
 		v.firstFormat = point
@@ -216,6 +248,8 @@ func (v *View) apply(serial uint64, point *checkpoint) error {
 	}
 	if !point.Partial {
 		v.Settled = serial
+	} else if point.Rewrite != nil {
+		v.Settled, v.chain = point.Rewrite.Settled, compactSoon
 	} else if point.Parent == 0 {
 		v.chain = compactSoon
 	}

@@ -5,11 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/zeebo/xxh3"
 
 	"github.com/etl/etl/internal/tape"
+	"github.com/etl/etl/source/file/internal/csvjson"
 	"github.com/etl/etl/source/file/internal/record"
 )
 
@@ -21,16 +21,14 @@ type Chunk struct {
 	Block   record.Block
 	Records []record.Record
 
+	// Reading and Format are those of the block's file.
+	Reading *Reading
+	Format  Format
+
 	data   []byte
 	buffer *buffer // what data lies in
-	parser tape.Parser
-	pool   *Pool
-}
-
-// Document is what parsing a record gives.
-type Document struct {
-	Root     tape.Node
-	Modified time.Time // zero unless the document has @last-modified
+	Parser
+	pool *Pool
 }
 
 // Size returns the size of the text that the chunk holds.
@@ -52,7 +50,7 @@ func (k *Chunk) Release(reuseText bool) {
 	}
 	clear(k.Records)
 	k.parser.Reset()
-	*k = Chunk{Records: k.Records[:0], parser: k.parser, pool: k.pool}
+	*k = Chunk{Records: k.Records[:0], Parser: k.Parser, pool: k.pool}
 	if k.parser.Size() <= 16*blockBytes {
 		k.pool.chunks.Put(k)
 	}
@@ -61,16 +59,19 @@ func (k *Chunk) Release(reuseText bool) {
 // isNew reports whether the records have yet to be described and stored.
 func (k *Chunk) isNew() bool { return k.Block.Serial == 0 }
 
-// Parse reads the i-th record, and fills in what it says about itself. In a new
-// chunk it may insert a record after that one, if the line holds two documents.
+// Parse reads the i-th record. In a new chunk it fills in what the record says about
+// itself, and may insert a record after that one, if the line holds two documents.
 func (k *Chunk) Parse(i int) (Document, error) {
 	doc, err := k.parse(i)
 	k.hash(i)
+	if err == nil && k.Format != Export {
+		k.unwrap(&doc)
+	}
 	return doc, err
 }
 
 func (k *Chunk) parse(i int) (Document, error) {
-	r, text := &k.Records[i], k.Text(i)
+	r, text, g := &k.Records[i], k.Text(i), k.Reading
 	switch {
 	case r.Has(record.Damage):
 		return Document{}, errors.New(r.Label)
@@ -78,35 +79,51 @@ func (k *Chunk) parse(i int) (Document, error) {
 		return Document{}, k.tooLarge(k.Block.Size)
 	case len(text) > k.pool.MaxBytes:
 		r.Flags &^= record.Tombstone
-		glance(r, text, &k.parser)
+		g.glance(r, text, &k.parser)
 		return Document{}, k.tooLarge(int64(len(text)))
+	case g.csv && text[0] == csvjson.ProblemMark:
+		r.Flags |= record.Local
+		return Document{}, errors.New(string(text[1:]))
 	}
 	root, end, err := k.parser.ParsePrefix(text)
-	if err == nil && end < len(text) && !k.split(i, end) {
-		root, err = k.parser.Parse(text)
+	if err == nil && end < len(text) {
+		if k.split(i, end) {
+			r, text = &k.Records[i], k.Text(i)
+		} else {
+			root, err = k.parser.Parse(text)
+		}
 	}
-	r = &k.Records[i] // a split may have moved it
-	doc := Document{Root: root}
+	doc := Document{JSON: text, Root: root}
+	if err != nil && g.export {
+		doc, err = k.parseMended(text, err)
+	}
 	switch {
 	case r.Has(record.Tombstone) && err == nil:
-		identifyTombstone(r, root)
+		identifyTombstone(r, doc.Root)
 	case r.Has(record.Tombstone):
 		r.Flags &^= record.Tombstone
 	case err != nil:
-		glance(r, text, &k.parser)
-	case root.Kind() != tape.Object:
+		g.glance(r, text, &k.parser)
+	case doc.Root.Kind() != tape.Object:
 		err = errNotObject
+	case k.isNew():
+		doc.Modified = g.identify(r, doc.Root)
 	default:
-		doc.Modified = identify(r, root)
-		if r.ID == "" {
-			err = errNoID
-		}
+		doc.Modified = readMetadata(new(record.Record), doc.Root.Get("@metadata"))
+	}
+	if err == nil && r.ID == "" {
+		err = g.errNoID()
+	} else if err != nil && k.Format == Lines {
+		err = explain(err, text, -1, r.Line)
+	} else if err != nil {
+		err = explain(err, text, k.Block.Offset+int64(r.Start), r.Line)
 	}
 	return doc, err
 }
 
 func (k *Chunk) tooLarge(size int64) error {
-	return fmt.Errorf("the document has %d bytes, and the limit is %d", size, k.pool.MaxBytes)
+	const advice = "if it wraps the records, say where they are in Records (--records)"
+	return fmt.Errorf("the document has %d bytes, and the limit is %d; %s", size, k.pool.MaxBytes, advice)
 }
 
 // split ends a record after size bytes, if another document follows with no newline between them.
@@ -132,7 +149,7 @@ func (k *Chunk) hash(i int) {
 func (k *Chunk) Identify() {
 	for i := 0; i < len(k.Records); i++ {
 		k.parser.Reset()
-		if r := &k.Records[i]; r.Has(record.Tombstone) || !glance(r, k.Text(i), &k.parser) {
+		if r := &k.Records[i]; r.Has(record.Tombstone) || !k.Reading.glance(r, k.Text(i), &k.parser) {
 			_, _ = k.parse(i) // the failure is met again on delivery
 		}
 		k.hash(i)

@@ -32,6 +32,8 @@ type Job struct {
 	Format Format
 	// Last is the last block that was cut before, or nil. Cutting goes on after it.
 	Last *record.Block
+	// Keys are those that were chosen for the file. Without Last they are chosen anew.
+	Keys Keys
 	// Recut makes the first new block take in Last.
 	Recut bool
 }
@@ -46,8 +48,10 @@ type Ending struct {
 
 // Cutter finds the records in a file's text, without parsing them, and hands them out in chunks.
 type Cutter struct {
-	// Format is the job's, unless a file that is named as JSON Lines holds an array.
+	// Format is the job's, unless a file that is named as JSON Lines holds an array or a wrapper.
 	Format Format
+	// Reading has its Keys from the first chunk on.
+	Reading *Reading
 
 	ctx    context.Context
 	pool   *Pool
@@ -55,6 +59,8 @@ type Cutter struct {
 	known  int64 // where the text that was cut before ends
 	yield  func(*Chunk) bool
 	ending Ending
+	chosen bool // the keys
+	gaveUp bool
 
 	buf    []byte
 	buffer *buffer // what buf lies in
@@ -74,19 +80,42 @@ type Cutter struct {
 
 // NewCutter opens a job's file. The caller must call Run, which closes it.
 func (p *Pool) NewCutter(ctx context.Context, job Job) (*Cutter, error) {
+	reading := p.Reading(job.File.Name, job.Keys)
+	if err := reading.checkIDFields(); err != nil {
+		return nil, err
+	}
 	text, err := p.Open(job.File)
 	if err != nil {
 		return nil, err
 	}
-	c := &Cutter{Format: job.Format, ctx: ctx, pool: p, text: text, line: 1, shared: true}
+	c := &Cutter{Format: job.Format, Reading: reading, chosen: job.Last != nil, ctx: ctx, pool: p, text: text, line: 1, shared: true}
 	if err := c.resume(job); err != nil {
 		text.Close()
 		return nil, err
 	}
-	if job.Last == nil && job.Format == Lines && c.fill() && bytes.HasPrefix(trimSpace(trimMark(c.buf)), []byte("[")) {
+	if job.Last == nil && job.Format == Lines && !reading.csv && c.fill() && reading.startsAsValues(c.buf) {
 		c.Format = Values
 	}
 	return c, nil
+}
+
+// startsAsValues reports whether a file that is named as JSON Lines starts with an array, an indented object or a wrapper.
+func (g *Reading) startsAsValues(start []byte) bool {
+	line, _, ended := bytes.Cut(trimSpace(trimMark(start)), []byte{'\n'})
+	return bytes.HasPrefix(line, []byte("[")) || ended && string(trimSpace(line)) == "{" || g.recordsPath(line) != ""
+}
+
+// Sniff returns the format and the keys that cutting a file from its start would choose.
+func (p *Pool) Sniff(ctx context.Context, f folder.File, format Format) (Format, Keys, error) {
+	c, err := p.NewCutter(ctx, Job{File: f, Format: format})
+	if err != nil {
+		return 0, 0, err
+	}
+	_, err = c.Run(func(k *Chunk) bool {
+		k.Release(true)
+		return false
+	})
+	return c.Format, c.Reading.Keys, err
 }
 
 // resume moves to where the known lines end. Other formats are scanned from their start.
@@ -134,6 +163,8 @@ func (c *Cutter) Run(yield func(*Chunk) bool) (Ending, error) {
 		cutValues(c)
 	}
 	switch err := c.text.err; {
+	case c.gaveUp:
+		c.ending.Waiting = 0
 	case c.halted:
 	case c.base+int64(c.pos) < c.known:
 		return Ending{}, Changed(c.text.raw.file)
@@ -157,6 +188,7 @@ func trimMark(text []byte) []byte { return bytes.TrimPrefix(text, []byte(byteOrd
 func (c *Cutter) begin() *Chunk {
 	if c.chunk == nil {
 		c.chunk, c.mark, c.markLine = c.pool.NewChunk(), c.pos, c.line
+		c.chunk.Reading, c.chunk.Format = c.Reading, c.Format
 	}
 	return c.chunk
 }
@@ -192,6 +224,9 @@ func (c *Cutter) emit() {
 	k.Block.Line, k.Block.Lines, k.Block.Coded = c.markLine, c.line-c.markLine, c.text.coded
 	k.Block.Weight = c.text.raw.offset - c.counted
 	c.counted, c.chunk = c.text.raw.offset, nil
+	if !c.chosen {
+		c.Reading.Keys, c.chosen = k.chooseKeys(), true
+	}
 	c.halted = c.halted || !c.yield(k)
 }
 
@@ -282,7 +317,7 @@ func (c *Cutter) refuse(scan func([]byte) (int, bool)) {
 		k.Block.Offset, k.Block.Size, k.Block.Hash = offset, c.base+int64(c.pos)-offset, hash.Sum64()
 		k.Block.Refused, k.Block.Unfinished = true, !done
 		k.Records[0].Hash = k.Block.Hash
-		glance(&k.Records[0], trimSpace(ends), &k.parser)
+		c.Reading.glance(&k.Records[0], trimSpace(ends), &k.parser)
 		c.chunk = k
 		c.emit()
 	}
@@ -290,12 +325,24 @@ func (c *Cutter) refuse(scan func([]byte) (int, bool)) {
 
 // giveUp ends a file with a record that says why the rest cannot be read.
 func (c *Cutter) giveUp(why string) {
+	var flags record.Flags
+	if c.Reading.csv {
+		flags = record.Local // None of its rows could have named another collection.
+	}
+	c.refuseRest(why, flags)
+}
+
+func (c *Cutter) refuseRest(why string, flags record.Flags) {
 	c.flush()
-	c.add(record.Record{Start: c.pos, End: c.pos, Flags: record.Damage, Label: "the rest of the file cannot be read: " + why})
+	label := "the rest of the file cannot be read: " + why
+	if c.lastLine == 0 && c.known == 0 {
+		label = "the file cannot be read: " + why
+	}
+	c.add(record.Record{Start: c.pos, End: c.pos, Flags: record.Damage | flags, Label: label})
 	if k := c.chunk; k != nil {
 		k.Block.Offset, k.Block.Refused, k.Block.Unfinished = c.base+int64(c.pos), true, true
 		k.Records[0].Hash = xxh3.HashString(why)
 		c.emit()
 	}
-	c.ending.Waiting, c.text.err = 0, io.EOF
+	c.ending.Waiting, c.gaveUp = 0, true
 }

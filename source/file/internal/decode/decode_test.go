@@ -32,7 +32,9 @@ func write(t *testing.T, name, text string) folder.File {
 	return f
 }
 
-func newPool() *Pool { return &Pool{MaxBytes: 1 << 20, Progress: func() {}} }
+func newPool() *Pool {
+	return &Pool{MaxBytes: 1 << 20, Progress: func() {}, Warn: func(string, string) {}}
+}
 
 // cut returns a file's blocks, and its records as id@line.
 func cut(t *testing.T, job Job) (blocks []record.Block, records []string, ending Ending) {
@@ -118,12 +120,13 @@ func checkShortcuts(t *testing.T, text []byte) {
 		parser      tape.Parser
 		quick, full record.Record
 	)
-	glanced := glance(&quick, text, &parser)
+	reading := new(Settings).Reading("a.jsonl", UsualKeys)
+	glanced := reading.glance(&quick, text, &parser)
 	root, err := parser.Parse(text)
 	if err != nil || root.Kind() != tape.Object || !utf8.Valid(text) {
 		return
 	}
-	identify(&full, root)
+	reading.identify(&full, root)
 	if glanced && quick != full {
 		t.Fatalf("%s: at a glance %+v, parsed %+v", text, quick, full)
 	}

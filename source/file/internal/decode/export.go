@@ -3,6 +3,7 @@ package decode
 import (
 	"bytes"
 	"io"
+	"strings"
 
 	"github.com/etl/etl/internal/tape"
 	"github.com/etl/etl/source/file/internal/record"
@@ -13,73 +14,42 @@ func cutExport(c *Cutter) {
 	if next, ok := peek(c, ""); ok && next != '{' {
 		c.giveUp("it is not a RavenDB export")
 		return
-	} else if ok {
-		c.pos++
 	}
-	for cutMember(c) {
-	}
-}
-
-// cutMember reads one member of an export, and reports whether another may follow.
-func cutMember(c *Cutter) bool {
-	next, ok := peek(c, ",")
-	if next == '}' {
+	whole := cutObject(c, func(name string, first byte) bool {
+		if first != '[' {
+			return skipValue(c)
+		}
+		return cutArray(c, func() bool { return cutItem(c, name) })
+	})
+	if whole {
 		// The checksum comes after the last byte.
 		c.skip(func(text []byte) (int, bool) { return len(text), false }, io.Discard)
-		return false
-	}
-	if ok && next != '"' {
-		c.giveUp("a section's name is missing")
-		return false
-	}
-	size, ok := measure(c)
-	name := string(c.buf[c.pos : c.pos+min(size, 32)])
-	if ok {
-		c.advance(size)
-		next, ok = peek(c, ":")
-	}
-	if ok && next == '[' {
-		c.pos++
-		ok = cutSection(c, name)
-	} else if ok {
-		ok = c.skip(new(scanner).scan, io.Discard)
-	}
-	if !ok {
+	} else {
 		c.ending.Waiting = c.line
 	}
-	return ok
 }
 
-// cutSection reads an array's items, and reports whether it reached the end.
-func cutSection(c *Cutter, name string) bool {
-	for {
-		next, ok := peek(c, ",")
-		if !ok || next == ']' {
-			c.pos = min(c.pos+1, len(c.buf))
-			return ok
-		}
-		size, whole := measure(c)
-		switch attached := attachmentSize(c.buf[c.pos : c.pos+size]); {
-		case whole && attached >= 0:
-			c.advance(size)
-			line := c.line
-			ok = c.skip(func(text []byte) (int, bool) {
-				n := min(int64(len(text)), attached)
-				attached -= n
-				return int(n), attached == 0
-			}, io.Discard)
-			c.line = line
-		case name == `"Docs"`:
-			ok = take(c, size, whole, 0)
-		case name == `"Tombstones"`, name == `"DocsDeletions"`:
-			ok = take(c, size, whole, record.Tombstone)
-		default:
-			ok = c.skip(new(scanner).scan, io.Discard)
-		}
-		if !ok {
-			return false
-		}
+// cutItem reads an item of a section, and reports whether to go on.
+func cutItem(c *Cutter, section string) bool {
+	size, whole := measure(c)
+	item := c.buf[c.pos : c.pos+size]
+	switch attached := attachmentSize(item); {
+	case whole && attached >= 0:
+		c.advance(size)
+		line := c.line
+		ok := c.skip(func(text []byte) (int, bool) {
+			n := min(int64(len(text)), attached)
+			attached -= n
+			return int(n), attached == 0
+		}, io.Discard)
+		c.line = line
+		return ok
+	case section == "Docs" && !isInternal(item):
+		return take(c, size, whole, 0)
+	case (section == "Tombstones" || section == "DocsDeletions") && !buriesNoDocument(item):
+		return take(c, size, whole, record.Tombstone)
 	}
+	return skipValue(c)
 }
 
 // attachmentSize returns the number of raw bytes that follow an item, or -1 if it is no attachment.
@@ -87,10 +57,32 @@ func attachmentSize(item []byte) int64 {
 	if !bytes.Contains(item, []byte("@export-type")) {
 		return -1
 	}
-	var parser tape.Parser
-	root, _ := parser.Parse(item) // a broken item is none
+	root := parseItem(item)
 	if size, ok := root.Get("Size").Int(); ok && root.Get("@metadata").Get("@export-type").Text() == "Attachment" {
 		return size
 	}
 	return -1
+}
+
+// isInternal reports whether an item is one of the revisions and system documents that 3.x lists among the others.
+func isInternal(item []byte) bool {
+	if !bytes.Contains(item, []byte("Raven/")) && !bytes.Contains(item, []byte("Revision-Status")) {
+		return false
+	}
+	metadata := parseItem(item).Get("@metadata")
+	var r record.Record
+	readMetadata(&r, metadata)
+	return r.Label == "" && strings.HasPrefix(r.ID, "Raven/") || metadata.Get("Raven-Document-Revision-Status").Text() == "Historical"
+}
+
+// buriesNoDocument reports whether a tombstone is that of a revision, an attachment or a counter.
+func buriesNoDocument(item []byte) bool {
+	kind := parseItem(item).Get("Type")
+	return kind.Kind() != tape.Missing && kind.Text() != "Document"
+}
+
+// parseItem returns the missing node for a broken item.
+func parseItem(item []byte) tape.Node {
+	root, _ := new(tape.Parser).Parse(item)
+	return root
 }

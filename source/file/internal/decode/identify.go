@@ -2,8 +2,8 @@ package decode
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
-	"strconv"
 	"time"
 
 	"github.com/etl/etl/internal/isotime"
@@ -11,24 +11,11 @@ import (
 	"github.com/etl/etl/source/file/internal/record"
 )
 
-var (
-	errNotObject = errors.New("the document is not a JSON object")
-	errNoID      = errors.New("the document has no id: it needs @metadata.@id, id, Id or _id, as text or a number")
-)
-
-// LastModified returns the @last-modified of a document's text, or the zero time.
-func LastModified(text []byte, p *tape.Parser) time.Time {
-	if !bytes.Contains(text, []byte("-modified")) {
-		return time.Time{}
-	}
-	p.Reset()
-	root, _ := p.Parse(text) // a broken document has none
-	return readMetadata(new(record.Record), root.Get("@metadata"))
-}
+var errNotObject = errors.New("the document is not a JSON object")
 
 // identify fills in what a parsed document says about itself, and returns its
-// @last-modified or the zero time.
-func identify(r *record.Record, root tape.Node) time.Time {
+// time of change or the zero time.
+func (g *Reading) identify(r *record.Record, root tape.Node) time.Time {
 	// The metadata mostly comes last, and then no other name needs a look.
 	var metadata tape.Node
 	c := root.Children() // a loop's own variable would be copied on each turn
@@ -40,33 +27,14 @@ func identify(r *record.Record, root tape.Node) time.Time {
 			return modified
 		}
 	}
-	metadata = tape.Node{}
-	var ids [3]tape.Node
-	for c = root.Children(); c.Next(); {
-		slot := 0
-		switch c.Key() {
-		case "@metadata":
-			metadata = c.Node
-			continue
-		case "id":
-		case "Id":
-			slot = 1
-		case "_id":
-			slot = 2
-		default:
-			continue
-		}
-		if ids[slot].Kind() == tape.Missing {
-			ids[slot] = c.Node
-		}
-	}
-	modified := readMetadata(r, metadata)
-	for i := 0; r.ID == "" && i < len(ids); i++ {
-		r.ID = idText(ids[i])
+	modified := readMetadata(r, root.Get("@metadata"))
+	if r.ID == "" {
+		g.setID(r, root)
 	}
 	return modified
 }
 
+// readMetadata takes the names of RavenDB 3.x where the later ones are missing.
 func readMetadata(r *record.Record, metadata tape.Node) (modified time.Time) {
 	r.ID, r.Label, r.Flags = "", "", r.Flags&record.SharesLine
 	if metadata.Kind() == tape.Object {
@@ -77,9 +45,15 @@ func readMetadata(r *record.Record, metadata tape.Node) (modified time.Time) {
 				r.ID = idText(c.Node)
 			case "@collection":
 				r.Label = c.Text()
+			case "Raven-Entity-Name":
+				r.Label = cmp.Or(r.Label, c.Text())
 			case "@last-modified":
 				modified, _ = isotime.Parse(c.Text())
-			case "@deleted":
+			case "Last-Modified", "Raven-Last-Modified":
+				if modified.IsZero() {
+					modified = parseOldTime(c.Text())
+				}
+			case "@deleted", "Raven-Delete-Marker":
 				if c.Kind() == tape.True {
 					r.Flags |= record.Deleted
 				}
@@ -92,25 +66,17 @@ func readMetadata(r *record.Record, metadata tape.Node) (modified time.Time) {
 	return modified
 }
 
-func idText(n tape.Node) string {
-	switch n.Kind() {
-	case tape.Number:
-		// Spreadsheets and data frames write 7 as 7.0.
-		var digits [20]byte
-		if whole, ok := n.Int(); ok && string(strconv.AppendInt(digits[:0], whole, 10)) != n.Raw() {
-			return strconv.FormatInt(whole, 10)
-		}
-		return n.Raw()
-	case tape.Object:
-		return n.Get("$oid").Text() // as mongoexport writes it
-	default:
-		return n.Text()
+func parseOldTime(text string) time.Time {
+	if at, ok := isotime.Parse(text); ok {
+		return at
 	}
+	at, _ := time.Parse(time.RFC1123, text) // A failure gives the zero time.
+	return at.UTC()
 }
 
 // glance identifies a document from its ends alone, if they settle the matter.
 // For valid JSON it then agrees with identify. It also names many broken lines.
-func glance(r *record.Record, text []byte, p *tape.Parser) bool {
+func (g *Reading) glance(r *record.Record, text []byte, p *tape.Parser) bool {
 	const key = `"@metadata":`
 	if len(text) < 2 || text[0] != '{' || text[len(text)-1] != '}' {
 		return false
@@ -119,7 +85,8 @@ func glance(r *record.Record, text []byte, p *tape.Parser) bool {
 	at := bytes.Index(text, []byte(key[1:len(key)-2])) - 1
 	if at < 0 {
 		const head = `{"id":`
-		if !bytes.HasPrefix(text, []byte(head)) || mayOverride(text) {
+		isKey := len(g.idFields) == 0 && !g.NoID && !g.isExcluded("id", "")
+		if !isKey || !bytes.HasPrefix(text, []byte(head)) || mayOverride(text) {
 			return false
 		}
 		id, _, _ := p.ParsePrefix(text[len(head):]) // a failure leaves no id
@@ -156,15 +123,8 @@ func mayOverride(text []byte) bool {
 }
 
 // identifyTombstone reads an item of an export's Tombstones, or of the older DocsDeletions.
-// One that is not about a document is left without an id.
 func identifyTombstone(r *record.Record, root tape.Node) {
-	r.ID = root.Text()
-	if r.ID != "" {
-		return
-	}
-	if kind := root.Get("Type"); kind.Kind() == tape.Missing || kind.Text() == "Document" {
-		r.ID, r.Label = root.Get("Key").Text(), root.Get("Collection").Text()
-	}
+	r.ID, r.Label = cmp.Or(root.Text(), root.Get("Key").Text()), root.Get("Collection").Text()
 }
 
 func isSpace(c byte) bool { return c == ' ' || c == '\n' || c == '\r' || c == '\t' }

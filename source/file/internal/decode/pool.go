@@ -4,16 +4,21 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/etl/etl/internal/tape"
+	"github.com/etl/etl/internal/bsonjson"
 )
 
 // Pool holds the settings of one feed, and the memory that its chunks reuse. It is safe for concurrent use.
 type Pool struct {
+	Settings
 	// MaxBytes and MaxDepth limit a document.
 	MaxBytes, MaxDepth int
 	// Progress is called whenever bytes were read from a file.
 	Progress func()
+	// Warn is told what a user may not expect of a file. It may be told the same again.
+	Warn func(file, warning string)
 
+	schemas                            bsonjson.Schemas
+	tables                             tables
 	chunks, blockBuffers, largeBuffers sync.Pool
 }
 
@@ -22,7 +27,7 @@ func (p *Pool) NewChunk() *Chunk {
 	if k, ok := p.chunks.Get().(*Chunk); ok {
 		return k
 	}
-	return &Chunk{pool: p, parser: tape.Parser{MaxDepth: p.MaxDepth}}
+	return &Chunk{pool: p, Parser: p.NewParser()}
 }
 
 // buffer is memory to read into, which chunks share. It is used again once all of them have released it.

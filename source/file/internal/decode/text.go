@@ -61,7 +61,7 @@ func (r *rawFile) Read(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// Text is a file's text, decompressed and in UTF-8. Blocks are located by offsets in it.
+// Text is a file's text, decompressed, in UTF-8 and as JSON. Blocks are located by offsets in it.
 type Text struct {
 	raw    rawFile
 	pool   *Pool
@@ -69,11 +69,26 @@ type Text struct {
 	offset int64
 	// coded means that the text is not the file's own bytes, so it can only be read forwards.
 	coded bool
+	utf16 bool
 	err   error // sticks
 }
 
-// Open opens a file. Damage to its compressed data shows only when that is read.
+// Open opens a file. Damage to its data shows only when that is read.
 func (p *Pool) Open(f folder.File) (*Text, error) {
+	t, err := p.openText(f)
+	if err != nil || !IsCSV(f.Name) {
+		return t, err
+	}
+	table, err := p.inspect(f, t.utf16)
+	if err != nil {
+		t.Close()
+		return nil, err
+	}
+	t.text, t.coded = table.Translate(t.text), true
+	return t, nil
+}
+
+func (p *Pool) openText(f folder.File) (*Text, error) {
 	handle, err := os.Open(f.Path)
 	if err != nil {
 		return nil, err
@@ -87,7 +102,8 @@ func (p *Pool) Open(f folder.File) (*Text, error) {
 	switch {
 	case string(magic[:2]) == "\x1f\x8b":
 		t.text, t.err = gzip.NewReader(bufio.NewReaderSize(&t.raw, bufferSize))
-	case string(magic[:]) == "\x28\xb5\x2f\xfd":
+	// Parallel compressors start with a frame that is to be skipped.
+	case string(magic[:]) == "\x28\xb5\x2f\xfd", string(magic[:]) == "\x50\x2a\x4d\x18":
 		// With one block at a time the decoder has no goroutine, and needs no Close.
 		t.text, t.err = zstd.NewReader(&t.raw, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(128<<20))
 	default:
@@ -97,7 +113,8 @@ func (p *Pool) Open(f folder.File) (*Text, error) {
 		buffered := bufio.NewReaderSize(t.text, bufferSize)
 		var mark []byte
 		mark, t.err = buffered.Peek(2)
-		if isUTF16(mark) {
+		t.utf16 = isUTF16(mark)
+		if t.utf16 {
 			t.text = unicode.UTF16(unicode.LittleEndian, unicode.ExpectBOM).NewDecoder().Reader(buffered)
 		} else {
 			t.text = buffered

@@ -141,9 +141,9 @@ func take(c *Cutter, size int, whole bool, flags record.Flags) bool {
 	return true
 }
 
-// cutValues cuts a .json file: any number of objects, and arrays of them.
+// cutValues cuts a .json file: any number of objects, arrays of them, and wrappers.
 func cutValues(c *Cutter) {
-	for inArray := false; ; {
+	for inArray, isFirst := false, true; ; isFirst = false {
 		next, ok := peek(c, ",")
 		switch {
 		case !ok:
@@ -153,6 +153,10 @@ func cutValues(c *Cutter) {
 			return
 		case next == '[' && !inArray, next == ']' && inArray:
 			c.pos, inArray = c.pos+1, !inArray
+		case next == '{' && !inArray:
+			if !cutTopObject(c, isFirst) {
+				return
+			}
 		default:
 			if size, whole := measure(c); !take(c, size, whole, 0) {
 				return

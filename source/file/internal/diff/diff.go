@@ -1,7 +1,7 @@
 // Package diff works out which changes take a task from one state of the folder to another.
 //
 // Its functions are pure. They take two listings of blocks and a way to read a
-// block's records, and they touch neither files nor the task's state.
+// block's records, and they touch neither the folder nor the task's state.
 //
 // Records can affect each other only if their ids are equal but for case. Such
 // records are a group. The diff finds the groups that differ between the
@@ -46,6 +46,8 @@ type Input struct {
 	Records func(dst []record.Record, b *record.Block) ([]record.Record, error)
 	// Unrelated, if set, may return the serial numbers of blocks that have none of the given keys. See [Key].
 	Unrelated func(keys []uint64) (map[uint64]bool, error)
+	// Progress, if set, is called now and then while no records are read. Its error ends the diff.
+	Progress func() error
 	// Memory is about the most that the groups may take at a time.
 	Memory int64
 }
@@ -66,7 +68,9 @@ const (
 
 // Marks are the actions for one block.
 type Marks struct {
-	Block   Block
+	Block Block
+	// Rank is the block's index in its listing.
+	Rank    int
 	Actions []Action // by record
 	// Others are, by record, the documents that a delete removes besides the one that it names.
 	Others map[int][]Document
@@ -84,6 +88,8 @@ type Plan struct {
 	// Rewrites means that the plan does more than deliver new lines. No state of
 	// the folder then matches a part of it, so it must be committed as a whole.
 	Rewrites bool
+	// Sends counts the records that are marked with Send.
+	Sends int
 	// Overridden counts the new lines that lose to a later file, and Example names two such files.
 	Overridden int
 	Example    [2]string
@@ -106,20 +112,27 @@ func newMarker(plan *Plan, in *Input) *marker {
 func (m *marker) markGone(v *identity.Version, action Action) {
 	if m.gone[v.Block] == nil {
 		b := m.in.Before[v.Block]
-		m.gone[v.Block] = &Marks{Block: b, Actions: make([]Action, b.Count)}
+		m.gone[v.Block] = &Marks{Block: b, Rank: int(v.Block), Actions: make([]Action, b.Count)}
 	}
-	m.gone[v.Block].Actions[v.Index] |= action
+	m.set(m.gone[v.Block], v, action)
 }
 
 func (m *marker) mark(v *identity.Version, action Action) *Marks {
 	b := m.in.After[v.Block]
 	marks := m.plan.Present[b.Serial]
 	if marks == nil {
-		marks = &Marks{Block: b, Actions: make([]Action, b.Count)}
+		marks = &Marks{Block: b, Rank: int(v.Block), Actions: make([]Action, b.Count)}
 		m.plan.Present[b.Serial] = marks
 	}
-	marks.Actions[v.Index] |= action
+	m.set(marks, v, action)
 	return marks
+}
+
+func (m *marker) set(marks *Marks, v *identity.Version, action Action) {
+	if action&^marks.Actions[v.Index]&Send != 0 {
+		m.plan.Sends++
+	}
+	marks.Actions[v.Index] |= action
 }
 
 func (m *marker) finish() {

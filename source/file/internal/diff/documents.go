@@ -2,6 +2,7 @@ package diff
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/etl/etl/source/file/internal/identity"
 	"github.com/etl/etl/source/file/internal/record"
@@ -11,18 +12,20 @@ import (
 func Documents(plan *Plan, in Input) error {
 	m, c := newMarker(plan, &in), compare(&in)
 	defer m.finish()
-	return c.eachGroup(func(before, after []identity.History) {
-		for i := range after {
-			if now := &after[i]; !now.LookupOnly() {
-				m.update(c, counterpart(now, before), now, before)
-			}
+	return c.eachGroup(func(before, after []identity.History) { m.documents(c, before, after) })
+}
+
+func (m *marker) documents(c *comparison, before, after []identity.History) {
+	for i := range after {
+		if now := &after[i]; !now.LookupOnly() {
+			m.update(c, counterpart(now, before), now, before)
 		}
-		for i := range before {
-			if old := &before[i]; !old.LookupOnly() && counterpart(old, after) == nil {
-				m.remove(old.Live())
-			}
+	}
+	for i := range before {
+		if old := &before[i]; !old.LookupOnly() && counterpart(old, after) == nil {
+			m.remove(old.Live())
 		}
-	})
+	}
 }
 
 // update plans the changes of one document. old is nil if the document had no history before.
@@ -93,7 +96,7 @@ func (m *marker) send(v *identity.Version, h *identity.History) {
 	if marks.Others == nil {
 		marks.Others = map[int][]Document{}
 	}
-	other := Document{ID: h.ID(), Collection: h.Qualifier()}
+	other := Document{ID: strings.Clone(h.ID()), Collection: h.Qualifier()}
 	if other.Collection != "" {
 		other.ID = other.Collection + "/" + other.ID
 	}

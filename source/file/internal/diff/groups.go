@@ -1,15 +1,12 @@
 package diff
 
 import (
-	"math"
 	"math/bits"
 	"slices"
-	"strings"
 
 	"github.com/zeebo/xxh3"
 
 	"github.com/etl/etl/internal/docindex"
-	"github.com/etl/etl/internal/multimap"
 	"github.com/etl/etl/source/file/internal/identity"
 	"github.com/etl/etl/source/file/internal/record"
 )
@@ -18,7 +15,7 @@ import (
 // have are kept, and the rest are changed. An edit moves all the text after it but
 // alters few records, so the changed blocks' records are summed into buckets by
 // key, and only buckets whose sums differ go on. Their records are then gathered
-// from all blocks and sorted by key, in as many rounds as the memory requires.
+// from all blocks and sorted by key; see gather.go.
 
 // Key hashes an id. Ids that are equal but for case have the same key.
 func Key(id string) uint64 { return docindex.Key(id) }
@@ -31,7 +28,7 @@ func keyOf(b Block, r *record.Record) uint64 {
 	return Key(r.ID)
 }
 
-// versionBytes is the memory of a gathered record without its id, with room for sorting.
+// versionBytes is about the memory of a gathered record, with room for sorting.
 const versionBytes = 104
 
 type comparison struct {
@@ -167,128 +164,8 @@ func (c *comparison) eachGroup(visit func(before, after []identity.History)) err
 			return err
 		}
 	}
-	g := gathering{comparison: c, rounds: 1, latest: map[uint64]int{}}
-	err := g.gather(0, c.Memory)
-	if err == nil && g.bytes > c.Memory {
-		// That round has only measured what there is.
-		g.rounds = uint64(g.bytes/c.Memory + 1)
-		err = g.gather(0, math.MaxInt64)
-	}
-	for round := uint64(1); err == nil; round++ {
-		g.replay(visit)
-		if round == g.rounds {
-			break
-		}
-		err = g.gather(round, math.MaxInt64)
-	}
-	return err
-}
-
-// gathering holds the records of one round.
-type gathering struct {
-	*comparison
-	rounds   uint64
-	versions []identity.Version
-	order    []multimap.Pair // of a key, and twice an index in versions, plus 1 for After
-	bytes    int64
-	latest   map[uint64]int  // by key, the index of the present block's latest record
-	ids      strings.Builder // copies, which let the stored records go
-	label    string
-}
-
-// gather collects the records of a round. Beyond limit it only counts their bytes.
-func (g *gathering) gather(round uint64, limit int64) error {
-	g.versions, g.order, g.bytes = g.versions[:0], g.order[:0], 0
-	// before and after are the block's indexes in the listings, or -1.
-	add := func(b Block, before, after int) error {
-		clear(g.latest)
-		return g.eachRecord(b, func(index int, r *record.Record, key uint64) {
-			if key%g.rounds != round || g.differs != nil && !g.differs[bucketOf(key, len(g.differs))] {
-				return
-			}
-			isNew := after >= 0 && r.Start >= b.NewFrom
-			if !isNew && g.supersede(key, index, r, before >= 0 && after >= 0) {
-				return
-			}
-			hasRoom := g.bytes <= limit
-			for side, block := range [...]int{before, after} {
-				if block < 0 {
-					continue
-				}
-				g.bytes += versionBytes + int64(len(r.ID))
-				if hasRoom {
-					g.add(key, side, block, index, r, isNew && side == 1)
-				}
-			}
-		})
-	}
-	for i, b := range g.Before {
-		if !g.keptBefore[i] {
-			if err := add(b, i, -1); err != nil {
-				return err
-			}
-		}
-	}
-	for i, b := range g.After {
-		if g.inBefore[i] < 0 || !g.unrelated[b.Serial] {
-			if err := add(b, g.inBefore[i], i); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
-func (g *gathering) add(key uint64, side, block, index int, r *record.Record, isNew bool) {
-	if g.ids.Len()+len(r.ID) > g.ids.Cap() {
-		g.ids = strings.Builder{}
-		g.ids.Grow(32 << 10)
-	}
-	g.ids.WriteString(r.ID)
-	if r.Label != g.label {
-		g.label = strings.Clone(r.Label)
-	}
-	v := [...][]Block{g.Before, g.After}[side][block].File.Version(r)
-	v.ID, v.Label = g.ids.String()[g.ids.Len()-len(r.ID):], g.label
-	v.Block, v.Index, v.New = int32(block), int32(index), isNew
-	g.latest[key] = len(g.versions)
-	g.order = append(g.order, multimap.Pair{Key: key, Value: uint64(2*len(g.versions) + side)})
-	g.versions = append(g.versions, v)
-}
-
-// supersede puts an old record in the place of the block's previous version of
-// its document, if there is one. A log with many updates of one id then takes little memory.
-func (g *gathering) supersede(key uint64, index int, r *record.Record, onBothSides bool) bool {
-	last, ok := g.latest[key]
-	if !ok {
-		return false
-	}
-	if v := &g.versions[last]; v.ID != r.ID || v.Label != r.Label || v.Flags != r.Flags {
-		return false
-	}
-	first := last
-	if onBothSides {
-		first--
-	}
-	for i := first; i <= last; i++ {
-		g.versions[i].Hash, g.versions[i].Index = r.Hash, int32(index)
-	}
-	return true
-}
-
-func (g *gathering) replay(visit func(before, after []identity.History)) {
-	multimap.Sort(g.order)
-	var (
-		sides     [2][]identity.Version
-		replayers [2]identity.Replayer
-	)
-	for i, p := range g.order {
-		sides[p.Value%2] = append(sides[p.Value%2], g.versions[p.Value/2])
-		if i+1 < len(g.order) && g.order[i+1].Key == p.Key {
-			continue
-		}
-		slices.SortFunc(sides[0], identity.Compare) // its changed blocks were gathered first
-		visit(replayers[0].Replay(sides[0]), replayers[1].Replay(sides[1]))
-		sides[0], sides[1] = sides[0][:0], sides[1][:0]
-	}
+	var replayers [2]identity.Replayer
+	return c.gather(func(before, after []identity.Version) {
+		visit(replayers[0].Replay(before), replayers[1].Replay(after))
+	})
 }

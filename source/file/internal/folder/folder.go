@@ -29,11 +29,22 @@ type File struct {
 // SplitName returns a name without its extensions, and the one that tells its format, in lower case.
 func SplitName(name string) (stem, extension string) {
 	extension = path.Ext(name)
-	if strings.EqualFold(extension, ".gz") {
+	if isCompression(extension) {
 		name = strings.TrimSuffix(name, extension)
 		extension = path.Ext(name)
 	}
 	return strings.TrimSuffix(name, extension), strings.ToLower(extension)
+}
+
+// isCompression reports whether an extension is one that may follow a format's own.
+func isCompression(extension string) bool {
+	return strings.EqualFold(extension, ".gz") || strings.EqualFold(extension, ".zst") || strings.EqualFold(extension, ".zstd")
+}
+
+// Collection returns the collection that a file is named after.
+func Collection(name string) string {
+	stem, _ := SplitName(name)
+	return path.Base(stem)
 }
 
 // SortKey sorts names as people do: without case or extension, and part-2 before part-10.
@@ -86,12 +97,12 @@ func statRoot(root string) (fs.FileInfo, error) {
 	return info, nil
 }
 
-// List returns the files below root whose names isData accepts, in no order. If
-// root is a file, it is returned whatever its name. progress is called for each file.
-func List(root string, isData func(name string) bool, progress func()) ([]File, error) {
+// List returns the files below root whose names isData accepts, in no order, and the
+// others without their stamps. If root is a file, it is returned whatever its name. progress is called for each file.
+func List(root string, isData func(name string) bool, progress func()) (files, others []File, err error) {
 	info, err := statRoot(root)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	w := walker{isData: isData, progress: progress}
 	if info.IsDir() {
@@ -99,13 +110,14 @@ func List(root string, isData func(name string) bool, progress func()) ([]File, 
 	} else {
 		err = w.add(root, filepath.Base(root))
 	}
-	return w.files, classify(err)
+	return w.files, w.others, classify(err)
 }
 
 type walker struct {
 	isData   func(name string) bool
 	progress func()
 	files    []File
+	others   []File
 }
 
 func (w *walker) add(fullPath, name string) error {
@@ -143,7 +155,11 @@ func (w *walker) walk(dir, prefix string, above []fs.FileInfo) error {
 
 func (w *walker) visit(entry fs.DirEntry, fullPath, name string, above []fs.FileInfo) error {
 	isData := w.isData(name)
-	if entry.Type().IsRegular() && !isData {
+	if entry.Type().IsRegular() && isData {
+		return w.add(fullPath, name)
+	}
+	if entry.Type().IsRegular() {
+		w.others = append(w.others, File{Name: name, Path: fullPath})
 		return nil
 	}
 	info, err := os.Stat(fullPath)

@@ -23,7 +23,7 @@ func TestListReportsProgress(t *testing.T) {
 		}
 	}
 	calls := 0
-	files, err := List(dir, func(name string) bool { return strings.HasSuffix(name, ".data") }, func() { calls++ })
+	files, _, err := List(dir, func(name string) bool { return strings.HasSuffix(name, ".data") }, func() { calls++ })
 	if err != nil || len(files) != 1 || files[0].Name != "a.data" || files[0].Stamp.Size != 4 || calls != 1 {
 		t.Errorf("got %+v with %d calls, error %v", files, calls, err)
 	}

@@ -12,7 +12,6 @@ import (
 	"github.com/etl/etl/internal/hook"
 	"github.com/etl/etl/internal/kv"
 	"github.com/etl/etl/internal/multimap"
-	"github.com/etl/etl/internal/tape"
 	"github.com/etl/etl/source/file/internal/decode"
 	"github.com/etl/etl/source/file/internal/diff"
 	"github.com/etl/etl/source/file/internal/identity"
@@ -53,7 +52,7 @@ func (x *Index) Lookup(ctx context.Context, ids []string, update func(context.Co
 	}
 	// Reading in the folder's order keeps few files open.
 	slices.SortFunc(answers, func(a, b answer) int { return identity.Compare(a.version, b.version) })
-	parser := tape.Parser{MaxDepth: x.req.MaxDepth}
+	parser := x.texts.pool.NewParser()
 	docs := make([]*etl.Document, len(ids))
 	for _, a := range answers {
 		if docs[a.slot], err = x.fetch(ctx, &a.version, a.id, &parser); err != nil {
@@ -181,7 +180,7 @@ func (c *candidates) find(id string, accept func(*identity.Version) bool) (found
 	return found, nil
 }
 
-func (x *Index) fetch(ctx context.Context, v *identity.Version, id string, parser *tape.Parser) (*etl.Document, error) {
+func (x *Index) fetch(ctx context.Context, v *identity.Version, id string, parser *decode.Parser) (*etl.Document, error) {
 	at := x.blocks[v.Block]
 	if v.Has(record.Held) {
 		return nil, fmt.Errorf("%w: the document was in the part of %s that is missing or cannot be read", etl.ErrBadLookup, at.file.Name)
@@ -195,7 +194,9 @@ func (x *Index) fetch(ctx context.Context, v *identity.Version, id string, parse
 	if err != nil {
 		return nil, err
 	}
-	doc := &etl.Document{ID: id, Collection: v.Collection(), Modified: decode.LastModified(text, parser), JSON: text}
+	parser.Reset()
+	body := parser.Body(text, at.file.Format())
+	doc := &etl.Document{ID: id, Collection: v.Collection(), Modified: body.Modified, JSON: body.JSON, Schema: body.Schema}
 	doc.Revision = string(r.AppendRevision(make([]byte, 0, 16), at.RevisionSeed(at.file.Name)))
 	if doc.Modified.IsZero() {
 		doc.Modified = at.file.Modified()

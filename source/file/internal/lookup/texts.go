@@ -11,20 +11,20 @@ import (
 	"github.com/etl/etl/source/file/internal/catalog"
 	"github.com/etl/etl/source/file/internal/decode"
 	"github.com/etl/etl/source/file/internal/record"
+	"github.com/etl/etl/source/file/internal/spill"
 )
 
 const maxOpenFiles = 8
 
 // texts reads records at random. A few plain files are kept open, since opening
-// costs more than reading. A compressed or UTF-16 file can only be read forwards,
+// costs more than reading. A compressed, UTF-16 or CSV file can only be read forwards,
 // so its blocks are copied to a temporary file, the spool, when a lookup first needs it.
 type texts struct {
 	pool *decode.Pool
 
 	mu        sync.Mutex
 	open      map[*catalog.File]*os.File
-	spool     *os.File
-	spoolName string // set where an open file cannot be removed
+	spool     *spill.File
 	spooled   map[uint64]extent
 	spoolSize int64
 }
@@ -85,13 +85,10 @@ func (t *texts) closeOpen() {
 
 func (t *texts) copyToSpool(f *catalog.File) (err error) {
 	if t.spool == nil {
-		if t.spool, err = os.CreateTemp("", "etl-lookup-"); err != nil {
+		if t.spool, err = spill.Create(); err != nil {
 			return err
 		}
 		t.spooled = map[uint64]extent{}
-		if os.Remove(t.spool.Name()) != nil {
-			t.spoolName = t.spool.Name()
-		}
 	}
 	from, err := t.pool.Open(f.Listed())
 	if err != nil {
@@ -125,13 +122,8 @@ func (t *texts) dropUnless(present func(serial uint64) bool) error {
 	return t.dropSpool()
 }
 
-func (t *texts) dropSpool() (err error) {
-	if t.spool != nil {
-		err = t.spool.Close()
-	}
-	if t.spoolName != "" {
-		err = errors.Join(err, os.Remove(t.spoolName))
-	}
-	t.spool, t.spoolName, t.spooled, t.spoolSize = nil, "", nil, 0
+func (t *texts) dropSpool() error {
+	err := t.spool.Close()
+	t.spool, t.spooled, t.spoolSize = nil, nil, 0
 	return err
 }

@@ -34,6 +34,8 @@ const (
 	sameLabel
 	// Held stands for a record that a file had before it was cut short. It has no text.
 	Held
+	// Keyless means that the id stands for the record's content and occurrence.
+	Keyless
 )
 
 // Has reports whether any of the given flags is set.
@@ -80,7 +82,7 @@ type Block struct {
 	// of a revision, which tells a text that has come back from its first time.
 	Era uint64 `json:",omitempty"`
 
-	Coded      bool `json:",omitempty"` // the file is compressed or UTF-16
+	Coded      bool `json:",omitempty"` // the file is compressed, UTF-16 or CSV
 	Open       bool `json:",omitempty"` // its last line has no newline
 	Refused    bool `json:",omitempty"` // it has an oversize record, damage or held records, and its text is never loaded
 	Unfinished bool `json:",omitempty"` // that record reaches to the end of the file
