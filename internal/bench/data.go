@@ -19,12 +19,14 @@ type generator struct {
 	dir          string
 	words        []string
 	productLines []string // the fixed start of each product's order lines
-	err          error
+	// lines has the number of lines in each order, as last written.
+	lines map[int]int
+	err   error
 }
 
 func newGenerator(dir string) *generator {
 	return &generator{
-		Rand: rand.New(rand.NewPCG(1, 1)), dir: dir, err: os.MkdirAll(dir, 0o755),
+		Rand: rand.New(rand.NewPCG(1, 1)), dir: dir, lines: map[int]int{}, err: os.MkdirAll(dir, 0o755),
 		words: strings.Fields("Alder Birch Cedar Côte Dune Elm Fjord Grön Heath Isle Juniper Kelp Larch Moor Nordic Oak"),
 	}
 }
@@ -67,10 +69,11 @@ func (g *generator) party(int) string {
 	return fmt.Sprintf(`"Name":%q,"Address":%s`, g.name(3), g.address())
 }
 
-func (g *generator) order(int) string {
+func (g *generator) order(n int) string {
 	const stamp = "2006-01-02T15:04:05.0000000"
 	at := time.Date(2024, 1, 1, 0, 0, g.IntN(731*86400), 0, time.UTC)
 	lines := make([]string, g.between(0, 6))
+	g.lines[n] = len(lines)
 	for i := range lines {
 		lines[i] = fmt.Sprintf(`%s"Quantity":%d,"Discount":%v}`, g.productLines[g.IntN(products)], g.between(1, 60), [...]float64{0, 0, 0, 0.05, 0.1, 0.25}[g.IntN(6)])
 	}

@@ -3,7 +3,10 @@
 //
 //	go run ./internal/bench [-orders N] [-runs N] [JOB...]
 //
-// The default jobs are flat and lines; "all" runs every one.
+// The default jobs are flat and lines; "all" runs every one that DuckDB can do. The job
+// scattered follows a table under updates instead, and needs a Python with Polars, deltalake and pyiceberg:
+//
+//	go run ./internal/bench -orders 2000000 [-commits N] [-python PATH] scattered
 package main
 
 import (
@@ -19,6 +22,8 @@ import (
 
 //go:embed jobs
 var jobFiles embed.FS
+
+const module = "github.com/etl/etl/"
 
 // job is a script in jobs/, its twin in SQL there, and its twin in Go.
 type job struct {
@@ -46,6 +51,9 @@ type bench struct {
 	dir          string
 	data         string
 	orders, runs int
+	// These are for scattered.
+	commits         int
+	formats, python string
 }
 
 func main() {
@@ -54,6 +62,9 @@ func main() {
 	flag.IntVar(&b.runs, "runs", 5, "runs of each program, of which the median counts")
 	flag.StringVar(&b.data, "data", "", "a folder of orders to use for flat, lines and arrows, instead of generating one")
 	flag.StringVar(&b.dir, "dir", "", "a folder to work in and leave behind, instead of a temporary one")
+	flag.IntVar(&b.commits, "commits", 1000, "the commits of scattered; its smaller table gets a fifth of them")
+	flag.StringVar(&b.formats, "formats", "iceberg,vectors", "the formats of scattered, among iceberg, vectors, delta and plain")
+	flag.StringVar(&b.python, "python", "python3", "the Python that reads the tables of scattered")
 	flag.Parse()
 	names := flag.Args()
 	if len(names) == 0 {
@@ -66,8 +77,9 @@ func main() {
 
 func (b *bench) run(names []string) (err error) {
 	chosen := slices.DeleteFunc(jobs(), func(j job) bool { return !slices.Contains(names, j.name) && names[0] != "all" })
-	if len(chosen) < len(names) || b.runs < 1 {
-		return errors.New("usage: bench [-orders N] [-runs N] [all | flat lines arrows wide built text deep lookups ten updates]")
+	scattered := slices.Equal(names, []string{"scattered"})
+	if len(chosen) < len(names) && !scattered || b.runs < 1 || b.commits < 1 {
+		return errors.New("usage: bench [-orders N] [-runs N] [all | scattered | flat lines arrows wide built text deep lookups ten updates]")
 	}
 	if b.dir == "" {
 		if b.dir, err = os.MkdirTemp("", "etl-bench"); err != nil {
@@ -77,7 +89,9 @@ func (b *bench) run(names []string) (err error) {
 	} else if b.dir, err = filepath.Abs(b.dir); err != nil {
 		return err
 	}
-	const module = "github.com/etl/etl/"
+	if scattered {
+		return b.scattered()
+	}
 	if _, _, err := execute("", "", "go", "build", "-o", b.dir+string(filepath.Separator), module+"cmd/etl", module+"internal/bench/golines", module+"internal/bench/gojobs"); err != nil {
 		return err
 	}
