@@ -75,11 +75,12 @@ func (p *catalogPointer) create(ctx context.Context, schema *iceberg.Schema, pro
 		}
 		table, err := client.CreateTable(ctx, p.name(), schema,
 			catalog.WithLocation(p.location), catalog.WithPartitionSpec(iceberg.UnpartitionedSpec), catalog.WithProperties(properties))
-		switch {
-		case errors.Is(err, catalog.ErrTableAlreadyExists):
-			return nil
-		case err == nil:
+		if err == nil {
 			created = &version{table.Metadata(), table.MetadataLocation()}
+			return nil
+		}
+		if exists, _ := client.CheckTableExists(ctx, p.name()); exists {
+			return nil
 		}
 		return err
 	})
@@ -102,7 +103,11 @@ func createNamespace(ctx context.Context, client catalog.Catalog, namespace []st
 		return err
 	}
 	err = client.CreateNamespace(ctx, namespace, nil)
-	if errors.Is(err, catalog.ErrNamespaceAlreadyExists) {
+	if err == nil {
+		return nil
+	}
+	// Catalogs differ in how they report that another task was quicker.
+	if exists, _ := client.CheckNamespaceExists(ctx, namespace); exists {
 		return nil
 	}
 	return err
