@@ -55,7 +55,9 @@ type attempt struct {
 	keyKinds []etl.Kind
 	schema   *iceberg.Schema
 	spec     iceberg.PartitionSpec
-	updates  []icetable.Update
+	// updates has those of the schema and spec, and schemas is the table's once they are applied.
+	updates []icetable.Update
+	schemas []*iceberg.Schema
 }
 
 func (a *attempt) run(ctx context.Context) error {
@@ -177,44 +179,6 @@ func (a *attempt) addEntry(file iceberg.DataFile, p partition, sequence int64) {
 	a.live[e.name] = e
 }
 
-// evolveSchema settles the snapshot's schema, and converts the files that do not fit it.
-func (a *attempt) evolveSchema(ctx context.Context) error {
-	keys := a.commit.Schema.Keys
-	var current []iceberg.NestedField
-	if a.version.CurrentSnapshot() != nil {
-		current = slices.DeleteFunc(a.version.CurrentSchema().Fields(), func(f iceberg.NestedField) bool { return isKeyID(f.ID, len(keys)) })
-	}
-	fields, replaced := mergeFields(current, a.commit.Fields.Fields())
-	if replaced {
-		// Either this commit widens a column, or another task has done so since it was prepared.
-		newest, err := a.format.newestColumns(ctx, a.commit.Schema)
-		if err != nil {
-			return err
-		}
-		fields, _ = mergeFields(current, newest.fields)
-		if err := a.convertFiles(ctx, fields, newest); err != nil {
-			return err
-		}
-	}
-	a.schema = iceberg.NewSchema(nextSchemaID(a.version), append(fields, keyFields(keys, a.keyKinds)...)...)
-	schemas := a.version.Schemas()
-	if i := slices.IndexFunc(schemas, a.schema.Equals); i >= 0 {
-		a.schema = schemas[i]
-	} else {
-		a.updates = append(a.updates, icetable.NewAddSchemaUpdate(a.schema))
-	}
-	if a.schema.ID != a.version.CurrentSchema().ID {
-		a.updates = append(a.updates, icetable.NewSetCurrentSchemaUpdate(a.schema.ID))
-	}
-	if a.version.PartitionSpecByID(a.spec.ID()) == nil {
-		a.updates = append(a.updates, icetable.NewAddPartitionSpecUpdate(&a.spec, false))
-	}
-	if a.changesSpec() {
-		a.updates = append(a.updates, icetable.NewSetDefaultSpecUpdate(a.spec.ID()))
-	}
-	return nil
-}
-
 // publish writes the manifests, and then the metadata that makes them current.
 func (a *attempt) publish(ctx context.Context) error {
 	base := a.contents
@@ -284,8 +248,7 @@ func (a *attempt) operation(added []*entry, removed map[*entry]bool) icetable.Op
 }
 
 // expire returns the updates that drop the snapshots which are too many, or whose files are
-// gone. When a key changes its type they all go, with their spec, since readers refuse
-// a spec whose column has left the schema. A snapshot with a tag or branch always stays.
+// gone, unless they have a tag or branch. When a key changes its type they all go with their spec.
 func (a *attempt) expire() (updates []icetable.Update) {
 	named := map[int64]bool{}
 	for name, ref := range a.version.Refs() {
@@ -297,13 +260,10 @@ func (a *attempt) expire() (updates []icetable.Update) {
 	slices.SortFunc(snapshots, func(x, y icetable.Snapshot) int { return cmp.Compare(y.SequenceNumber, x.SequenceNumber) })
 	for i, s := range snapshots {
 		unreadable := i > 0 && time.UnixMilli(s.TimestampMs).Before(a.commit.Expired)
-		if !named[s.SnapshotID] && (i >= maxSnapshots-1 || unreadable || a.changesSpec()) {
+		if a.changesSpec() || !named[s.SnapshotID] && (i >= maxSnapshots-1 || unreadable) {
 			// Older REST catalogs take only one id in an update.
 			updates = append(updates, icetable.NewRemoveSnapshotsUpdate([]int64{s.SnapshotID}, false))
 		}
-	}
-	if a.changesSpec() && len(snapshots) > 0 && len(named) == 0 {
-		updates = append(updates, icetable.NewRemoveSpecUpdate([]int{a.version.DefaultPartitionSpec()}))
 	}
 	return updates
 }

@@ -139,7 +139,7 @@ func (l *log) reserve(ctx context.Context, s *schema.Schema) (columnSet, error) 
 			return nil
 		}
 		textKeys := keyFields(s.Keys, textKinds(keys))
-		register := iceberg.NewSchema(nextSchemaID(v), slices.Concat(set.fields, textKeys)...)
+		register := iceberg.NewSchema(nextSchemaID(v.Schemas()), slices.Concat(set.fields, textKeys)...)
 		next, err := l.pointer.commit(ctx, v, []icetable.Update{icetable.NewAddSchemaUpdate(register)})
 		l.version = next
 		return err
@@ -163,11 +163,4 @@ func (l *log) expectedKeyKinds(keys int, folders []string) ([]etl.Kind, error) {
 		return nil, errPartitioning()
 	}
 	return nextKeyKinds(currentKeyKinds(l.version, keys), l.contents.entries, added), nil
-}
-
-func nextSchemaID(v *version) (id int) {
-	for _, s := range v.Schemas() {
-		id = max(id, s.ID+1)
-	}
-	return id
 }
