@@ -16,6 +16,7 @@ import (
 	icetable "github.com/apache/iceberg-go/table"
 
 	"github.com/etl/etl"
+	"github.com/etl/etl/internal/lake"
 	"github.com/etl/etl/internal/table"
 )
 
@@ -39,7 +40,13 @@ func (l *log) commit(ctx context.Context, c commit) error {
 		if last >= c.number {
 			return nil
 		}
-		a := &attempt{log: l, commit: c, live: maps.Clone(l.contents.byName), id: 1 + rand.Int64N(math.MaxInt64), sequence: l.version.LastSequenceNumber() + 1}
+		if c.Existed && l.contents.list == "" {
+			return etl.Permanent(fmt.Errorf("the table's metadata is gone. Put it back, or %s", lake.RebuildRemedy))
+		}
+		a := &attempt{
+			log: l, commit: c, live: maps.Clone(l.contents.byName),
+			id: 1 + rand.Int64N(math.MaxInt64), sequence: l.version.LastSequenceNumber() + 1,
+		}
 		return a.run(ctx)
 	})
 }

@@ -67,9 +67,9 @@ func (f folder) createUnique(ctx context.Context, file string, data []byte) erro
 	return nil
 }
 
-// listMetadata returns the files in the folder metadata.
-func (f folder) listMetadata(ctx context.Context) (files []lake.File, _ error) {
-	for file, err := range f.store.List(ctx, f.inStore("metadata")) {
+// list returns the files in one of the table's folders.
+func (f folder) list(ctx context.Context, name string) (files []lake.File, _ error) {
+	for file, err := range f.store.List(ctx, f.inStore(name)) {
 		if err != nil {
 			return nil, err
 		}

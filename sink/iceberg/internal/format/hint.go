@@ -100,7 +100,7 @@ func (p *hintPointer) newest(ctx context.Context) (number int, data []byte, err 
 	if err != nil || data != nil {
 		return number, data, err
 	}
-	files, err := p.listMetadata(ctx)
+	files, err := p.list(ctx, "metadata")
 	if err != nil {
 		return 0, nil, err
 	}

@@ -57,7 +57,7 @@ func (l *log) refresh(ctx context.Context) error {
 
 // loadUnlessEmpty is for a table that the pointer did not find. It keeps a second table from being started in the folder of a first.
 func (l *log) loadUnlessEmpty(ctx context.Context) (*version, error) {
-	files, err := l.listMetadata(ctx)
+	files, err := l.list(ctx, "metadata")
 	if err != nil || !slices.ContainsFunc(files, func(f lake.File) bool { return strings.HasPrefix(f.Path, ourPrefix) }) {
 		return nil, err
 	}
@@ -76,7 +76,7 @@ func (l *log) explainDeletion(ctx context.Context, err error) error {
 	if err == nil || !inCatalog || errors.Is(err, etl.ErrUnreachable) || errors.Is(err, etl.ErrDenied) {
 		return err
 	}
-	if files, listErr := l.listMetadata(ctx); listErr != nil || len(files) > 0 {
+	if files, listErr := l.list(ctx, "metadata"); listErr != nil || len(files) > 0 {
 		return err
 	}
 	return fmt.Errorf("%w. If the table's folder was deleted, drop the table from the catalog too", err)

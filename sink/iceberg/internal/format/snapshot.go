@@ -28,7 +28,9 @@ type snapshot struct {
 // note is what a commit needs to remember of its Prepare.
 type note struct {
 	// Fields has the ids that the new files were written with.
-	Fields    *iceberg.Schema
+	Fields *iceberg.Schema
+	// Existed says that the table had earlier commits.
+	Existed   bool
 	Adoptions []adoption `json:",omitempty"`
 }
 
@@ -56,7 +58,6 @@ func (s *snapshot) Partition(file string) (files []table.File, _ error) {
 		} else {
 			adopted.Foreign = append(adopted.Foreign, e.name)
 		}
-		// The engine reads the original of a copy.
 		files = append(files, table.File{Path: e.name, Size: e.DataFile().FileSizeBytes(), Rows: e.DataFile().Count()})
 	}
 	s.adoptions = append(s.adoptions, adopted)
@@ -90,7 +91,7 @@ func (s *snapshot) Note() (json.RawMessage, error) {
 	if err != nil {
 		return nil, err
 	}
-	return json.Marshal(note{iceberg.NewSchema(0, columns.fields...), s.adoptions})
+	return json.Marshal(note{iceberg.NewSchema(0, columns.fields...), s.Exists(), s.adoptions})
 }
 
 // columnSet is a table's columns, without the keys, both as the engine has them and with their field ids.

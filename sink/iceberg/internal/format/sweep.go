@@ -16,6 +16,8 @@ import (
 
 // sweeper deletes the files in the folder metadata that the table no longer uses: those of
 // expired snapshots and old versions, and those that a killed or outrun writer left behind.
+// It does the same in the folder data, where other programs put the files that they compact.
+// Those programs could not find them again, once the snapshots have expired here.
 //
 // A sweep lists the unused files, and notes them in the folder. The next sweep, a grace period
 // later, deletes those that are still unused. So a reader in mid-query keeps its files. A
@@ -41,7 +43,7 @@ const (
 	unusedFile = "metadata/unused-files.json"
 	// removalsPerCommit is many times what a commit adds.
 	removalsPerCommit = 64
-	// foreignGrace is how long another program's manifest may wait for its commit. Iceberg's own tools assume the same.
+	// foreignGrace is how long another program's file may wait for its commit. Iceberg's own tools assume the same.
 	foreignGrace = 3 * 24 * time.Hour
 )
 
@@ -80,17 +82,26 @@ func (l *log) sweep(ctx context.Context, now time.Time) error {
 		s.next = due
 		return nil
 	}
-	files, err := l.listMetadata(ctx)
+	files, err := l.list(ctx, "metadata")
 	if err != nil {
 		return err
 	}
+	foreign, err := l.list(ctx, "data")
+	if err != nil {
+		return err
+	}
+	files = slices.DeleteFunc(append(files, foreign...), func(f lake.File) bool { return !mayDelete(f, now) })
 	if err := l.refresh(ctx); err != nil || l.version == nil {
 		return err
 	}
 	if l.version.LastSequenceNumber() <= noted.Sequence {
 		return nil
 	}
-	used, err := l.usedFiles(ctx, slices.ContainsFunc(files, func(f lake.File) bool { return isCopy(f.Path) }))
+	files = slices.DeleteFunc(files, func(f lake.File) bool {
+		live := l.contents.byName[originalOf(f.Path)]
+		return live != nil && strings.HasSuffix(live.location(), "/"+f.Path)
+	})
+	used, err := l.usedFiles(ctx, slices.ContainsFunc(files, func(f lake.File) bool { return strings.HasSuffix(f.Path, ".parquet") }))
 	if err != nil {
 		return err
 	}
@@ -102,7 +113,7 @@ func (l *log) sweep(ctx context.Context, now time.Time) error {
 	var doomed []string
 	for _, f := range files {
 		switch {
-		case used[f.Path] || !mayDelete(f, now):
+		case used[f.Path]:
 		case wasUnused[f.Path]:
 			doomed = append(doomed, f.Path)
 		default:
@@ -120,8 +131,11 @@ func (l *log) sweep(ctx context.Context, now time.Time) error {
 }
 
 func mayDelete(f lake.File, now time.Time) bool {
-	isForeignManifest := strings.HasSuffix(f.Path, ".avro") && now.Sub(f.Modified) > foreignGrace
-	return strings.HasPrefix(f.Path, ourPrefix) || strings.HasSuffix(f.Path, ".metadata.json") || isForeignManifest
+	if strings.HasPrefix(f.Path, ourPrefix) || strings.HasSuffix(f.Path, ".metadata.json") {
+		return true
+	}
+	isManifest := strings.HasPrefix(f.Path, "metadata/") && strings.HasSuffix(f.Path, ".avro")
+	return (isManifest || strings.HasSuffix(f.Path, ".parquet")) && now.Sub(f.Modified) > foreignGrace
 }
 
 func (l *log) writeUnused(ctx context.Context, unused unusedFiles) error {
