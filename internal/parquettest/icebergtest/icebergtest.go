@@ -107,15 +107,16 @@ func (v *Table) Rows() (rows []parquettest.Row) {
 	for _, e := range data {
 		dead := map[int64]bool{}
 		for _, d := range deletes {
-			marks := d.DataFile().ReferencedDataFile()
-			if marks == nil || d.DataFile().ContentType() != iceberg.EntryContentPosDeletes {
+			const pathID = 2147483546
+			marks := string(d.DataFile().LowerBoundValues()[pathID])
+			if marks == "" || marks != string(d.DataFile().UpperBoundValues()[pathID]) || d.DataFile().ContentType() != iceberg.EntryContentPosDeletes {
 				v.t.Fatalf("%s does not name one data file", d.DataFile().FilePath())
 			}
-			if *marks != e.DataFile().FilePath() || d.SequenceNum() < e.SequenceNum() {
+			if marks != e.DataFile().FilePath() || d.SequenceNum() < e.SequenceNum() {
 				continue
 			}
 			for _, row := range v.decode(d.DataFile()) {
-				dead[row.Values["pos"].Int()] = row.Values["file_path"].Text() == *marks
+				dead[row.Values["pos"].Int()] = row.Values["file_path"].Text() == marks
 			}
 		}
 		for position, row := range v.dataRows(e.DataFile()) {

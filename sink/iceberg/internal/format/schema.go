@@ -15,9 +15,10 @@ import (
 // store's metadata serve as the register. A writer that needs a new id adds a schema with
 // it there, and that schema becomes current only with the commit that brings the files.
 //
-// A field keeps its id while its type changes only as Iceberg allows: int to long, float
-// to double, or a decimal's precision. With any other type it is a new field of the old
-// name, and the same commit replaces the files that have values under the old id.
+// A field keeps its id when it goes from int to long. With any other type it is a new field of
+// the old name, and the same commit replaces the files that have values under the old id.
+// Iceberg has two more promotions, which are not used: Polars cannot read a decimal with
+// another precision, and the float 0.1 read as a double is not the double 0.1.
 
 // itemName is the name of a list's item, in a path.
 const itemName = "element"
@@ -116,16 +117,7 @@ func canKeepID(t iceberg.Type, c etl.Column) bool {
 
 // promotes reports whether readers can read values of one primitive type as another.
 func promotes(from, to iceberg.Type) bool {
-	switch from := from.(type) {
-	case iceberg.Int32Type:
-		return to.Equals(from) || to.Equals(iceberg.PrimitiveTypes.Int64)
-	case iceberg.Float32Type:
-		return to.Equals(from) || to.Equals(iceberg.PrimitiveTypes.Float64)
-	case iceberg.DecimalType:
-		wider, ok := to.(iceberg.DecimalType)
-		return ok && wider.Scale() == from.Scale() && wider.Precision() >= from.Precision()
-	}
-	return to.Equals(from)
+	return to.Equals(from) || from.Equals(iceberg.PrimitiveTypes.Int32) && to.Equals(iceberg.PrimitiveTypes.Int64)
 }
 
 // knownFields returns the top-level fields of all of a table's schemas, newest first but
@@ -207,7 +199,7 @@ func outdated(written, later etl.Column) bool {
 		return false
 	case etl.KindList, etl.KindStruct:
 		return schema.Retyped(written, later) || !keepsFields(was, is)
-	case etl.KindFloat32, etl.KindString, etl.KindJSON:
+	case etl.KindString, etl.KindJSON:
 		// The id may stay, but the values change.
 		return schema.Retyped(written, later)
 	}

@@ -16,12 +16,10 @@ import (
 
 // description is what a manifest says about a file, apart from its partition.
 type description struct {
-	content    iceberg.ManifestEntryContent
-	format     iceberg.FileFormat
-	location   string
-	size, rows int64
-	// marks is the data file that a delete file applies to.
-	marks       *string
+	content     iceberg.ManifestEntryContent
+	format      iceberg.FileFormat
+	location    string
+	size, rows  int64
 	equalityIDs []int
 	stats
 }
@@ -114,20 +112,20 @@ func describeData(location string, size, rows int64, encodedStats string) (descr
 	return d, json.Unmarshal([]byte(encodedStats), &d.stats)
 }
 
-// describeDeletes names the data file in both of the ways that readers look for.
+// describeDeletes names the data file by equal bounds. iceberg-go writes referenced_data_file only in format version 3.
 func describeDeletes(location string, size, rows int64, dataFile string) description {
 	bounds := map[int][]byte{deletePathID: []byte(dataFile)}
 	return description{
 		content: iceberg.EntryContentPosDeletes, format: iceberg.ParquetFile, location: location, size: size, rows: rows,
-		marks: &dataFile, stats: stats{Lower: bounds, Upper: bounds},
+		stats: stats{Lower: bounds, Upper: bounds},
 	}
 }
 
 func describe(f iceberg.DataFile) description {
 	return description{
 		content: f.ContentType(), format: f.FileFormat(), location: f.FilePath(), size: f.FileSizeBytes(), rows: f.Count(),
-		marks: f.ReferencedDataFile(), equalityIDs: f.EqualityFieldIDs(),
-		stats: stats{f.ValueCounts(), f.NullValueCounts(), f.NaNValueCounts(), f.LowerBoundValues(), f.UpperBoundValues(), f.SplitOffsets()},
+		equalityIDs: f.EqualityFieldIDs(),
+		stats:       stats{f.ValueCounts(), f.NullValueCounts(), f.NaNValueCounts(), f.LowerBoundValues(), f.UpperBoundValues(), f.SplitOffsets()},
 	}
 }
 
@@ -142,9 +140,6 @@ func (d description) build(spec iceberg.PartitionSpec, keys map[int]any) (iceber
 	}
 	if len(d.equalityIDs) > 0 {
 		b.EqualityFieldIDs(d.equalityIDs)
-	}
-	if d.marks != nil {
-		b.ReferencedDataFile(*d.marks)
 	}
 	return b.Build(), nil
 }
