@@ -61,13 +61,23 @@ func (w *rowWriter) tableCell(want *signature, i int, v goja.Value) etl.Value {
 	if declared.scale < 0 || declared.scale > declared.precision || declared.precision > maxPrecision {
 		w.vm.Throw("%q needs a Precision of 1 to %d, and a Scale of 0 to that", column, maxPrecision)
 	}
-	as := etl.Column{Kind: declared.kind, Precision: declared.precision, Scale: declared.scale}
-	cell, err := schema.Fit(as, w.cells.tableCell(column, f.values[value]))
+	cell, err := declared.fit(w.cells.tableCell(column, f.values[value]))
 	if err != nil {
 		w.vm.Throw("%q: %v", column, err)
 	}
 	want.declared = append(want.declared, declared)
 	return cell
+}
+
+// fit converts a cell to the declared type, and rounds it as SQL does.
+func (d declaration) fit(cell etl.Value) (etl.Value, error) {
+	// Most cells need no rounding, and are quicker without it.
+	if cell.Kind() == d.kind && d.kind != etl.KindDecimal || cell.Kind() == etl.KindInt64 && d.kind <= etl.KindFloat64 {
+		if exact, err := cell.As(d.kind); err == nil {
+			return exact, nil
+		}
+	}
+	return schema.Fit(etl.Column{Kind: d.kind, Precision: d.precision, Scale: d.scale}, cell)
 }
 
 // kindNamed accepts .NET's names and this library's, in any case.
