@@ -1,7 +1,7 @@
 // Package engine is goja as the rest of the script packages use it: calling in
 // both directions, replacing built-in functions, and failing past a script's catch.
 //
-// All of it rests on goja's documented API, except for internals.go.
+// All of it rests on goja's documented API, except for internals.go and notes.go.
 package engine
 
 import (
