@@ -39,6 +39,9 @@ type eventHash [16]byte
 func hashEvent(b []byte) eventHash { return xxh3.Hash128(b).Bytes() }
 
 func openLastSent(ctx context.Context, env etl.Env) (*lastSent, error) {
+	if env.State == nil {
+		return new(lastSent), nil // Outside a task nothing is refreshed.
+	}
 	mark, err := env.State.Get(ctx, markKey)
 	if err != nil {
 		return nil, err
