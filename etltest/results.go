@@ -1,12 +1,15 @@
 package etltest
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/etl/etl"
+	"github.com/etl/etl/internal/dryrun"
 	"github.com/etl/etl/internal/rowtext"
+	"github.com/etl/etl/sink/parquet"
 )
 
 // Results are what a sink was given, in order.
@@ -51,6 +54,23 @@ func (rs Results) Err() error {
 	return errors.Join(errs...)
 }
 
+// Tables returns the tables, with their columns' types, that a Parquet sink with these settings
+// would make of the results. It touches no destination. The error is [Results.Err], with what that sink would refuse.
+func (rs Results) Tables(cfg parquet.Config) ([]etl.Shape, error) {
+	ctx := context.Background() // Nothing here waits.
+	tables, err := dryrun.New(ctx, cfg)
+	if err != nil {
+		return nil, err
+	}
+	checked := slices.Clone(rs)
+	for i := range checked {
+		if _, err := tables.Check(ctx, &checked[i]); err != nil {
+			return nil, err
+		}
+	}
+	return tables.Tables(), checked.Err()
+}
+
 // Current returns the last result for each transform and document, leaving out
 // deleted documents: what a table of the source's present state would hold.
 func (rs Results) Current() Results {
@@ -83,4 +103,4 @@ func (r Row) Key(name string) etl.Value {
 func (r Row) Partition() string { return rowtext.Keys(r.Row) }
 
 // String returns the table, partition and columns, as in `Sales/year=1997 {"Qty":2}`.
-func (r Row) String() string { return rowtext.Line(r.Row) }
+func (r Row) String() string { return rowtext.Line(r.Row, r.Partition()) }

@@ -11,11 +11,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"time"
 
 	"github.com/etl/etl"
+	"github.com/etl/etl/internal/dryrun"
 	"github.com/etl/etl/internal/jsonbody"
 	"github.com/etl/etl/internal/kv"
+	"github.com/etl/etl/sink/parquet"
 	"github.com/etl/etl/source/memory"
 )
 
@@ -31,6 +34,8 @@ type Doc struct {
 	Collection string
 	// Body is JSON text as a string or []byte, or a value for encoding/json.
 	Body any
+	// Schema stands for the types that a source would give the fields.
+	Schema *etl.Schema
 	// Modified defaults to the start of the year 2000, UTC, so that runs repeat.
 	Modified time.Time
 }
@@ -47,13 +52,16 @@ type Input struct {
 	// Collections limits the documents that are transformed. Empty means all.
 	Collections          []string
 	CustomPartitionValue string
+	// Unchecked accepts rows that a table would refuse, for a transformer that feeds another kind of sink.
+	Unchecked bool
 	// Each, if set, takes the results one by one, and Run keeps none. A result is
 	// valid only during the call. An error ends the run.
 	Each func(etl.Result) error
 }
 
 // Run transforms documents as a task does in production, and returns one result
-// for each. A document that fails is a result with Err set; see [Results.Err].
+// for each. A document that fails, or whose rows a Parquet sink with the default settings
+// would refuse, is a result with Err set; see [Results.Err] and [Results.Tables].
 // The error is for a run that could not finish.
 func Run(ctx context.Context, transformer etl.Transformer, in Input) (Results, error) {
 	source, err := in.source()
@@ -65,11 +73,15 @@ func Run(ctx context.Context, transformer etl.Transformer, in Input) (Results, e
 	if in.Each != nil {
 		sink = eachSink(in.Each)
 	}
+	if !in.Unchecked {
+		sink = checkingSink{sink}
+	}
 	task, err := etl.NewTask(etl.Config{
 		Name:                 "etltest",
 		Source:               source,
 		Transforms:           []etl.Transform{{Collections: in.Collections, Transformer: transformer}},
 		Sink:                 sink,
+		Logger:               slog.New(slog.DiscardHandler), // The results say it all.
 		State:                NewStore(),
 		CustomPartitionValue: in.CustomPartitionValue,
 		MaxFailures:          -1,
@@ -108,7 +120,7 @@ func put(log *memory.Source, docs []Doc, skipped int) (etl.Position, error) {
 		c.Collection = cmp.Or(d.Collection, "Docs")
 		c.ID = cmp.Or(d.ID, fmt.Sprintf("%s/%d", c.Collection, skipped+i+1))
 		c.Revision = fmt.Sprint(skipped + i + 1)
-		c.Modified = d.Modified
+		c.Modified, c.Schema = d.Modified, d.Schema
 		if c.Modified.IsZero() {
 			c.Modified = time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC)
 		}
@@ -131,6 +143,32 @@ func (s since) Open(ctx context.Context, req etl.Request) (etl.Feed, error) {
 		req.From = s.start
 	}
 	return s.Source.Open(ctx, req)
+}
+
+// checkingSink refuses what a table would refuse, and passes the results on.
+type checkingSink struct{ etl.Sink }
+
+type checkingWriter struct {
+	etl.Writer
+	tables *dryrun.Tables
+}
+
+func (s checkingSink) Open(ctx context.Context, env etl.Env) (etl.Writer, error) {
+	tables, err := dryrun.New(ctx, parquet.Config{})
+	if err != nil {
+		return nil, err
+	}
+	writer, err := s.Sink.Open(ctx, env)
+	return checkingWriter{writer, tables}, err
+}
+
+func (w checkingWriter) Write(ctx context.Context, results []etl.Result) error {
+	for i := range results {
+		if _, err := w.tables.Check(ctx, &results[i]); err != nil {
+			return err
+		}
+	}
+	return w.Writer.Write(ctx, results)
 }
 
 // eachSink is a sink, and its own writer, that hands results straight on.

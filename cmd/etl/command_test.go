@@ -55,6 +55,12 @@ func TestWrongUsage(t *testing.T) {
 		"given twice":           p.args("run", "--aggregate", "A=a.js", "--aggregate", "a=b.js"),
 		"only letters":          p.args("run", "--aggregate", "../A=a.js"),
 		"excludes another --to": p.args("run", "--to", "sqs:"),
+		"--delta and --iceberg": p.args("run", "--delta", "--iceberg"),
+		"needs --delta":         p.args("run", "--deletion-vectors"),
+		"keeps no replaced":     p.args("run", "--retention", "1h"),
+		"needs --history":       p.args("run", "--compact"),
+		"needs --iceberg":       p.args("run", "--catalog", "glue"),
+		"URL of a REST catalog": p.args("run", "--iceberg", "--catalog", "hive"),
 		"takes no queue":        p.args("run", "--to", "sqs:orders"),
 		"takes a bucket":        p.args("run", "--to", "s3://"),
 		"not gs://":             p.args("run", "--to", "gs://bucket"),
@@ -133,7 +139,8 @@ func TestTestWritesNothing(t *testing.T) {
 	p.add("data/Orders.jsonl", `{"id":"a","P":"x"}`, `{"id":"a","P":"p"}`)
 	p.add("data/Products.jsonl", `{"id":"p","Name":"Thé\u009b"}`)
 	o := invoke(t, exitDone, p.args("test", "--custom-partition-value", "north")...).warns()
-	if want := `a output: saw \u001ba` + "\n" + `a T/site=north {"Name":"Thé\u009b"}` + "\n"; o.stdout != want {
+	if want := `a output: saw \u001ba` + "\n" + `a T/site=north {"Name":"Thé\u009b"}` + "\n" +
+		"\nTable T\n  site: partition key\n  _id: string\n  _lastModifiedTime: int64\n  Name: string\n"; o.stdout != want {
 		t.Errorf("got %q, want %q", o.stdout, want)
 	}
 	p.add("data/Orders.jsonl", "junk")

@@ -11,8 +11,6 @@ import (
 
 	"github.com/etl/etl"
 	"github.com/etl/etl/sink/parquet"
-	"github.com/etl/etl/sink/s3"
-	"github.com/etl/etl/sink/sqs"
 	"github.com/etl/etl/source/file"
 	"github.com/etl/etl/source/mongo"
 	"github.com/etl/etl/source/postgres"
@@ -36,13 +34,9 @@ Flags of both:
   --custom-partition-value TEXT  the script's $customPartitionValue
 
 Flags of run:
-  --to DIR|s3://BUCKET/PREFIX    where the Parquet tables go; repeatable
+  --to DIR|s3://BUCKET/PREFIX    where the tables go; repeatable
   --to sqs:                      send CloudEvents to the queues that the script names instead
   --state DIR                    where the run keeps its position
-  --history                      append every version, instead of keeping the tables current
-  --delta                        keep a Delta Lake log in each table
-  --id-column TABLE=NAME         rename a table's _id column; repeatable
-  --path-style                   put the S3 bucket in the URL's path, not in its host name
   --follow                       go on delivering changes until interrupted
   --every CRON                   run now and then on a schedule (UTC) until interrupted
   --new-only                     on the first run, skip the documents that exist already
@@ -50,6 +44,20 @@ Flags of run:
   --retry-dead-letters           transform the documents that failed again
   --max-failures N               stop when N documents of a collection newly fail (100); -1 lets all failures through
 
+Flags of tables:
+  --history                      append every version, instead of keeping the tables current
+  --compact                      with --history, merge the small files of plain tables
+  --nested                       store a script's objects and arrays as structs and lists, not as JSON
+  --id-column TABLE=NAME         rename a table's _id column; repeatable
+  --delta                        write Delta Lake tables
+  --deletion-vectors             with --delta, mark an update's old rows instead of rewriting their files
+  --iceberg                      write Iceberg tables
+  --catalog URL|glue             with --iceberg, list them in a REST catalog or in AWS Glue
+  --namespace NAME               the catalog's namespace (etl)
+  --retention DURATION           how long Delta and Iceberg keep replaced files, such as 24h
+  --path-style                   put the S3 bucket in the URL's path, not in its host name
+
+A REST catalog's secret comes from ETL_CATALOG_TOKEN, or ETL_CATALOG_CREDENTIAL (id:secret).
 AWS settings come from the SDK's usual chain, AWS_ENDPOINT_URL included.
 Exit status: 0 done, 1 failed, 2 wrong usage, 3 done with new dead letters or without a table that cannot be followed.
 `
@@ -59,10 +67,14 @@ type options struct {
 	source, script, state, partitionValue string
 	collections, exclude, to              []string
 	aggregates, idColumns                 []pair
-	history, delta, pathStyle             bool
 	follow, newOnly, reset, retry         bool
 	maxFailures                           int
 	schedule                              etl.Schedule
+
+	// tables holds the settings that all table formats share, and Delta's.
+	tables             parquet.Config
+	iceberg, pathStyle bool
+	catalog, namespace string
 
 	from etl.Source
 	sink etl.Sink
@@ -104,6 +116,7 @@ func (o *options) flags() *flag.FlagSet {
 	flags.SetOutput(io.Discard)
 	for name, text := range map[string]*string{
 		"source": &o.source, "script": &o.script, "state": &o.state, "custom-partition-value": &o.partitionValue,
+		"catalog": &o.catalog, "namespace": &o.namespace,
 	} {
 		given := false
 		flags.Func(name, "", func(value string) error {
@@ -140,12 +153,14 @@ func (o *options) flags() *flag.FlagSet {
 		})
 	}
 	for name, set := range map[string]*bool{
-		"history": &o.history, "delta": &o.delta, "path-style": &o.pathStyle, "follow": &o.follow,
-		"new-only": &o.newOnly, "reset": &o.reset, "retry-dead-letters": &o.retry,
+		"history": &o.tables.History, "compact": &o.tables.CompactHistory, "nested": &o.tables.Nested,
+		"delta": &o.tables.Delta, "deletion-vectors": &o.tables.DeletionVectors, "iceberg": &o.iceberg, "path-style": &o.pathStyle,
+		"follow": &o.follow, "new-only": &o.newOnly, "reset": &o.reset, "retry-dead-letters": &o.retry,
 	} {
 		flags.BoolVar(set, name, false, "")
 	}
 	flags.IntVar(&o.maxFailures, "max-failures", 0, "")
+	flags.DurationVar(&o.tables.Retention, "retention", 0, "")
 	flags.Func("every", "", func(expr string) (err error) {
 		o.schedule, err = etl.Cron(expr, nil)
 		return err
@@ -197,42 +212,4 @@ func (o *options) chooseSource() error {
 		return fmt.Errorf("--source takes a path, postgres:// or mongodb://, and not %s://", s)
 	}
 	return nil
-}
-
-func (o *options) chooseSink() error {
-	cfg := parquet.Config{History: o.history, Delta: o.delta, Tables: map[string]parquet.Table{}}
-	for _, c := range o.idColumns {
-		cfg.Tables[c.name] = parquet.Table{IDColumn: c.value}
-	}
-	for _, to := range o.to {
-		switch s := scheme(to); {
-		case to == "sqs:" || to == "sqs://":
-			if len(o.to) > 1 || o.history || o.delta || len(o.idColumns) > 0 {
-				return errors.New("--to sqs: excludes another --to, --history, --delta and --id-column")
-			}
-			if o.script == "" {
-				return errors.New("--to sqs: needs a --script, which names the queues")
-			}
-			o.sink = sqs.New(sqs.Config{})
-			return nil
-		case strings.HasPrefix(to, "sqs:"):
-			return errors.New("--to sqs: takes no queue; the script names the queues")
-		case s == "":
-			cfg.To = append(cfg.To, parquet.Dir(to))
-		case s == "s3":
-			bucket, prefix, _ := strings.Cut(to[len("s3://"):], "/")
-			if bucket == "" || strings.ContainsAny(bucket, ":@") {
-				return errors.New("--to s3:// takes a bucket and a prefix; keys come from the AWS settings")
-			}
-			cfg.To = append(cfg.To, s3.New(s3.Config{Bucket: bucket, Prefix: prefix, PathStyle: o.pathStyle}))
-		default:
-			return fmt.Errorf("--to takes a folder, s3:// or sqs:, and not %s://", s)
-		}
-	}
-	if o.test {
-		return nil
-	}
-	tables := parquet.New(cfg)
-	o.sink = tables
-	return tables.Validate()
 }

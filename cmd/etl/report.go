@@ -55,6 +55,9 @@ func (j *job) report(ctx context.Context, before etl.Status, took time.Duration,
 	if failure != nil {
 		return failure
 	}
+	if j.test {
+		j.printer.printTables(status.Widenings)
+	}
 	failedGroups, err := j.reportGroups(ctx, causes)
 	if err != nil {
 		return err
@@ -95,13 +98,6 @@ func (j *job) reportGroups(ctx context.Context, causes map[string]bool) (failed 
 		}
 	}
 	return failed, nil
-}
-
-// tableSink is a sink of any table format.
-type tableSink interface {
-	etl.Sink
-	etl.Validator
-	Tables(context.Context) ([]etl.Shape, error)
 }
 
 // warnOfTables points out the tables that were named and not written.

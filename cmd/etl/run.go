@@ -28,6 +28,7 @@ type job struct {
 	*options
 	console *console
 	tasks   []*etl.Task
+	printer *printer // the sink of etl test
 }
 
 func (j *job) main() *etl.Task      { return j.tasks[len(j.tasks)-1] }
@@ -93,7 +94,8 @@ func (j *job) build() error {
 		Sink: j.sink, StateDir: j.state, FromNow: j.newOnly, Schedule: j.schedule,
 	}
 	if j.test {
-		cfg.Source, cfg.Sink, cfg.FromNow, cfg.Schedule = listing{j.from}, printer{j.console}, false, nil
+		j.printer = &printer{options: j.options, console: j.console}
+		cfg.Source, cfg.Sink, cfg.FromNow, cfg.Schedule = listing{j.from}, j.printer, false, nil
 	}
 	if len(j.aggregates) > 0 {
 		if cfg.Source, err = j.buildAggregates(cfg.Source, code); err != nil {

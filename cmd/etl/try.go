@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/etl/etl"
+	"github.com/etl/etl/internal/dryrun"
 	"github.com/etl/etl/internal/rowtext"
 )
 
@@ -41,6 +42,13 @@ func (f *listingFeed) Lookup(ctx context.Context, ids []string) ([]*etl.Document
 	return lookup(ctx, f.Feed, ids)
 }
 
+func (f *listingFeed) Describe() map[string]*etl.Schema {
+	if describer, ok := f.Feed.(etl.Describer); ok {
+		return describer.Describe()
+	}
+	return nil
+}
+
 func lookup(ctx context.Context, feed etl.Feed, ids []string) ([]*etl.Document, error) {
 	if l, ok := feed.(etl.Lookuper); ok {
 		return l.Lookup(ctx, ids)
@@ -48,26 +56,70 @@ func lookup(ctx context.Context, feed etl.Feed, ids []string) ([]*etl.Document, 
 	return nil, etl.Permanent(etl.ErrNoLookup)
 }
 
-// printer is the sink of etl test, and its own writer.
-type printer struct{ console *console }
+// printer is the sink of etl test, and its own writer. It refuses what the job's tables would refuse.
+type printer struct {
+	*options
+	console *console
+	checked *dryrun.Tables
+}
 
-func (p printer) Open(_ context.Context, env etl.Env) (etl.Writer, error) {
+func (p *printer) Open(ctx context.Context, env etl.Env) (_ etl.Writer, err error) {
+	if p.checked, err = dryrun.New(ctx, p.tables); err != nil {
+		return nil, err
+	}
+	p.checked.RefuseEvents = len(p.to) > 0
 	return p, env.Declare(etl.SinkTraits{Log: true})
 }
 
-func (printer) Prepare(context.Context, etl.Checkpoint) error { return nil }
-func (printer) Commit(context.Context) error                  { return nil }
-func (printer) Close() error                                  { return nil }
+func (p *printer) Prepare(ctx context.Context, at etl.Checkpoint) error {
+	return p.checked.Declare(ctx, at.Tables)
+}
+func (*printer) Commit(context.Context) error { return nil }
+func (*printer) Close() error                 { return nil }
 
-func (p printer) Write(_ context.Context, results []etl.Result) error {
+func (p *printer) Write(ctx context.Context, results []etl.Result) (err error) {
 	var text strings.Builder
-	for _, r := range results {
+	for i := range results {
+		r := &results[i]
+		var folders []string
+		if !p.toQueues() {
+			if folders, err = p.checked.Check(ctx, r); err != nil {
+				return err
+			}
+		}
 		for _, line := range r.Log {
 			text.WriteString(printable(r.Doc.ID+" output: "+line) + "\n")
 		}
-		for _, row := range r.Rows {
-			text.WriteString(printable(r.Doc.ID+" "+rowtext.Line(row)) + "\n")
+		for j, row := range r.Rows {
+			folder := rowtext.Keys(row)
+			if folders != nil {
+				folder = folders[j]
+			}
+			text.WriteString(printable(r.Doc.ID+" "+rowtext.Line(row, folder)) + "\n")
 		}
 	}
 	return etl.Permanent(p.console.print(text.String()))
+}
+
+// printTables ends the output with each table's columns, and how they came to be.
+func (p *printer) printTables(widenings []etl.Widening) {
+	var lines []string
+	for _, table := range p.checked.Tables() {
+		lines = append(lines, "", "Table "+table.Table)
+		for _, key := range table.Keys {
+			lines = append(lines, "  "+key+": partition key")
+		}
+		for _, column := range table.Columns {
+			lines = append(lines, "  "+column.Name+": "+column.Type())
+		}
+	}
+	if len(widenings) > 0 {
+		lines = append(lines, "")
+	}
+	for _, w := range widenings {
+		lines = append(lines, w.String())
+	}
+	for _, line := range lines {
+		_ = p.console.print(printable(line) + "\n") // The rows have been printed, whether or not anybody reads on.
+	}
 }

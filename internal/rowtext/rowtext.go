@@ -16,11 +16,11 @@ func Keys(r etl.Row) string {
 	return strings.Join(parts, "/")
 }
 
-// Line returns the table, keys and columns, as in `Sales/year=1997 {"Qty":2}`.
-func Line(r etl.Row) string {
+// Line returns the table, a folder or the keys, and the columns, as in `Sales/year=1997 {"Qty":2}`.
+func Line(r etl.Row, folder string) string {
 	name := r.Shape.Table
-	if len(r.Keys) > 0 {
-		name += "/" + Keys(r)
+	if folder != "" {
+		name += "/" + folder
 	}
 	return name + " " + string(r.AppendJSON(nil))
 }

@@ -16,7 +16,7 @@ import (
 // Reread notes that the documents recorded so far with rows in a table are to be transformed again.
 func (tr *Tracker) Reread(table string) {
 	for _, t := range tr.Transforms {
-		if t.Removed {
+		if t.Removed || !tr.cfg.State.Sink.Current {
 			continue
 		}
 		if t.Reread == nil {

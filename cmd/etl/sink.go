@@ -1,0 +1,114 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/etl/etl"
+	"github.com/etl/etl/sink/iceberg"
+	"github.com/etl/etl/sink/iceberg/glue"
+	"github.com/etl/etl/sink/iceberg/rest"
+	"github.com/etl/etl/sink/parquet"
+	"github.com/etl/etl/sink/s3"
+	"github.com/etl/etl/sink/sqs"
+)
+
+// toQueues reports whether the job sends events, and writes no tables.
+func (o *options) toQueues() bool { return len(o.to) > 0 && strings.HasPrefix(o.to[0], "sqs:") }
+
+func (o *options) chooseSink() error {
+	o.tables.Tables = map[string]parquet.Table{}
+	for _, c := range o.idColumns {
+		o.tables.Tables[c.name] = parquet.Table{IDColumn: c.value}
+	}
+	for _, to := range o.to {
+		if strings.HasPrefix(to, "sqs:") {
+			return o.chooseQueues(to)
+		}
+		destination, err := o.destination(to)
+		if err != nil {
+			return err
+		}
+		o.tables.To = append(o.tables.To, destination)
+	}
+	tables, err := o.tableSink()
+	if err != nil || o.test {
+		return err
+	}
+	o.sink = tables
+	return tables.Validate()
+}
+
+func (o *options) chooseQueues(to string) error {
+	t := o.tables
+	forTables := t.History || t.Delta || t.DeletionVectors || t.CompactHistory || t.Nested || t.Retention != 0 ||
+		o.iceberg || o.catalog != "" || o.namespace != "" || len(o.idColumns) > 0
+	switch {
+	case to != "sqs:" && to != "sqs://":
+		return errors.New("--to sqs: takes no queue; the script names the queues")
+	case len(o.to) > 1 || forTables:
+		return errors.New("--to sqs: excludes another --to, and the flags of tables")
+	case o.script == "":
+		return errors.New("--to sqs: needs a --script, which names the queues")
+	}
+	o.sink = sqs.New(sqs.Config{})
+	return nil
+}
+
+func (o *options) destination(to string) (parquet.Destination, error) {
+	switch s := scheme(to); s {
+	case "":
+		return parquet.Dir(to), nil
+	case "s3":
+		bucket, prefix, _ := strings.Cut(to[len("s3://"):], "/")
+		if bucket == "" || strings.ContainsAny(bucket, ":@") {
+			return nil, errors.New("--to s3:// takes a bucket and a prefix; keys come from the AWS settings")
+		}
+		return s3.New(s3.Config{Bucket: bucket, Prefix: prefix, PathStyle: o.pathStyle}), nil
+	default:
+		return nil, fmt.Errorf("--to takes a folder, s3:// or sqs:, and not %s://", s)
+	}
+}
+
+// tableSink is a sink of any table format.
+type tableSink interface {
+	etl.Sink
+	etl.Validator
+	Tables(context.Context) ([]etl.Shape, error)
+}
+
+func (o *options) tableSink() (tableSink, error) {
+	t := o.tables
+	switch {
+	case t.Delta && o.iceberg:
+		return nil, errors.New("--delta and --iceberg exclude each other")
+	case t.DeletionVectors && !t.Delta:
+		return nil, errors.New("--deletion-vectors needs --delta")
+	case t.Retention < 0:
+		return nil, errors.New("--retention is negative")
+	case t.Retention != 0 && !t.Delta && !o.iceberg:
+		return nil, errors.New("--retention needs --delta or --iceberg; a plain table keeps no replaced files")
+	case t.CompactHistory && !t.History:
+		return nil, errors.New("--compact needs --history; current tables are always compacted")
+	case o.catalog != "" && !o.iceberg:
+		return nil, errors.New("--catalog needs --iceberg")
+	case o.namespace != "" && o.catalog == "":
+		return nil, errors.New("--namespace needs --catalog")
+	case !o.iceberg:
+		return parquet.New(t), nil
+	}
+	cfg := iceberg.Config{To: t.To, History: t.History, Nested: t.Nested, Retention: t.Retention, Tables: t.Tables, Namespace: o.namespace}
+	switch s := scheme(o.catalog); {
+	case o.catalog == "glue":
+		cfg.Catalog = glue.New(glue.Config{})
+	case s == "http" || s == "https":
+		// Secrets come from the environment, since other users of the machine can see a command line.
+		cfg.Catalog = rest.New(rest.Config{URL: o.catalog, Token: os.Getenv("ETL_CATALOG_TOKEN"), Credential: os.Getenv("ETL_CATALOG_CREDENTIAL")})
+	case o.catalog != "":
+		return nil, errors.New("--catalog takes the http:// or https:// URL of a REST catalog, or glue")
+	}
+	return iceberg.New(cfg), nil
+}
