@@ -129,6 +129,7 @@ func randomNumbers() (numbers []string, input etltest.Input) {
 	for _, n := range numbers {
 		input.Documents = append(input.Documents, etltest.Doc{Body: fmt.Sprintf(`{"N":%s,"Again":%[1]s,"Third":%[1]s}`, n)})
 	}
+	input.Unchecked = true // Some do not fit the declared precision.
 	return numbers, input
 }
 

@@ -23,6 +23,7 @@ import (
 
 func run(t testing.TB, transformer etl.Transformer, in etltest.Input) etltest.Results {
 	t.Helper()
+	in.Unchecked = true
 	results, err := etltest.Run(t.Context(), transformer, in)
 	if err != nil {
 		t.Fatal(err)

@@ -34,22 +34,20 @@ func TestMisspeltCollection(t *testing.T) {
 
 func TestChangedSchema(t *testing.T) {
 	t.Parallel()
-	for script, want := range map[string]string{
-		`loadToT(noPartition(), {N: 'x' + this.N});`:   "T N=x1 _id=a",
-		`loadToT(noPartition(), {n: this.N});`:         "T _id=a n=1",
-		`loadToT(partitionBy(['p', 1]), {N: this.N});`: "T/p=1 N=1 _id=a",
-	} {
-		p := newProject(t, copyN)
-		p.add("data/Orders.jsonl", `{"id":"a","N":1}`)
-		p.run(exitDone)
-		p.write("script.js", script)
-		p.run(exitFailed, "--reset").warns("delete the table's folder")
-		p.expect("T N=1 _id=a")
-		must(t, os.RemoveAll(p.path("lake/T")))
-		p.run(exitDone, "--reset").warns()
-		p.expect(want)
-		p.run(exitDone).prints("Nothing new.").warns()
-	}
+	p := newProject(t, copyN)
+	p.add("data/Orders.jsonl", `{"id":"a","N":1}`)
+	p.run(exitDone)
+	p.write("script.js", `loadToT(noPartition(), {n: 'x' + this.N});`)
+	p.run(exitDone, "--reset").prints("T.N widened from int64 to string for a").warns()
+	p.expect("T N=x1 _id=a")
+
+	p.write("script.js", `loadToT(partitionBy(['p', 1]), {n: this.N});`)
+	p.run(exitFailed, "--reset").warns("delete the table's folder")
+	p.expect("T N=x1 _id=a")
+	must(t, os.RemoveAll(p.path("lake/T")))
+	p.run(exitDone, "--reset").warns()
+	p.expect("T/p=1 _id=a n=1")
+	p.run(exitDone).prints("Nothing new.").warns()
 }
 
 func TestDeletedOutput(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 	"github.com/etl/etl/internal/table"
 	"github.com/etl/etl/internal/table/catalog"
 	"github.com/etl/etl/sink/parquet"
+	"github.com/etl/etl/internal/delta"
 )
 
 // Tables checks results as a sink does that starts with an empty destination.
@@ -25,9 +26,18 @@ func New(ctx context.Context, cfg parquet.Config) (*Tables, error) {
 	for name, t := range cfg.Tables {
 		settings[schema.Fold(name)] = schema.Settings{IDColumn: t.IDColumn, Columns: t.Columns, History: cfg.History}
 	}
-	checker, err := table.NewChecker(ctx, table.Config{Kind: catalog.Kind{History: cfg.History}, Nested: cfg.Nested, Settings: settings})
+	var format table.Format = table.Plain{}
+	if cfg.Delta {
+		format = deltaFolders{}
+	}
+	checker, err := table.NewChecker(ctx, table.Config{Kind: catalog.Kind{History: cfg.History}, Format: format, Nested: cfg.Nested, Settings: settings})
 	return &Tables{Checker: checker}, err
 }
+
+// deltaFolders spells folders as a Delta table does, which is all that a check can show of that format.
+type deltaFolders struct{ table.Plain }
+
+func (deltaFolders) Folder(name string) string { return new(delta.Format).Folder(name) }
 
 // Check returns the partition folder of each row, or nil for events. A result that is refused gets an Err, and loses its rows.
 func (t *Tables) Check(ctx context.Context, r *etl.Result) (folders []string, err error) {

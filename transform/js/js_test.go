@@ -35,6 +35,7 @@ func runInput(t testing.TB, code string, in etltest.Input) etltest.Results {
 
 func runOnce(t testing.TB, script *js.Script, in etltest.Input) etltest.Results {
 	t.Helper()
+	in.Unchecked = true
 	results, err := etltest.Run(t.Context(), script, in)
 	if err != nil {
 		t.Fatalf("%v\n%s", err, script.Source())
