@@ -61,6 +61,7 @@ func TestWrongUsage(t *testing.T) {
 		"needs --history":       p.args("run", "--compact"),
 		"needs --iceberg":       p.args("run", "--catalog", "glue"),
 		"URL of a REST catalog": p.args("run", "--iceberg", "--catalog", "hive"),
+		"are for files":         {"test", "--source", "postgres://127.0.0.1:1", "--records", "data"},
 		"takes no queue":        p.args("run", "--to", "sqs:orders"),
 		"takes a bucket":        p.args("run", "--to", "s3://"),
 		"not gs://":             p.args("run", "--to", "gs://bucket"),

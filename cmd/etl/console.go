@@ -142,6 +142,9 @@ func (c *console) summarize(status etl.Status, to []string, took time.Duration, 
 			b.WriteString(printable(w.String()) + "\n")
 		}
 	}
+	if n := stats.Counters["replaced records"]; n > 0 {
+		b.WriteString(count(n, "record") + " replaced by a later one with the same id\n")
+	}
 	for _, l := range status.LeftOut {
 		b.WriteString(printable(l.Collection) + ": left out\n")
 	}

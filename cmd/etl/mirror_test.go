@@ -74,3 +74,15 @@ func TestTableFormats(t *testing.T) {
 		}
 	}
 }
+
+func TestFileFlags(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, copyN)
+	p.script, p.collection = "", ""
+	p.add("data/Sales.csv", "1;a;1,5", "1;a;2,5", "1;b;3,5")
+	p.run(exitDone, "--id-field", "sales=shop,till", "--csv-columns", "shop,till,net", "--csv-separator", ";", "--csv-decimal", ",").
+		prints("1 record replaced by a later one")
+	if rows := strings.Join(p.rows(), "\n"); len(p.rows()) != 2 || !strings.Contains(rows, "net=2.5") {
+		t.Error(rows)
+	}
+}

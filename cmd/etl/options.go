@@ -5,6 +5,7 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"reflect"
 	"slices"
 	"strings"
 	"unicode"
@@ -32,6 +33,16 @@ Flags of both:
   --script FILE.js               the transform; without it, each collection is mirrored to a table
   --aggregate NAME=FILE.js       keep a map-reduce, and offer its results as collection NAME; repeatable
   --custom-partition-value TEXT  the script's $customPartitionValue
+
+Flags of files:
+  --id-field [COLLECTION=]NAME   the field, or several with commas, that identifies a record (id or _id)
+  --no-id                        make each record a row of its own, even if it has an id
+  --records PATH                 where the records lie in a wrapping object, such as data or result.items
+  --csv-separator C              one character, or tab; this and the rest are usually found from the file
+  --csv-decimal . or ,           the decimal mark
+  --csv-header LINE              the line that names the columns
+  --csv-columns A,B,C            the columns' names, for a file without a header
+  --csv-encoding NAME            such as windows-1252 (UTF-8)
 
 Flags of run:
   --to DIR|s3://BUCKET/PREFIX    where the tables go; repeatable
@@ -70,6 +81,8 @@ type options struct {
 	follow, newOnly, reset, retry         bool
 	maxFailures                           int
 	schedule                              etl.Schedule
+
+	files file.Config
 
 	// tables holds the settings that all table formats share, and Delta's.
 	tables             parquet.Config
@@ -116,7 +129,8 @@ func (o *options) flags() *flag.FlagSet {
 	flags.SetOutput(io.Discard)
 	for name, text := range map[string]*string{
 		"source": &o.source, "script": &o.script, "state": &o.state, "custom-partition-value": &o.partitionValue,
-		"catalog": &o.catalog, "namespace": &o.namespace,
+		"catalog": &o.catalog, "namespace": &o.namespace, "records": &o.files.Records,
+		"csv-separator": &o.files.CSV.Separator, "csv-decimal": &o.files.CSV.Decimal, "csv-encoding": &o.files.CSV.Encoding,
 	} {
 		given := false
 		flags.Func(name, "", func(value string) error {
@@ -155,11 +169,23 @@ func (o *options) flags() *flag.FlagSet {
 	for name, set := range map[string]*bool{
 		"history": &o.tables.History, "compact": &o.tables.CompactHistory, "nested": &o.tables.Nested,
 		"delta": &o.tables.Delta, "deletion-vectors": &o.tables.DeletionVectors, "iceberg": &o.iceberg, "path-style": &o.pathStyle,
-		"follow": &o.follow, "new-only": &o.newOnly, "reset": &o.reset, "retry-dead-letters": &o.retry,
+		"no-id": &o.files.NoID, "follow": &o.follow, "new-only": &o.newOnly, "reset": &o.reset, "retry-dead-letters": &o.retry,
 	} {
 		flags.BoolVar(set, name, false, "")
 	}
 	flags.IntVar(&o.maxFailures, "max-failures", 0, "")
+	flags.IntVar(&o.files.CSV.HeaderLine, "csv-header", 0, "")
+	flags.Func("csv-columns", "", func(names string) error {
+		o.files.CSV.Columns = strings.Split(names, ",")
+		return nil
+	})
+	flags.Func("id-field", "", func(value string) error {
+		prefix := value[:strings.Index(value, "=")+1] // The collection, if there is one, goes for each field.
+		for name := range strings.SplitSeq(value[len(prefix):], ",") {
+			o.files.IDField = append(o.files.IDField, prefix+name)
+		}
+		return nil
+	})
 	flags.DurationVar(&o.tables.Retention, "retention", 0, "")
 	flags.Func("every", "", func(expr string) (err error) {
 		o.schedule, err = etl.Cron(expr, nil)
@@ -202,14 +228,18 @@ func scheme(text string) string {
 func (o *options) chooseSource() error {
 	switch s := scheme(o.source); s {
 	case "":
-		o.from = file.New(o.source)
-		return nil
+		folder := file.NewWith(o.source, o.files)
+		o.from = folder
+		return folder.Validate()
 	case "postgres", "postgresql":
 		o.from = postgres.New(postgres.Config{URL: o.source})
 	case "mongodb", "mongodb+srv":
 		o.from = mongo.New(mongo.Config{URL: o.source})
 	default:
 		return fmt.Errorf("--source takes a path, postgres:// or mongodb://, and not %s://", s)
+	}
+	if !reflect.ValueOf(o.files).IsZero() {
+		return errors.New("--id-field, --no-id, --records and the --csv flags are for files, not for a database")
 	}
 	return nil
 }

@@ -6,11 +6,11 @@ import (
 	"slices"
 
 	"github.com/etl/etl"
+	"github.com/etl/etl/internal/delta"
 	"github.com/etl/etl/internal/schema"
 	"github.com/etl/etl/internal/table"
 	"github.com/etl/etl/internal/table/catalog"
 	"github.com/etl/etl/sink/parquet"
-	"github.com/etl/etl/internal/delta"
 )
 
 // Tables checks results as a sink does that starts with an empty destination.
