@@ -104,7 +104,7 @@ func (c *compactor) begin(follows bool, newBytes int64, backlog, thorough bool) 
 func (c *compactor) choose(p *partition, plans []*filePlan, backlog bool) (now []*filePlan, later *filePlan) {
 	delete(c.due, p.id)
 	for {
-		step, rest := nextStep(plans, c.fileBytes, min(cheapMerge, c.fileBytes), false)
+		step, rest := nextStep(plans, c.fileBytes, min(cheapMerge, c.fileBytes/4), false)
 		if step == nil {
 			break
 		}
