@@ -62,15 +62,23 @@ type remove struct {
 	DataChange      bool            `json:"dataChange"`
 	PartitionValues textMap         `json:"partitionValues,omitempty"`
 	DeletionVector  *deletionVector `json:"deletionVector,omitempty"`
+	// Spark and deltalake set these two. This package does not, and so can tell its own removals.
+	Extended bool  `json:"extendedFileMetadata,omitempty"`
+	Size     int64 `json:"size,omitempty"`
 }
 
-// deletionVector marks rows of a file as deleted. Other programs write it, and checkpoints have to keep it.
-type deletionVector struct {
-	StorageType string `json:"storageType"`
-	Location    string `json:"pathOrInlineDv"`
-	Offset      *int32 `json:"offset,omitempty"`
-	Size        int32  `json:"sizeInBytes"`
-	Cardinality int64  `json:"cardinality"`
+// fileID is what identifies a file in the log: its decoded path together with its deletion vector.
+type fileID struct{ path, vector string }
+
+func (a *add) id() fileID { return fileID{decodePath(a.Path), a.DeletionVector.id()} }
+
+func (r *remove) id() fileID { return fileID{decodePath(r.Path), r.DeletionVector.id()} }
+
+// removal returns the action that takes the file out of the table.
+func (a *add) removal(now int64, dataChange bool) action {
+	return action{Remove: &remove{
+		Path: a.Path, Deleted: now, DataChange: dataChange, PartitionValues: a.PartitionValues, DeletionVector: a.DeletionVector,
+	}}
 }
 
 // textMap is a map of strings, any of which may be null.

@@ -34,11 +34,11 @@ type logKey struct {
 	table string
 }
 
-// NewFormat returns the format for one writer.
-func NewFormat(stores lake.Stores, env etl.Env, retention time.Duration) *Format {
+// NewFormat returns the format for one writer. retention is 0 unless the user has set it.
+func NewFormat(stores lake.Stores, env etl.Env, retention time.Duration, deletionVectors bool) *Format {
 	return &Format{
-		stores: stores, appID: "etl-" + lake.OwnerID(env.StateID),
-		options: Options{Retention: retention, Clock: env.Clock, Logger: env.Logger}, logs: map[logKey]*Log{},
+		stores: stores, appID: "etl-" + lake.OwnerID(env.StateID), logs: map[logKey]*Log{},
+		options: Options{Retention: retention, DeletionVectors: deletionVectors, Clock: env.Clock, Logger: env.Logger},
 	}
 }
 
@@ -52,16 +52,16 @@ func (f *Format) log(store int, table string) *Log {
 	return f.logs[key]
 }
 
-// Layout leaves out the columns that have only been null, for which Delta has no type. It has no unsigned ones either.
-func (*Format) Layout(s *schema.Schema) (*pqfile.Layout, error) {
-	return pqfile.NewSignedLayout(s.TypedShape().Columns)
-}
+// Layout implements [table.Format].
+func (*Format) Layout(s *schema.Schema) (*pqfile.Layout, error) { return layoutOf(s.Shape().Columns) }
 
-// Outdated counts only a change of type, since the log tells readers of new columns.
+// Outdated does not count new columns, since the log tells readers of those.
 func (*Format) Outdated(written, later *schema.Schema) bool {
 	for _, c := range written.Columns {
 		i, _ := later.Place(c.Name)
-		if schema.Retyped(c.Column, later.Columns[i].Column) {
+		next := later.Columns[i].Column
+		// Values change with any new type, even if Delta has the same name for both. And some new fields count here too.
+		if schema.Retyped(c.Column, next) || c.Kind != etl.KindNull && !fieldOf(next).reads(fieldOf(c.Column)) {
 			return true
 		}
 	}
@@ -87,10 +87,15 @@ func (*Format) Folder(name string) string {
 func (*Format) Logged() bool { return true }
 
 // Marker implements [table.Format].
-func (*Format) Marker() table.Marker { return nil }
+func (f *Format) Marker() table.Marker {
+	if f.options.DeletionVectors {
+		return vectors{}
+	}
+	return nil
+}
 
 // Stats implements [table.Format].
-func (*Format) Stats(footer *pqfile.Footer) (string, error) { return statsOf(footer) }
+func (*Format) Stats(footer *pqfile.Footer) (string, error) { return statsOf(footer), nil }
 
 // Snapshot implements [table.Format].
 func (f *Format) Snapshot(ctx context.Context, s *schema.Schema, _ []string) (table.Snapshot, error) {
@@ -110,18 +115,18 @@ func (all snapshots) Exists() bool {
 }
 
 func (all snapshots) Has(f table.File) bool {
-	return !slices.ContainsFunc(all, func(s *snapshot) bool { return !s.Has(f.Path) })
+	return !slices.ContainsFunc(all, func(s *snapshot) bool { return !s.has(idOf(f)) })
 }
 
 func (snapshots) FileLayout(rows *pqfile.Layout, _ string) (*pqfile.Layout, error) { return rows, nil }
 
 func (snapshots) Note() (json.RawMessage, error) { return nil, nil }
 
-func (all snapshots) Partition(file string) ([]table.File, error) { return all[0].Partition(file) }
+func (all snapshots) Partition(file string) ([]table.File, error) { return all[0].partition(file) }
 
 // Log implements [table.Format].
 func (f *Format) Log(ctx context.Context, store int, commit uint64, c table.Change) error {
 	return f.log(store, c.Schema.Name).Commit(ctx, Commit{
-		AppID: f.appID, AppVersion: int64(commit), Schema: c.Schema.TypedShape(), Add: c.Add, Remove: c.Remove,
+		AppID: f.appID, AppVersion: int64(commit), Schema: c.Schema.Shape(), Add: c.Add, Remove: c.Remove, Mark: c.Mark,
 	})
 }

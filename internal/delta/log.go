@@ -4,8 +4,8 @@
 // A commit reads the versions that are new, works out its actions against that
 // snapshot, and creates the next version's file. If another writer was quicker, it
 // starts again. Each commit carries its writer's own number, so repeating one changes
-// nothing. New tables get reader version 1 and writer version 2 of the protocol, and
-// checkpoints are of the classic single-file kind.
+// nothing. A table has reader version 1 and writer version 2 of the protocol until it
+// needs a feature, and checkpoints are of the classic single-file kind.
 package delta
 
 import (
@@ -25,11 +25,13 @@ import (
 
 // Options are a log's settings. The zero value is usable.
 type Options struct {
-	// Retention is how long removed files and old versions are remembered: a
-	// week by default. Versions are kept for an hour at least.
+	// Retention is how long removed files and old versions are remembered. By default
+	// that is a week, or less if there are very many. Versions are kept for an hour at least.
 	Retention time.Duration
-	Clock     etl.Clock
-	Logger    *slog.Logger
+	// DeletionVectors declares that feature in the table.
+	DeletionVectors bool
+	Clock           etl.Clock
+	Logger          *slog.Logger
 }
 
 // Commit is one atomic change of a table.
@@ -38,11 +40,12 @@ type Commit struct {
 	// commit whose version the log has seen, or passed, changes nothing.
 	AppID      string
 	AppVersion int64
-	// Schema has the columns of the added files, and the partition keys. Columns
-	// that only other files have stay in the table. A column may change its type,
-	// and the keys may change, only if the files that disagree are all removed.
+	// Schema has the columns of the added files, and the partition keys. Columns that only
+	// other files have stay in the table. Where its types are not the table's, the catalog
+	// decides. The keys may change only if all files are removed.
 	Schema      etl.Shape
 	Add, Remove []table.File
+	Mark        []table.Marked
 }
 
 // Log is one writer's handle on a table's log. Any number of writers may share
@@ -51,16 +54,24 @@ type Log struct {
 	store         lake.Store
 	table, folder string
 	Options
-	state   *snapshot // nil until it is read
-	cleaned time.Time
+	state *snapshot // nil until it is read
+	// cleaned describes the last cleaning, and what it left.
+	cleaned struct {
+		at      time.Time
+		version int64
+		files   int
+	}
+	// copies holds the converted copies that were made for the present commit.
+	copies map[copyKey]convertedFile
 }
 
 // New returns the log of the table in a folder of the store.
 func New(store lake.Store, table string, o Options) *Log {
-	o.Retention = cmp.Or(o.Retention, defaultRetention)
 	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
-	return &Log{store: store, table: table, folder: lake.LogFolder(table), Options: o}
+	return &Log{store: store, table: table, folder: lake.LogFolder(table), Options: o, copies: map[copyKey]convertedFile{}}
 }
+
+func (o Options) retention() time.Duration { return cmp.Or(o.Retention, defaultRetention) }
 
 func (o Options) now() time.Time {
 	if o.Clock == nil {
@@ -87,7 +98,7 @@ func (l *Log) Commit(ctx context.Context, c Commit) error {
 		return fmt.Errorf("%s: %w", l.folder, err)
 	}
 	// The commit stands whatever happens here, and the next one tries again.
-	if err := l.upkeep(ctx); err != nil && ctx.Err() == nil {
+	if err := errors.Join(l.dropUnusedCopies(ctx), l.upkeep(ctx)); err != nil && ctx.Err() == nil {
 		l.Logger.Warn("cannot checkpoint or clean the Delta log", "log", l.folder, "error", err)
 	}
 	return nil
@@ -137,28 +148,6 @@ func (l *Log) commit(ctx context.Context, c Commit) error {
 	return ctx.Err()
 }
 
-// nextVersion returns c's actions, or if last is false, actions that have to come before them.
-func (l *Log) nextVersion(ctx context.Context, c Commit, now int64) (actions []action, last bool, err error) {
-	if err := l.state.checkWritable(); err != nil {
-		return nil, false, err
-	}
-	var missing []string
-	for _, f := range c.Remove {
-		if !l.state.Has(f.Path) {
-			missing = append(missing, f.Path)
-		}
-	}
-	if len(missing) > 0 {
-		l.Logger.Info("bringing back files that another program has rewritten", "table", l.table, "files", len(missing))
-		actions, err = l.undo(ctx, missing, now)
-		return actions, false, err
-	}
-	if actions, err = l.state.plan(c, l.Retention, now); err != nil {
-		return nil, false, conflict(err)
-	}
-	return actions, true, nil
-}
-
 // current returns the table's newest state, which is valid until the next call of a method.
 func (l *Log) current(ctx context.Context) (*snapshot, error) {
 	if err := l.refresh(ctx); err != nil {
@@ -200,7 +189,9 @@ func (l *Log) refresh(ctx context.Context) error {
 		// The commits in between may have been cleaned away.
 		return l.replayFrom(ctx, hint)
 	default:
-		l.state.checkpointed = max(l.state.checkpointed, hint)
+		if hint > l.state.checkpointed {
+			l.state.checkpointed, l.state.replayed = hint, 0
+		}
 		return l.replay(ctx)
 	}
 }

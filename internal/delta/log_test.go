@@ -1,10 +1,12 @@
 package delta
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"iter"
 	"maps"
@@ -16,9 +18,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/apache/arrow-go/v18/parquet/compress"
+
 	"github.com/etl/etl"
 	"github.com/etl/etl/etltest"
 	"github.com/etl/etl/internal/lake"
+	"github.com/etl/etl/internal/pqfile"
 	"github.com/etl/etl/internal/table"
 )
 
@@ -69,6 +74,11 @@ func (m *memStore) Read(_ context.Context, path string) (data []byte, err error)
 		return nil
 	})
 	return data, err
+}
+
+func (m *memStore) Open(ctx context.Context, path string, _ int64) (io.ReaderAt, error) {
+	data, err := m.Read(ctx, path)
+	return bytes.NewReader(data), err
 }
 
 func (m *memStore) write(op, path string, data []byte) error {
@@ -312,17 +322,15 @@ func TestSchemaChanges(t *testing.T) {
 		}
 	}
 	const null = "k=__HIVE_DEFAULT_PARTITION__/1"
-	expect(step(null, "k", "a", etl.KindInt64), "a long,k string")
-	expect(step("k=1/2", "k", "b", etl.KindUint64), "a long,b decimal(20,0),k long")
-	expect(step("k=2/3", "k", "a", etl.KindFloat64), `"a" is double here, but "a" is long`)
-	expect(step("k=2/3", "k", "a", etl.KindFloat64, null), "a double,b decimal(20,0),k long")
-	expect(step("k=2/4", "k", "A", etl.KindFloat64), `"A" is double here, but "a" is double`)
-	expect(step("k=02/4", "k", "a", etl.KindFloat64), "a double,b decimal(20,0),k string")
-	expect(step("k=3/5", "k", "a", etl.KindFloat64), "a double,b decimal(20,0),k string")
-	expect(step("k=3/6", "k", "K", etl.KindBool), "both a column and a partition key")
-	expect(step("k=3/6", "day", "a", etl.KindFloat64), `is not partitioned by ["day"]`)
+	expect(step(null, "k", "a", etl.KindInt64), "a long,untyped string,k string")
+	expect(step("k=1/2", "k", "b", etl.KindUint64), "a long,untyped string,b decimal(20,0),k long")
+	expect(step("k=2/3", "k", "a", etl.KindNull, null), "a long,untyped string,b decimal(20,0),k long")
+	expect(step("k=02/4", "k", "a", etl.KindInt64), "a long,untyped string,b decimal(20,0),k string")
+	expect(step("k=3/5", "k", "a", etl.KindInt64), "a long,untyped string,b decimal(20,0),k string")
+	expect(step("k=3/6", "k", "K", etl.KindNull), "both a column and a partition key")
+	expect(step("k=3/6", "day", "a", etl.KindInt64), `is not partitioned by ["day"]`)
 	expect(step("day=2024-01-02/6", "day", "c", etl.KindJSON), `the table is partitioned by ["k"]`)
-	expect(step("day=2024-01-02/6", "day", "c", etl.KindJSON, "k=1/2", "k=2/3", "k=02/4", "k=3/5"), "c string,day date")
+	expect(step("day=2024-01-02/6", "day", "c", etl.KindJSON, "k=1/2", "k=2/3", "k=02/4", "k=3/5"), "c string,untyped string,day date")
 }
 
 func TestCompactionIsNoDataChange(t *testing.T) {
@@ -430,7 +438,7 @@ func TestAnotherProgramsCommitUnderOurs(t *testing.T) {
 		l := m.log()
 		commit(t, l, replace("x", 1))
 		commit(t, l, replace("y", 1))
-		m.files["T/x1"], m.files[l.path(2, commitSuffix)] = stored{data: []byte("rows")}, stored{data: []byte(foreign)}
+		m.files["T/x1"], m.files[l.path(2, commitSuffix)] = stored{data: emptyFile(t)}, stored{data: []byte(foreign)}
 		err := l.Commit(t.Context(), replace("x", 2))
 		if want == "" {
 			m.expectFiles(t, "x2", "y1")
@@ -438,4 +446,18 @@ func TestAnotherProgramsCommitUnderOurs(t *testing.T) {
 			t.Errorf("got %v, want %s", err, want)
 		}
 	}
+}
+
+func emptyFile(t *testing.T) []byte {
+	var file bytes.Buffer
+	layout, err := layoutOf(replace("", 1).Schema.Columns)
+	if err == nil {
+		w := pqfile.NewSafeWriter(compress.Codecs.Snappy)
+		w.Start(layout, &file)
+		_, err = w.Finish()
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	return file.Bytes()
 }

@@ -1,63 +1,146 @@
 package delta
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"slices"
 	"strings"
-	"time"
+
+	"github.com/etl/etl"
+	"github.com/etl/etl/internal/table"
 )
 
-// plan returns the actions that apply c to s, or says why the two conflict. The files that c removes must be in the table.
-func (s *snapshot) plan(c Commit, retention time.Duration, now int64) ([]action, error) {
-	var actions []action
-	if s.version < 0 {
-		actions = append(actions, action{Protocol: &protocol{Reader: readerVersion, Writer: writerVersion}})
+// nextVersion returns c's actions, or if last is false, actions that have to come before them.
+func (l *Log) nextVersion(ctx context.Context, c Commit, now int64) (actions []action, last bool, err error) {
+	s := l.state
+	if err := s.checkWritable(); err != nil {
+		return nil, false, err
 	}
+	if missing := s.missing(c); len(missing) > 0 {
+		l.Logger.Info("bringing back files that another program has rewritten", "table", l.table, "files", len(missing))
+		actions, err = l.bringBack(ctx, missing, now)
+		return actions, false, err
+	}
+	files, err := s.fileActions(c, now)
+	if err != nil {
+		return nil, false, conflict(err)
+	}
+	columns, err := s.metadata.columns()
+	if err != nil {
+		return nil, false, err
+	}
+	if columns.agreeWith(c.Schema) {
+		actions, err = l.withHeader(files, c.Schema, now)
+	} else {
+		actions, err = l.retype(ctx, files, now)
+	}
+	return append(actions, action{Txn: &txn{c.AppID, c.AppVersion}}), true, err
+}
 
-	files := make([]action, 0, len(c.Add)+len(c.Remove))
-	named := make(map[string]bool, cap(files))
+// missing returns the files that c removes or marks, and that are not in the table as its writer left them.
+func (s *snapshot) missing(c Commit) []fileID {
+	var needed []fileID
 	for _, f := range c.Remove {
-		if strings.EqualFold(s.metadata.property("delta.appendOnly"), "true") && !f.Moved {
-			return nil, errors.New("the table has delta.appendOnly set, and its rows cannot be replaced until that is unset")
-		}
-		named[f.Path] = true
-		live := s.files[f.Path]
-		files = append(files, action{Remove: &remove{Path: live.Path, Deleted: now, DataChange: !f.Moved, PartitionValues: live.PartitionValues}})
+		needed = append(needed, idOf(f))
 	}
-	added := make([]*add, len(c.Add))
-	for i, f := range c.Add {
-		if s.files[f.Path] != nil || named[f.Path] {
+	for _, m := range c.Mark {
+		needed = append(needed, fileID{m.Path, vectorOf(m.Before).id()})
+	}
+	return slices.DeleteFunc(needed, s.has)
+}
+
+// fileActions returns what c adds and removes, or says why it conflicts with s. No file may be missing.
+func (s *snapshot) fileActions(c Commit, now int64) (actions []action, _ error) {
+	replacesRows := len(c.Mark) > 0 || slices.ContainsFunc(c.Remove, func(f table.File) bool { return !f.Moved })
+	if replacesRows && strings.EqualFold(s.metadata.property("delta.appendOnly"), "true") {
+		return nil, errors.New("the table has delta.appendOnly set, and its rows cannot be replaced until that is unset")
+	}
+	for _, f := range c.Remove {
+		actions = append(actions, s.files[originalOf(f.Path)].removal(now, !f.Moved))
+	}
+	for _, m := range c.Mark {
+		live := s.files[m.Path]
+		marked := *live
+		marked.DataChange = true
+		// Readers need the number of rows, and another program's checkpoint may have left out the statistics.
+		marked.Stats = cmp.Or(marked.Stats, new(fileStats{Rows: m.Rows}.encode()))
+		marked.setVector(vectorOf(m.Deletes))
+		actions = append(actions, live.removal(now, true), action{Add: &marked})
+	}
+	for _, f := range c.Add {
+		if s.files[f.Path] != nil {
 			return nil, fmt.Errorf("%s is in the table already", f.Path)
 		}
-		named[f.Path] = true
 		values, err := partitionValues(f.Path, c.Schema.Keys)
 		if err != nil {
 			return nil, err
 		}
-		added[i] = &add{Path: encodePath(f.Path), PartitionValues: values, Size: f.Size, Modified: now, DataChange: !f.Moved}
+		added := &add{Path: encodePath(f.Path), PartitionValues: values, Size: f.Size, Modified: now, DataChange: !f.Moved}
 		if f.Stats != "" {
-			added[i].Stats = &f.Stats
+			added.Stats = &f.Stats
 		}
-		files = append(files, action{Add: added[i]})
+		added.setVector(vectorOf(f.Deletes))
+		actions = append(actions, action{Add: added})
 	}
+	return actions, nil
+}
 
-	remaining := func(yield func(*add) bool) {
-		for path, a := range s.files {
-			if !named[path] && !yield(a) {
+// withHeader puts the protocol and the metadata before a version's file actions, if those have to change.
+func (l *Log) withHeader(files []action, shape etl.Shape, now int64) ([]action, error) {
+	s := l.state
+	metadata, err := evolve(s.metadata, shape, s.staying(files), addsIn(files), now)
+	if err != nil {
+		return nil, conflict(err)
+	}
+	metadata = withRetention(metadata, l.retention())
+	var features []string
+	if l.DeletionVectors {
+		features = append(features, vectorsFeature)
+		metadata = metadata.withProperty(vectorsProperty, "true")
+	}
+	if slices.ContainsFunc(shape.Columns, hasLocalTimestamp) {
+		features = append(features, localTimestampFeature)
+	}
+	var header []action
+	if p := withFeatures(s.protocol, features); p != s.protocol {
+		header = append(header, action{Protocol: p})
+	}
+	if metadata != s.metadata {
+		header = append(header, action{Metadata: metadata})
+	}
+	return append(header, files...), nil
+}
+
+// staying yields the files that are in the table now and after the actions, perhaps with another vector.
+func (s *snapshot) staying(actions []action) iter.Seq[*add] {
+	leaves := map[string]bool{}
+	for _, a := range actions {
+		if a.Remove != nil {
+			leaves[a.Remove.Path] = true
+		}
+	}
+	for _, a := range addsIn(actions) {
+		delete(leaves, a.Path)
+	}
+	return func(yield func(*add) bool) {
+		for _, a := range s.files {
+			if !leaves[a.Path] && !yield(a) {
 				return
 			}
 		}
 	}
-	metadata, err := evolve(s.metadata, c.Schema, remaining, added, now)
-	if err != nil {
-		return nil, err
+}
+
+func addsIn(actions []action) (adds []*add) {
+	for _, a := range actions {
+		if a.Add != nil {
+			adds = append(adds, a.Add)
+		}
 	}
-	metadata = withRetention(metadata, retention)
-	if metadata != s.metadata {
-		actions = append(actions, action{Metadata: metadata})
-	}
-	return slices.Concat(actions, []action{{Txn: &txn{c.AppID, c.AppVersion}}}, files), nil
+	return adds
 }
 
 func describe(actions []action, now int64) commitInfo {

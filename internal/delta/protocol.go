@@ -18,11 +18,45 @@ const readerVersion, writerVersion = 1, 2
 // From these versions on, a protocol lists its features by name.
 const featureReaderVersion, featureWriterVersion = 3, 7
 
+// The features that this package declares when a table needs them.
+const (
+	vectorsFeature        = "deletionVectors"
+	localTimestampFeature = "timestampNtz"
+)
+
+// vectorsProperty allows writers to add deletion vectors.
+const vectorsProperty = "delta.enableDeletionVectors"
+
+// withFeatures returns a protocol that also has the given features, which concern
+// both readers and writers. It returns p, which is nil for a new table, if that has them.
+func withFeatures(p *protocol, features []string) *protocol {
+	if p == nil {
+		p = &protocol{Reader: readerVersion, Writer: writerVersion}
+	}
+	// Each version before the feature versions stands for the features of those below it, and some more.
+	readers := slices.Concat([][]string{2: {"columnMapping"}, 3: nil}[:max(p.Reader, 0)+1]...)
+	writers := slices.Concat([][]string{
+		2: {"appendOnly", "invariants"}, 3: {"checkConstraints"}, 4: {"changeDataFeed", "generatedColumns"},
+		5: {"columnMapping"}, 6: {"identityColumns"}, 7: nil,
+	}[:max(p.Writer, 0)+1]...)
+	if p.ReaderFeatures != nil {
+		readers = *p.ReaderFeatures
+	}
+	if p.WriterFeatures != nil {
+		writers = *p.WriterFeatures
+	}
+	lacking := slices.DeleteFunc(features, func(f string) bool { return slices.Contains(readers, f) })
+	if len(lacking) == 0 {
+		return p
+	}
+	return &protocol{featureReaderVersion, featureWriterVersion, new(slices.Concat(readers, lacking)), new(slices.Concat(writers, lacking))}
+}
+
 // dormantFeatures ask nothing of a writer for as long as the table does not use them.
 // Versions below the feature versions imply only features that are in this list.
 var dormantFeatures = []string{
 	"appendOnly", "invariants", "checkConstraints", "changeDataFeed", "generatedColumns", "columnMapping",
-	"identityColumns", "deletionVectors", "timestampNtz", "variantType", "vacuumProtocolCheck",
+	"identityColumns", vectorsFeature, localTimestampFeature, "variantType", "vacuumProtocolCheck",
 }
 
 // checkWritable refuses a table that another program has given rules that this package cannot keep.
@@ -81,6 +115,20 @@ func (m *metaData) property(name string) string {
 	return ""
 }
 
+// withProperty returns metadata in which a property has the value, or is not set if that is "". It returns m itself if that does.
+func (m *metaData) withProperty(name, value string) *metaData {
+	if m.property(name) == value {
+		return m
+	}
+	m = new(*m)
+	m.Configuration = maps.Collect(maps.All(m.Configuration))
+	delete(m.Configuration, name)
+	if value != "" {
+		m.Configuration[name] = &value
+	}
+	return m
+}
+
 // What other programs assume of a table without the two properties below.
 const defaultRetention, defaultLogRetention = 7 * 24 * time.Hour, 30 * 24 * time.Hour
 
@@ -94,15 +142,10 @@ func withRetention(m *metaData, retention time.Duration) *metaData {
 		"delta.deletedFileRetentionDuration": retention != defaultRetention,
 		"delta.logRetentionDuration":         retention > defaultLogRetention,
 	} {
-		old := m.property(name)
-		if needed && old == interval || !needed && !strings.HasSuffix(old, unit) {
-			continue
-		}
-		m = new(*m)
-		m.Configuration = maps.Collect(maps.All(m.Configuration))
-		delete(m.Configuration, name)
 		if needed {
-			m.Configuration[name] = &interval
+			m = m.withProperty(name, interval)
+		} else if strings.HasSuffix(m.property(name), unit) {
+			m = m.withProperty(name, "")
 		}
 	}
 	return m

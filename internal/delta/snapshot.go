@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
-	"reflect"
 	"slices"
 	"strconv"
 
@@ -18,29 +17,32 @@ type snapshot struct {
 	version int64 // -1 before the first commit
 	// checkpointed is the newest version that is known to have a checkpoint.
 	checkpointed int64
-	protocol     *protocol
-	metadata     *metaData
-	txns         map[string]int64
-	// files and tombstones are keyed by the decoded path.
+	// replayed counts the actions since that checkpoint.
+	replayed int
+	protocol *protocol
+	metadata *metaData
+	txns     map[string]int64
+	// files are keyed by the decoded path, and converted copies by that of their original.
 	files      map[string]*add
-	tombstones map[string]*remove
+	tombstones map[fileID]*remove
 }
 
 func newSnapshot() *snapshot {
-	return &snapshot{version: -1, txns: map[string]int64{}, files: map[string]*add{}, tombstones: map[string]*remove{}}
+	return &snapshot{version: -1, txns: map[string]int64{}, files: map[string]*add{}, tombstones: map[fileID]*remove{}}
 }
 
 func (s *snapshot) apply(a action) {
 	switch {
 	case a.Add != nil:
-		path := decodePath(a.Add.Path)
-		s.files[path] = a.Add
-		delete(s.tombstones, path)
+		id := a.Add.id()
+		s.files[originalOf(id.path)] = a.Add
+		delete(s.tombstones, id)
 	case a.Remove != nil:
-		path := decodePath(a.Remove.Path)
-		// A commit that gives a file a deletion vector adds and removes the same path, in either order.
-		if live := s.files[path]; live == nil || reflect.DeepEqual(live.DeletionVector, a.Remove.DeletionVector) {
-			s.tombstones[path] = a.Remove
+		id := a.Remove.id()
+		s.tombstones[id] = a.Remove
+		// A commit may have added the file's successor, with another vector or as a copy, before this action.
+		path := originalOf(id.path)
+		if live := s.files[path]; live != nil && live.id() == id {
 			delete(s.files, path)
 		}
 	case a.Txn != nil:
@@ -64,23 +66,32 @@ func (s *snapshot) advance(actions []action) {
 		s.apply(a)
 	}
 	s.version++
+	s.replayed += len(actions)
 }
 
-// Has implements [table.Snapshot].
-func (s *snapshot) Has(path string) bool {
-	return s.files[path] != nil && s.files[path].DeletionVector == nil
+// has reports whether the file, or a converted copy of it, is in the table with just that vector.
+func (s *snapshot) has(id fileID) bool {
+	live := s.files[originalOf(id.path)]
+	return live != nil && live.DeletionVector.id() == id.vector
 }
 
-// Partition implements [table.Snapshot].
-func (s *snapshot) Partition(file string) (files []table.File, _ error) {
+func idOf(f table.File) fileID { return fileID{f.Path, vectorOf(f.Deletes).id()} }
+
+// partition returns the files in the partition that a file belongs in.
+func (s *snapshot) partition(file string) (files []table.File, _ error) {
 	partition := s.partitionOf(encodePath(file), nil)
-	for path, a := range s.files {
+	for original, a := range s.files {
 		if s.partitionOf(a.Path, a.PartitionValues) != partition {
 			continue
 		}
-		if a.DeletionVector != nil {
+		path := decodePath(a.Path)
+		if a.DeletionVector != nil && !a.DeletionVector.isOurs() {
 			return nil, etl.Permanent(fmt.Errorf("another program has deleted rows of %s with a deletion vector. "+
 				"Run REORG TABLE with APPLY (PURGE), or %s", path, lake.RebuildRemedy))
+		}
+		// The engine knows its own files by their first names, and has to read the others.
+		if lake.IsOurs(original) {
+			path = original
 		}
 		files = append(files, table.File{Path: path, Size: a.Size})
 	}
@@ -109,11 +120,6 @@ func (s *snapshot) partitionOf(uri string, stated textMap) string {
 	return string(text)
 }
 
-// expire forgets the files that were removed before a time in Unix milliseconds.
-func (s *snapshot) expire(before int64) {
-	maps.DeleteFunc(s.tombstones, func(_ string, r *remove) bool { return r.Deleted < before })
-}
-
 // actions lists what a checkpoint holds.
 func (s *snapshot) actions() []action {
 	all := []action{{Protocol: s.protocol}, {Metadata: s.metadata}}
@@ -129,12 +135,4 @@ func (s *snapshot) actions() []action {
 		all = append(all, action{Remove: r})
 	}
 	return all
-}
-
-// checkpointDue spaces checkpoints by their size, so that their cost per commit
-// stays level as the table grows, up to a limit on what a reader must replay.
-func (s *snapshot) checkpointDue() bool {
-	const least, most, rowsPerCommit = 10, 1000, 100
-	interval := min(max((len(s.files)+len(s.tombstones))/rowsPerCommit, least), most)
-	return s.version-s.checkpointed >= int64(interval)
 }

@@ -9,75 +9,64 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/apache/arrow-go/v18/arrow/memory"
-	"github.com/apache/arrow-go/v18/parquet"
-	"github.com/apache/arrow-go/v18/parquet/metadata"
-	"github.com/apache/arrow-go/v18/parquet/schema"
-
+	"github.com/etl/etl"
+	"github.com/etl/etl/internal/lake"
 	"github.com/etl/etl/internal/pqfile"
 	"github.com/etl/etl/internal/tape"
 )
 
 type fileStats struct {
-	Rows  int64                      `json:"numRecords"`
-	Min   map[string]json.RawMessage `json:"minValues,omitempty"`
-	Max   map[string]json.RawMessage `json:"maxValues,omitempty"`
-	Nulls map[string]int64           `json:"nullCount,omitempty"`
+	Rows  int64    `json:"numRecords"`
+	Min   byColumn `json:"minValues,omitempty"`
+	Max   byColumn `json:"maxValues,omitempty"`
+	Nulls byColumn `json:"nullCount,omitempty"`
+}
+
+// byColumn has a JSON value for each column, and another byColumn for a struct.
+type byColumn map[string]any
+
+func (m byColumn) set(path []string, value string) {
+	for _, name := range path[:len(path)-1] {
+		if m[name] == nil {
+			m[name] = byColumn{}
+		}
+		m = m[name].(byColumn)
+	}
+	m[path[len(path)-1]] = json.RawMessage(value)
 }
 
 // prefixRunes is how much of a string a bound keeps.
 const prefixRunes = 32
 
-// statsOf returns a file's statistics from its Parquet footer. A bound may be
-// wider than the data, never narrower.
+// statsOf returns a file's statistics. A bound may be wider than the data, never narrower.
 //
 // The protocol lets any bound be absent, but deltalake's pyarrow reader then
 // drops the file from every filter on that column. So if one column's bounds
 // are unknown or have no JSON form, as with NaN or infinity, none are given.
-func statsOf(file *pqfile.Footer) (string, error) {
-	footer := file.Metadata()
-	stats := fileStats{footer.GetNumRows(), map[string]json.RawMessage{}, map[string]json.RawMessage{}, map[string]int64{}}
-	groups := make([]*metadata.RowGroupMetaData, footer.NumRowGroups())
-	for i := range groups {
-		groups[i] = footer.RowGroup(i)
-	}
+func statsOf(footer *pqfile.Footer) string {
+	stats := fileStats{footer.Rows, byColumn{}, byColumn{}, byColumn{}}
 	complete := true
-	for i := range footer.Schema.NumColumns() {
-		column := footer.Schema.Column(i)
-		if _, untyped := column.LogicalType().(schema.NullLogicalType); untyped {
-			continue // it is not in the table's schema
+	for _, leaf := range footer.Stats() {
+		if leaf.InList {
+			continue // The protocol has no statistics of items.
 		}
-		total, nulls, bounded := metadata.NewStatistics(column, memory.DefaultAllocator), int64(0), true
-		for _, group := range groups {
-			chunk, err := group.ColumnChunk(i)
-			if err != nil {
-				return "", err
-			}
-			part, err := chunk.Statistics()
-			if err != nil {
-				return "", err
-			}
-			if part == nil || !part.HasNullCount() {
-				return fileStats{Rows: stats.Rows}.encode()
-			}
-			nulls += part.NullCount()
-			// Writers drop the bounds of very long values.
-			bounded = bounded && (part.HasMinMax() || part.NullCount() == group.NumRows())
-			total.Merge(part)
+		if leaf.Nulls < 0 {
+			return fileStats{Rows: stats.Rows}.encode()
 		}
-		stats.Nulls[column.Name()] = nulls
+		stats.Nulls.set(leaf.Path, strconv.FormatInt(leaf.Nulls, 10))
 
 		var low, high string
-		_, isText := column.LogicalType().(schema.StringLogicalType)
-		switch {
-		case nulls == stats.Rows, !isText && column.PhysicalType() == parquet.Types.ByteArray:
-			continue // no reader expects bounds of nothing, or of binary
-		case bounded:
-			low, high = bounds(total)
-		case isText:
+		switch kind := leaf.Column.Kind; {
+		case leaf.Nulls == stats.Rows, kind == etl.KindBinary:
+			continue // No reader expects bounds of nothing, or of binary.
+		case leaf.Bounded:
+			low, high = bound(leaf.Column, leaf.Min, false), bound(leaf.Column, leaf.Max, true)
+		case kind == etl.KindString:
+			// Writers drop the bounds of very long values.
 			low, high = `""`, `"`+strings.Repeat(string(utf8.MaxRune), prefixRunes)+`"`
 		}
-		stats.Min[column.Name()], stats.Max[column.Name()] = json.RawMessage(low), json.RawMessage(high)
+		stats.Min.set(leaf.Path, low)
+		stats.Max.set(leaf.Path, high)
 		complete = complete && low != "" && high != ""
 	}
 	if !complete {
@@ -86,60 +75,66 @@ func statsOf(file *pqfile.Footer) (string, error) {
 	return stats.encode()
 }
 
-func (s fileStats) encode() (string, error) {
-	text, err := json.Marshal(s)
-	return string(text), err
+func (s fileStats) encode() string {
+	text, _ := json.Marshal(s) // It holds only numbers and quoted text.
+	return string(text)
 }
 
-// bounds returns the least and greatest value as JSON, or "" for one that has no such form.
-func bounds(stats metadata.TypedStatistics) (low, high string) {
-	logical := stats.Descr().LogicalType()
-	switch s := stats.(type) {
-	case *metadata.BooleanStatistics:
-		return strconv.FormatBool(s.Min()), strconv.FormatBool(s.Max())
-	case *metadata.Int32Statistics:
-		if t, ok := logical.(schema.IntLogicalType); ok && !t.IsSigned() {
-			return integer(logical, int64(uint32(s.Min())), false), integer(logical, int64(uint32(s.Max())), true)
-		}
-		return integer(logical, int64(s.Min()), false), integer(logical, int64(s.Max()), true)
-	case *metadata.Int64Statistics:
-		return integer(logical, s.Min(), false), integer(logical, s.Max(), true)
-	case *metadata.Float32Statistics:
-		return float(float64(s.Min())), float(float64(s.Max()))
-	case *metadata.Float64Statistics:
-		return float(s.Min()), float(s.Max())
+// mayHave reports whether the file may store a column, even as nulls.
+func (a *add) mayHave(column field) bool {
+	// Other programs count the nulls of only some columns, and we do not count those of lists.
+	listed := lake.IsOurs(decodePath(a.Path)) && column.Type.Element == nil && column.Type.Fields == nil
+	var stats fileStats
+	if !listed || a.Stats == nil || json.Unmarshal([]byte(*a.Stats), &stats) != nil || len(stats.Nulls) == 0 {
+		return true
 	}
-	switch t := logical.(type) {
-	case schema.DecimalLogicalType:
-		return decimal(t, twosComplement(stats.EncodeMin())), decimal(t, twosComplement(stats.EncodeMax()))
-	case schema.StringLogicalType:
-		return text(string(stats.EncodeMin()), false), text(string(stats.EncodeMax()), true)
-	default:
-		return "", ""
-	}
+	return stats.Nulls[column.Name] != nil
 }
 
-func integer(logical schema.LogicalType, i int64, upper bool) string {
-	switch t := logical.(type) {
-	case schema.IntLogicalType:
-		if !t.IsSigned() {
-			return strconv.FormatUint(uint64(i), 10)
-		}
-	case schema.DecimalLogicalType:
-		return decimal(t, big.NewInt(i))
-	case schema.DateLogicalType:
-		return instant(time.Unix(i*24*60*60, 0), time.DateOnly)
-	case schema.TimestampLogicalType:
-		if t.TimeUnit() != schema.TimeUnitMicros {
-			return ""
-		}
-		at := time.UnixMicro(i)
-		if upper { // the log holds milliseconds, and not every reader allows for what was cut off
+// setVector gives the file a deletion vector, which may be nil. Its statistics go on counting the deleted
+// rows, as the protocol asks. They then say so, or readers would answer min and max from the bounds.
+func (a *add) setVector(v *deletionVector) {
+	const tight = "tightBounds"
+	a.DeletionVector = v
+	if v == nil || a.Stats == nil || strings.HasSuffix(*a.Stats, `"`+tight+`":false}`) {
+		return
+	}
+	var stats map[string]json.RawMessage
+	if json.Unmarshal([]byte(*a.Stats), &stats) != nil || stats == nil {
+		return // No reader can use them either.
+	}
+	stats[tight] = json.RawMessage("false")
+	text, _ := json.Marshal(stats) // It was JSON a moment ago.
+	a.Stats = new(string(text))
+}
+
+// bound returns a column's least or greatest value as JSON, or "" if it has no such form.
+func bound(c etl.Column, v pqfile.Token, upper bool) string {
+	switch c.Kind {
+	case etl.KindBool:
+		return strconv.FormatBool(v.Word != 0)
+	case etl.KindInt8, etl.KindInt16, etl.KindInt32, etl.KindInt64:
+		return strconv.FormatInt(int64(v.Word), 10)
+	case etl.KindFloat32, etl.KindFloat64:
+		return float(math.Float64frombits(v.Word))
+	case etl.KindDecimal:
+		return decimal([]byte(v.Text), c.Scale)
+	case etl.KindString:
+		return text(v.Text, upper)
+	case etl.KindDate:
+		return instant(time.Unix(int64(v.Word)*24*60*60, 0), time.DateOnly)
+	case etl.KindTimestamp, etl.KindLocalTimestamp:
+		at, layout := time.UnixMicro(int64(v.Word)), "2006-01-02T15:04:05.000"
+		if upper { // The log holds milliseconds, and not every reader allows for what was cut off.
 			at = at.Add(time.Millisecond - time.Microsecond)
 		}
-		return instant(at, "2006-01-02T15:04:05.000Z")
+		if c.Kind == etl.KindTimestamp {
+			layout += "Z"
+		}
+		return instant(at, layout)
+	default:
+		return ""
 	}
-	return strconv.FormatInt(i, 10)
 }
 
 func instant(t time.Time, layout string) string {
@@ -157,17 +152,14 @@ func float(f float64) string {
 	return strconv.FormatFloat(f, 'g', -1, 64)
 }
 
-func twosComplement(b []byte) *big.Int {
-	i := new(big.Int).SetBytes(b)
-	if len(b) > 0 && b[0] >= 0x80 {
-		i.Sub(i, new(big.Int).Lsh(big.NewInt(1), uint(8*len(b))))
+// decimal spells a decimal whose digits are a big-endian integer in two's complement.
+func decimal(b []byte, scale int) string {
+	unscaled := new(big.Int).SetBytes(b)
+	if b[0] >= 0x80 {
+		unscaled.Sub(unscaled, new(big.Int).Lsh(big.NewInt(1), uint(8*len(b))))
 	}
-	return i
-}
-
-func decimal(t schema.DecimalLogicalType, unscaled *big.Int) string {
-	unit := new(big.Int).Exp(big.NewInt(10), big.NewInt(int64(t.Scale())), nil)
-	return new(big.Rat).SetFrac(unscaled, unit).FloatString(int(t.Scale()))
+	unit := new(big.Int).Exp(big.NewInt(10), big.NewInt(int64(scale)), nil)
+	return new(big.Rat).SetFrac(unscaled, unit).FloatString(scale)
 }
 
 func text(s string, upper bool) string {

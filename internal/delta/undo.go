@@ -6,42 +6,73 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"path"
 	"slices"
 
 	"github.com/etl/etl/internal/lake"
-	"github.com/etl/etl/internal/pqfile"
 )
+
+// bringBack returns the next version on the way to having missing files in the table again.
+func (l *Log) bringBack(ctx context.Context, missing []fileID, now int64) ([]action, error) {
+	actions, err := l.undo(ctx, missing, now)
+	if err != nil {
+		return nil, err
+	}
+	columns, err := l.state.metadata.columns()
+	if err != nil {
+		return nil, err
+	}
+	// A column may have changed its type while the files were away.
+	outdated, err := l.outdated(ctx, addsIn(actions), columns)
+	if err != nil || len(outdated) == 0 {
+		return actions, err
+	}
+	return l.retype(ctx, actions, now)
+}
+
+// mayNeedUndo reports whether the table remembers a removal by another program.
+func (s *snapshot) mayNeedUndo() bool {
+	for _, r := range s.tombstones {
+		if r.Extended {
+			return true
+		}
+	}
+	return false
+}
 
 // undo returns actions that bring missing files back into the table, or a step towards that.
 //
 // Any program may rearrange a table's rows, in a commit that removes files and adds
 // others with dataChange false. If that hits files which a decided commit of ours
-// removes, ours no longer applies. But the rearrangement changed no rows and moved none
+// removes or marks, ours no longer applies. But the rearrangement changed no rows and moved none
 // between partitions, so it can be reversed in just the partitions concerned, whoever's
 // rows they hold. That needs the old files, which stay until a VACUUM after the retention.
-func (l *Log) undo(ctx context.Context, missing []string, now int64) ([]action, error) {
+func (l *Log) undo(ctx context.Context, missing []fileID, now int64) ([]action, error) {
 	s := l.state
 	rearrangement, err := l.findRemoval(ctx, missing[0])
 	if err != nil {
 		return nil, err
 	}
+	wanted := map[string]bool{}
+	for _, id := range missing {
+		wanted[originalOf(id.path)] = true
+	}
 	partitions := map[string]bool{}
 	for _, a := range rearrangement {
-		if s.isLastRemoval(a) && slices.Contains(missing, decodePath(a.Remove.Path)) {
+		if s.isLastRemoval(a) && wanted[originalOf(a.Remove.id().path)] {
 			partitions[s.partitionOf(a.Remove.Path, a.Remove.PartitionValues)] = true
 		}
 	}
 	var actions []action
-	var rearrangedAgain []string
+	var rearrangedAgain []fileID
 	var removed []*remove
 	for _, a := range rearrangement {
 		switch {
 		case a.Add != nil && partitions[s.partitionOf(a.Add.Path, a.Add.PartitionValues)]:
-			if !s.Has(decodePath(a.Add.Path)) {
-				rearrangedAgain = append(rearrangedAgain, decodePath(a.Add.Path))
+			if id := a.Add.id(); s.has(id) {
+				actions = append(actions, s.files[originalOf(id.path)].removal(now, false))
+			} else {
+				rearrangedAgain = append(rearrangedAgain, id)
 			}
-			actions = append(actions, action{Remove: &remove{Path: a.Add.Path, Deleted: now, PartitionValues: a.Add.PartitionValues}})
 		case a.Remove != nil && partitions[s.partitionOf(a.Remove.Path, a.Remove.PartitionValues)]:
 			removed = append(removed, a.Remove)
 		}
@@ -64,13 +95,24 @@ func (s *snapshot) isLastRemoval(a action) bool {
 	if a.Remove == nil {
 		return false
 	}
-	tombstone := s.tombstones[decodePath(a.Remove.Path)]
+	tombstone := s.tombstones[a.Remove.id()]
 	return tombstone != nil && tombstone.Deleted == a.Remove.Deleted
 }
 
+// lastTombstone returns the tombstone of a file or, if that was converted, of its last copy. It may be nil.
+func (s *snapshot) lastTombstone(file fileID) (last *remove) {
+	for id, r := range s.tombstones {
+		sameRows := originalOf(id.path) == originalOf(file.path) && id.vector == file.vector
+		if sameRows && (last == nil || copyVersion(id.path) > copyVersion(last.id().path)) {
+			last = r
+		}
+	}
+	return last
+}
+
 // findRemoval returns the actions of the commit that last removed a file, if that changed no rows.
-func (l *Log) findRemoval(ctx context.Context, file string) ([]action, error) {
-	tombstone := l.state.tombstones[file]
+func (l *Log) findRemoval(ctx context.Context, id fileID) ([]action, error) {
+	tombstone, file := l.state.lastTombstone(id), id.path
 	if tombstone == nil {
 		return nil, conflict(fmt.Errorf("%s is not in the table as this task wrote it", file))
 	}
@@ -90,7 +132,7 @@ func (l *Log) findRemoval(ctx context.Context, file string) ([]action, error) {
 		if err != nil {
 			return nil, err
 		}
-		if !slices.ContainsFunc(actions, func(a action) bool { return l.state.isLastRemoval(a) && decodePath(a.Remove.Path) == file }) {
+		if !slices.ContainsFunc(actions, func(a action) bool { return l.state.isLastRemoval(a) && a.Remove.id() == tombstone.id() }) {
 			continue
 		}
 		if slices.ContainsFunc(actions, func(a action) bool { return a.Add != nil && a.Add.DataChange || a.Remove != nil && a.Remove.DataChange }) {
@@ -101,26 +143,26 @@ func (l *Log) findRemoval(ctx context.Context, file string) ([]action, error) {
 	return nil, conflict(fmt.Errorf("%s is not in the table, and the version that removed it is gone", file))
 }
 
-// restore returns the action that adds a removed file again.
+// restore returns the action that adds a removed file again, with the vector that it had.
 func (l *Log) restore(ctx context.Context, r *remove, now int64) (*add, error) {
-	file := decodePath(r.Path)
-	data, err := l.store.Read(ctx, path.Join(l.table, file))
-	if errors.Is(err, fs.ErrNotExist) || !fs.ValidPath(file) || r.DeletionVector != nil {
-		return nil, conflict(fmt.Errorf("another program has rewritten %s, and it cannot be brought back", file))
+	name := decodePath(r.Path)
+	file, err := l.openFile(ctx, name, r.Size)
+	if err == nil && r.DeletionVector != nil {
+		_, err = l.readFile(ctx, r.DeletionVector.file())
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, conflict(fmt.Errorf("another program has rewritten %s, and it cannot be brought back", name))
 	}
 	if err != nil {
 		return nil, err
 	}
-	restored := &add{Path: r.Path, PartitionValues: l.state.valuesOf(r.Path, r.PartitionValues), Size: int64(len(data)), Modified: now}
-	// Statistics are optional, and statsOf knows only the types that this module writes.
-	if lake.IsOurs(file) {
-		opened, err := pqfile.Open(data)
-		if err != nil {
-			return nil, err
-		}
-		stats, err := statsOf(&opened.Footer)
-		restored.Stats = &stats
-		return restored, err
+	restored := &add{Path: r.Path, PartitionValues: l.state.valuesOf(r.Path, r.PartitionValues), Size: file.Footer.Size, Modified: now}
+	stats := fileStats{Rows: file.Footer.Rows}.encode()
+	// statsOf knows only the types that this module writes.
+	if lake.IsOurs(originalOf(name)) {
+		stats = statsOf(&file.Footer)
 	}
+	restored.Stats = &stats
+	restored.setVector(r.DeletionVector)
 	return restored, nil
 }

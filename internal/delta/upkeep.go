@@ -6,13 +6,35 @@ import (
 	"encoding/json"
 	"errors"
 	"io/fs"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/etl/etl/internal/lake"
+	"github.com/etl/etl/internal/table"
 )
+
+// The log stays bounded in three ways. Checkpoints sum it up, so that nobody replays much of it.
+// Tombstones, the records of removed files, expire. And old versions are cleaned away.
+//
+// A week of commits, one each second, would be too much for every reader. So unless the
+// user has set a retention, there are limits on the number of tombstones and versions as well.
+const (
+	maxTombstones = 10_000
+	maxVersions   = 1000
+	// minLogRetention is the age below which no version is cleaned away.
+	minLogRetention = time.Hour
+)
+
+// checkpointDue spaces checkpoints by their size, so that what they cost stays in proportion
+// to the commits as the table grows, up to a limit on the commits that a reader must replay.
+func (s *snapshot) checkpointDue() bool {
+	const least, most, rowsPerCommit, rowsPerAction = 10, 1000, 100, 10
+	commits, rows := int(s.version-s.checkpointed), len(s.files)+len(s.tombstones)
+	return commits >= most || commits >= least && rows <= max(commits*rowsPerCommit, s.replayed*rowsPerAction)
+}
 
 // upkeep writes a checkpoint when one is due, and now and then cleans the log.
 func (l *Log) upkeep(ctx context.Context) error {
@@ -21,7 +43,9 @@ func (l *Log) upkeep(ctx context.Context) error {
 		return nil
 	}
 	now := l.now()
-	s.expire(now.Add(-l.Retention).UnixMilli())
+	if err := l.expire(ctx, now); err != nil {
+		return err
+	}
 	actions := s.actions()
 	data, err := writeCheckpoint(actions)
 	if err != nil {
@@ -29,7 +53,7 @@ func (l *Log) upkeep(ctx context.Context) error {
 	}
 	if err := l.store.Create(ctx, l.path(s.version, checkpointSuffix), data); errors.Is(err, fs.ErrExist) {
 		// Its writer's clock may have expired other tombstones, so the size here could be wrong.
-		s.checkpointed = s.version
+		s.checkpointed, s.replayed = s.version, 0
 		return nil
 	} else if err != nil {
 		return err
@@ -47,28 +71,53 @@ func (l *Log) upkeep(ctx context.Context) error {
 	if err := l.store.Publish(ctx, []lake.Staged{staged}, nil); err != nil {
 		return err
 	}
-	s.checkpointed = s.version
+	s.checkpointed, s.replayed = s.version, 0
 
-	// Cleaning lists the whole log, so it is done only a few times in each period.
-	keep := max(l.Retention, time.Hour)
-	if now.Sub(l.cleaned) < keep/8 {
+	// Cleaning lists the whole log, so it waits until an eighth of that may have become too old.
+	keep := max(l.retention(), minLogRetention)
+	grown := s.version-l.cleaned.version >= int64(max(l.cleaned.files, maxVersions)/8)
+	if !grown && now.Sub(l.cleaned.at) < keep/8 {
 		return nil
 	}
-	l.cleaned = now
+	l.cleaned.at, l.cleaned.version = now, s.version
 	return l.clean(ctx, keep)
 }
 
-// clean removes what lies before the newest checkpoint that is older than keep,
-// which leaves every version of that period readable. It measures age by the
-// store's clock alone, and never passes the checkpoint that the hint names.
+// expire forgets old tombstones. It deletes the converted copies among them, which no writer knows of.
+func (l *Log) expire(ctx context.Context, now time.Time) error {
+	s := l.state
+	cutoff := now.Add(-l.retention()).UnixMilli()
+	// Another program's removal may yet have to be undone, so only ours go early.
+	ownCutoff := cutoff
+	if l.Retention == 0 && len(s.tombstones) > maxTombstones {
+		ownCutoff = now.Add(-table.MinRetention).UnixMilli()
+	}
+	copies := map[string]bool{}
+	maps.DeleteFunc(s.tombstones, func(id fileID, r *remove) bool {
+		expired := r.Deleted < cutoff || !r.Extended && r.Deleted < ownCutoff
+		if expired && isCopy(id.path) {
+			copies[id.path] = true
+		}
+		return expired
+	})
+	// The same copy may be in the table, or have left it lately, with another vector.
+	return l.deleteUnlessListed(ctx, copies)
+}
+
+// clean removes what lies before the newest checkpoint that is too old, which
+// leaves every later version readable. It measures age by the store's clock
+// alone, and never passes the checkpoint that the hint names.
 func (l *Log) clean(ctx context.Context, keep time.Duration) error {
 	files, err := l.list(ctx)
 	if err != nil || len(files) == 0 {
 		return err
 	}
-	cutoff, oldest := files[len(files)-1].Modified.Add(-keep), int64(0)
+	now, oldest := files[len(files)-1].Modified, int64(0)
+	limited := l.Retention == 0 && !l.state.mayNeedUndo()
 	for _, f := range files {
-		if f.suffix == checkpointSuffix && f.version <= l.state.checkpointed && f.Modified.Before(cutoff) {
+		age := now.Sub(f.Modified)
+		surplus := limited && age > minLogRetention && l.state.version-f.version >= maxVersions
+		if f.suffix == checkpointSuffix && f.version <= l.state.checkpointed && (age > keep || surplus) {
 			oldest = f.version
 		}
 	}
@@ -78,6 +127,7 @@ func (l *Log) clean(ctx context.Context, keep time.Duration) error {
 			expired = append(expired, f.Path)
 		}
 	}
+	l.cleaned.files = len(files) - len(expired)
 	if len(expired) == 0 {
 		return nil
 	}

@@ -216,13 +216,6 @@ func (s *Schema) Shape() etl.Shape {
 	return shape
 }
 
-// TypedShape is Shape without the columns that have only been null, for stores that have no type for them.
-func (s *Schema) TypedShape() etl.Shape {
-	shape := s.Shape()
-	shape.Columns = slices.DeleteFunc(shape.Columns, func(c etl.Column) bool { return c.Kind == etl.KindNull })
-	return shape
-}
-
 // Merge returns a schema that holds the values of both, which is s itself if that does. s may be nil.
 // Types never clash, but the two must agree on how each name is spelt.
 func (s *Schema) Merge(other *Schema) (*Schema, error) {

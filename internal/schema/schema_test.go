@@ -54,7 +54,7 @@ func TestBind(t *testing.T) {
 		t.Error("a known shape made a new schema")
 	}
 	wider, _, _ := first.Bind(named("b"), settings)
-	if len(wider.Columns) != 7 || len(wider.TypedShape().Columns) != 6 || describe(first) != want {
+	if len(wider.Columns) != 7 || describe(first) != want {
 		t.Errorf("a new column gave %s, and left %s", describe(wider), describe(first))
 	}
 	for _, name := range []string{"_deleted", "_Version", ""} {

@@ -200,7 +200,7 @@ func (s *Sink) newFormat(_ context.Context, stores lake.Stores, env etl.Env) (ta
 	if !s.cfg.Delta {
 		return table.Plain{}, nil
 	}
-	return delta.NewFormat(stores, env, s.cfg.Retention), nil
+	return delta.NewFormat(stores, env, s.cfg.Retention, s.cfg.DeletionVectors), nil
 }
 
 // fileWriters chooses how files are encoded.
@@ -254,7 +254,7 @@ func (s *Sink) Tables(ctx context.Context) ([]etl.Shape, error) {
 	}
 	var shapes []etl.Shape
 	for _, name := range slices.Sorted(maps.Keys(entries)) {
-		shapes = append(shapes, entries[name].Shape())
+		shapes = append(shapes, entries[name].Schema.Shape())
 	}
 	return shapes, nil
 }

@@ -81,7 +81,7 @@ func TestAthenaViews(t *testing.T) {
 			"CREATE OR REPLACE VIEW \"Sales\" AS\nSELECT " + columns + `"At", CAST(NULL AS varchar) AS "Blank", "year", "zone"` + "\nFROM \"Sales_files\";\n": {},
 		"DROP TABLE IF EXISTS `Sales_files`;\nCREATE EXTERNAL TABLE `Sales_files`\nLOCATION 's3://bucket/o\\'lake/Sales/'\n" +
 			"TBLPROPERTIES ('table_type' = 'DELTA');\n" +
-			"CREATE OR REPLACE VIEW \"Sales\" AS\nSELECT " + columns + `CAST("At" AS timestamp) AS "At", "year", "zone"` + "\nFROM \"Sales_files\";\n": {Delta: true},
+			"CREATE OR REPLACE VIEW \"Sales\" AS\nSELECT " + columns + `CAST("At" AS timestamp) AS "At", CAST(NULL AS varchar) AS "Blank", "year", "zone"` + "\nFROM \"Sales_files\";\n": {Delta: true},
 	} {
 		l := newViewLake(t, t.TempDir(), cfg, salesOf("Sales", "a"))
 		l.Put("Docs", "1", `{"a":[{"Year":2024,"Zone":"007"},{"Zone":"8"}]}`)

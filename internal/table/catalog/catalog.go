@@ -42,14 +42,6 @@ type Entry struct {
 	Writers []Claim
 }
 
-// Shape returns the columns that readers see.
-func (e Entry) Shape() etl.Shape {
-	if e.Delta {
-		return e.Schema.TypedShape()
-	}
-	return e.Schema.Shape()
-}
-
 func (e Entry) lists(id string) bool {
 	return slices.ContainsFunc(e.Writers, func(c Claim) bool { return c.ID == id })
 }

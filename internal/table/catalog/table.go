@@ -118,8 +118,11 @@ func (t *Table) openLog(ctx context.Context, l *log, store lake.Store) error {
 		e.Writers = e.writersOtherThan(me.ID)
 	}
 	l.set(e)
+	logged := l.last.Schema != nil && (l.last.Delta || l.last.Iceberg)
 	for id, file := range owners {
-		known := l.last.lists(id) || id == logOwner && l.last.Schema != nil && (l.last.Delta || l.last.Iceberg)
+		// Another program may have moved the listed writers' rows to files of its own. A rival's could be among them.
+		moved := !lake.IsOurs(file) && len(l.lapsed) == 0
+		known := l.last.lists(id) || logged && (id == logOwner || moved)
 		if !known {
 			return t.errUnknownOutput("the file " + file)
 		}
