@@ -4,14 +4,11 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"iter"
 	"maps"
-	"net/url"
-	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -122,34 +119,13 @@ func (b *bucket) tableFiles() map[string][]byte {
 // rows returns what a reader sees: through the log if delta is set.
 func (b *bucket) rows(t testing.TB, delta bool) (rows []parquettest.Row) {
 	t.Helper()
-	files := b.tableFiles()
 	if delta {
-		files = replayLogs(t, b.snapshot())
+		return parquettest.DeltaRows(t, b.snapshot())
 	}
-	for path, data := range files {
+	for path, data := range b.tableFiles() {
 		rows = append(rows, parquettest.Decode(t, path, data)...)
 	}
 	return rows
-}
-
-func replayLogs(t testing.TB, all map[string][]byte) map[string][]byte {
-	live := map[string][]byte{}
-	for _, path := range slices.Sorted(maps.Keys(all)) {
-		table, name, _ := strings.Cut(path, "/_delta_log/")
-		if !strings.HasSuffix(name, ".json") {
-			continue
-		}
-		for line := range bytes.Lines(all[path]) {
-			var action struct{ Add, Remove struct{ Path string } }
-			must(t, json.Unmarshal(line, &action))
-			file, err := url.PathUnescape(table + "/" + action.Add.Path + action.Remove.Path)
-			must(t, err)
-			if delete(live, file); action.Add.Path != "" {
-				live[file] = all[file]
-			}
-		}
-	}
-	return live
 }
 
 var errInjected = errors.New("injected failure")

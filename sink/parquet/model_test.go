@@ -2,175 +2,413 @@ package parquet_test
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
-	"log/slog"
+	"maps"
 	"math/rand/v2"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/etl/etl"
 	"github.com/etl/etl/etltest"
 	"github.com/etl/etl/internal/parquettest"
+	"github.com/etl/etl/internal/parquettest/icebergtest"
+	"github.com/etl/etl/sink/iceberg"
 	"github.com/etl/etl/sink/parquet"
 	"github.com/etl/etl/source/memory"
 	"github.com/etl/etl/transform"
 )
 
-// shop is a source whose orders refer to products, which refer to categories.
-type shop struct {
-	*memory.Source
-	random *rand.Rand
-	steps  int
+// The random model is the same for every table format. In each round the shop changes, and a
+// task runs while steps of its destinations and its state fail, or until it is killed. Now and
+// then it gets an undisturbed run. After that, a current table must equal the transform of the
+// source, and a history must have each version that the task committed, once.
+//
+// In the formats with a log, a reader also checks the table Ledger after every step that changes it.
+
+// tableFormat is what the model has to know of a format.
+type tableFormat struct {
+	name string
+	kind parquettest.Format
+	// sink returns a sink with the settings that all formats have.
+	sink func(parquet.Config) etl.Sink
+	// rows reads the tables among a destination's files.
+	rows func(t testing.TB, files map[string][]byte) []parquettest.Row
 }
 
-func (s *shop) change() {
-	n := s.random.IntN
-	order, product, category := fmt.Sprint("orders/", n(40)), fmt.Sprint("products/", n(6)), fmt.Sprint("categories/", n(3))
-	switch s.steps++; n(12) {
-	case 0:
-		s.Delete([]string{order, order, order, product, category}[n(5)])
-	case 1:
-		s.Put("Products", product, map[string]any{"Name": fmt.Sprint("name ", s.steps), "Category": category})
-	case 2:
-		s.Put("Categories", category, map[string]any{"Name": fmt.Sprint("group ", s.steps)})
-	default:
-		// Over time, a column widens and others appear.
-		body := map[string]any{"Region": []any{"north", "a/b", nil}[n(3)], "Broken": n(25) == 0, "Price": n(9), "Extra": s.steps / 50}
-		if s.steps > 70 {
-			body["Price"] = float64(n(9)) / 2
+func tableFormats() []tableFormat {
+	parquetSink := func(delta, vectors bool) func(parquet.Config) etl.Sink {
+		return func(cfg parquet.Config) etl.Sink {
+			cfg.Delta, cfg.DeletionVectors = delta, vectors
+			return parquet.New(cfg)
 		}
-		lines := make([]string, n(4))
-		for i := range lines {
-			lines[i] = fmt.Sprint("products/", n(6))
-		}
-		body["Lines"] = lines
-		s.Put("Orders", order, body)
+	}
+	plainRows := func(t testing.TB, files map[string][]byte) []parquettest.Row {
+		return (&bucket{files: files}).rows(t, false)
+	}
+	return []tableFormat{
+		{"plain", parquettest.Plain, parquetSink(false, false), plainRows},
+		{"delta", parquettest.Delta, parquetSink(true, false), parquettest.DeltaRows},
+		{"vectors", parquettest.Delta, parquetSink(true, true), parquettest.DeltaRows},
+		{"iceberg", parquettest.Iceberg, icebergSink, icebergRows},
 	}
 }
 
-func orderLines(ctx context.Context, doc *etl.Document, out *etl.Output) error {
-	for line := range doc.Get("Lines").Items() {
-		fields := []etl.Field{etl.F("Price", doc.Get("Price").Value()), etl.F("Extra"+doc.Get("Extra").Raw(), etl.Bool(true))}
-		for id := line.Text(); id != ""; {
-			related, err := out.Load(ctx, id)
-			if err != nil {
-				return err
-			}
-			if id = ""; related != nil {
-				fields, id = append(fields, etl.F(related.Collection, related.Get("Name").Value())), related.Get("Category").Text()
+func icebergSink(cfg parquet.Config) etl.Sink {
+	return iceberg.New(iceberg.Config{To: cfg.To, History: cfg.History, Nested: cfg.Nested, FileBytes: cfg.FileBytes, RowGroupBytes: cfg.RowGroupBytes})
+}
+
+func icebergRows(t testing.TB, files map[string][]byte) (rows []parquettest.Row) {
+	t.Helper()
+	for path := range files {
+		if table, ok := strings.CutSuffix(path, "/metadata/version-hint.text"); ok {
+			rows = append(rows, icebergtest.Rows(t, func(path string) []byte { return files[path] }, table)...)
+		}
+	}
+	return rows
+}
+
+// scenario is what a seed fixes for a whole run of the model.
+type scenario struct {
+	destinations, shards  int
+	fileBytes             int64
+	nested, collidingKeys bool
+	// rebuiltHost changes between the two Parquet writers, as a new version of arrow-go may.
+	rebuiltHost bool
+	// anotherProgram optimizes and vacuums current Delta tables, also while a commit is decided and not yet in the log.
+	anotherProgram bool
+}
+
+func scenarios() []scenario {
+	return []scenario{
+		{destinations: 2, shards: 1, fileBytes: 12_000, nested: true, rebuiltHost: true},
+		{destinations: 1, shards: 1, fileBytes: 6000, collidingKeys: true, anotherProgram: true},
+		{destinations: 1, shards: 2, nested: true, anotherProgram: true},
+		{destinations: 2, shards: 1, collidingKeys: true, anotherProgram: true},
+		{destinations: 1, shards: 1, fileBytes: 12_000, nested: true},
+	}
+}
+
+type model struct {
+	tableFormat
+	scenario
+	t       *testing.T
+	history bool
+
+	shop     *shop
+	luck     *rand.Rand
+	clock    *skippingClock
+	faults   *faults
+	failures int
+	buckets  []*bucket
+	writers  []*modelWriter
+}
+
+// modelWriter is what one shard keeps from run to run.
+type modelWriter struct {
+	state   etl.Store
+	journal *journal
+}
+
+// forEachModel runs the model for each format, as current tables and as histories, and hands over the end state.
+func forEachModel(t *testing.T, seeds func(history bool) []uint64, atEnd func(*model)) {
+	for _, format := range tableFormats() {
+		for _, mode := range []string{"current", "history"} {
+			history := mode == "history"
+			for _, seed := range seeds(history) {
+				t.Run(fmt.Sprintf("%s/%s/%d", format.name, mode, seed), func(t *testing.T) {
+					m := newModel(t, format, history, seed)
+					m.run()
+					atEnd(m)
+				})
 			}
 		}
-		out.Write("Lines", []etl.Field{etl.F("region", doc.Get("Region").Value())}, fields...)
 	}
-	if doc.Get("Broken").Bool() {
-		return errors.New("broken")
+}
+
+func TestModel(t *testing.T) {
+	seeds := func(history bool) []uint64 {
+		if history {
+			return []uint64{4}
+		}
+		return []uint64{1}
 	}
-	if doc.Get("Lines").Len() > 1 {
-		out.Write("Large", nil, etl.F("Count", etl.Int(int64(doc.Get("Lines").Len()))))
+	forEachModel(t, seeds, func(*model) {})
+}
+
+func newModel(t *testing.T, format tableFormat, history bool, seed uint64) *model {
+	m := &model{
+		tableFormat: format, scenario: scenarios()[int(seed)%len(scenarios())], t: t, history: history,
+		shop: &shop{Source: memory.New(), random: rand.New(rand.NewPCG(seed, 1))},
+		luck: rand.New(rand.NewPCG(seed, 2)), clock: new(skippingClock), faults: new(faults),
+	}
+	m.anotherProgram = m.anotherProgram && format.kind == parquettest.Delta && !history
+	for range m.destinations {
+		m.buckets = append(m.buckets, newBucket(t.TempDir()))
+	}
+	for range m.shards {
+		m.writers = append(m.writers, &modelWriter{etltest.NewStore(), new(journal)})
+	}
+	return m
+}
+
+func (m *model) run() {
+	const rounds, checkEvery = 19, 6
+	for round := range rounds {
+		for range 1 + m.luck.IntN(15) {
+			m.change()
+		}
+		m.disturbedRun(m.task(m.luck.IntN(m.shards), round))
+		if m.anotherProgram {
+			for range m.luck.IntN(3) {
+				m.buckets[m.luck.IntN(len(m.buckets))].optimize(m.t)
+			}
+		}
+		// Replaced files come of age.
+		m.clock.skip([]time.Duration{0, 0, time.Minute, time.Hour}[m.luck.IntN(4)])
+		if round%checkEvery == 0 {
+			m.settle(round)
+			m.check()
+		}
+	}
+	if m.failures == 0 {
+		m.t.Error("nothing failed")
+	}
+}
+
+func (m *model) change() {
+	m.shop.change()
+	if n := m.shop.random.IntN; n(3) == 0 {
+		m.shop.Put("Accounts", fmt.Sprint("accounts/", n(8)), map[string]int{"From": n(3), "To": n(3), "Amount": m.shop.steps})
+	}
+}
+
+// bookTransfer writes two rows that add up to nothing, mostly in different partitions.
+func bookTransfer(_ context.Context, doc *etl.Document, out *etl.Output) error {
+	for side, sign := range map[string]int64{"From": -1, "To": 1} {
+		region := etl.String("r" + doc.Get(side).Raw())
+		out.Write("Ledger", []etl.Field{etl.F("region", region)}, etl.F("Amount", etl.Int(sign*doc.Get("Amount").Value().Int())))
 	}
 	return nil
 }
 
-func orderTotals(_ context.Context, doc *etl.Document, out *etl.Output) error {
-	out.Write("Large", nil, etl.F("Price", doc.Get("Price").Value()))
-	return nil
+// wholeTask returns the task without its sink and state.
+func (m *model) wholeTask() etl.Config {
+	cfg := shopTask(m.shop, nil, nil)
+	cfg.Transforms = append(cfg.Transforms, etl.Transform{Collections: []string{"Accounts"}, Transformer: transform.Func(bookTransfer)})
+	return cfg
 }
 
-func shopTask(source etl.Source, sink etl.Sink, state etl.Store) etl.Config {
-	return etl.Config{
-		Source: source, Sink: sink, State: state, Logger: slog.New(slog.DiscardHandler),
-		Transforms: []etl.Transform{
-			{Collections: []string{"Orders"}, Transformer: transform.Func(orderLines)},
-			{Collections: []string{"Orders"}, Transformer: transform.Func(orderTotals)},
-		},
-		Retry: etl.Retry{Initial: time.Microsecond, Max: time.Microsecond, Attempts: 1},
+func (m *model) task(shard, round int) etl.Config {
+	settings := parquet.Config{History: m.history, Nested: m.nested, FileBytes: m.fileBytes, RowGroupBytes: m.fileBytes / 20}
+	settings.CompactHistory = m.history && round > 3
+	for _, b := range m.buckets {
+		var to parquet.Destination = b
+		if m.kind != parquettest.Plain {
+			to = &watchedBucket{bucket: b, model: m}
+		}
+		settings.To = append(settings.To, faultyDestination{to, m.faults})
+	}
+	sink := m.sink(settings)
+	if files, ok := sink.(*parquet.Sink); ok {
+		if m.collidingKeys {
+			files.CollideKeys()
+		}
+		if m.rebuiltHost && round%4 < 2 {
+			files.DistrustArrow()
+		}
+	}
+	w := m.writers[shard]
+	cfg := m.wholeTask()
+	cfg.Sink, cfg.State, cfg.Clock = journaledSink{sink, w.journal}, faultyStore{w.state, m.faults}, m.clock
+	cfg.BatchSize, cfg.Retry.Attempts = 1+m.luck.IntN(10), 1+m.luck.IntN(3)
+	if m.shards > 1 {
+		cfg.Shard = etl.Shard{Index: shard, Count: m.shards}
+	}
+	return cfg
+}
+
+// disturbedRun runs a task, once or following the feed. A killed one can do nothing more, not even tidy up.
+func (m *model) disturbedRun(cfg etl.Config) {
+	luck := rand.New(rand.NewPCG(m.luck.Uint64(), 3))
+	kills := m.luck.IntN(2) == 0
+	killed := make(chan struct{})
+	m.faults.set(func(step string) error {
+		select {
+		case <-killed:
+			return errInjected
+		default:
+		}
+		// Reads are most of the steps, and the least interesting.
+		odds := 300
+		if strings.HasPrefix(step, "before") || strings.HasPrefix(step, "after") {
+			odds = 80
+		}
+		if luck.IntN(odds) > 0 {
+			return nil
+		}
+		m.failures++
+		if kills {
+			close(killed)
+		}
+		return errInjected
+	})
+	defer m.faults.set(nil)
+	var err error
+	if m.luck.IntN(3) == 0 {
+		err = m.follow(cfg, killed)
+	} else {
+		err = runOnce(m.t, cfg)
+	}
+	if !errors.Is(err, errInjected) {
+		must(m.t, err)
 	}
 }
 
-// runOnce returns the errors of a run other than dead letters.
-func runOnce(t testing.TB, cfg etl.Config) error {
+// follow has a task keep up with a few changes, one at a time. Only such a task paces itself and compacts in the background.
+func (m *model) follow(cfg etl.Config, killed <-chan struct{}) error {
 	task, err := etl.NewTask(cfg)
-	if err != nil {
-		return err
+	must(m.t, err)
+	ctx, stop := context.WithCancel(m.t.Context())
+	defer stop()
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		err = task.Run(ctx)
+	}()
+	journal := cfg.Sink.(journaledSink).journal
+	for range 5 {
+		m.change()
+		head, _ := m.shop.Head(ctx)
+		m.await(func() bool { return journal.reached(head) || isClosed(killed) || isClosed(ended) })
 	}
-	if _, err = task.RunOnce(t.Context()); errors.Is(err, etl.ErrDeadLetters) {
+	stop()
+	m.await(func() bool { return isClosed(ended) })
+	if errors.Is(err, context.Canceled) {
 		err = nil
 	}
 	return errors.Join(err, task.Close())
 }
 
-// expected is the transform of the source as it is now, worked out without the sink.
-func expected(t *testing.T, source etl.Source) []string {
-	t.Helper()
-	recorder := &etltest.Sink{Mirror: true}
-	must(t, runOnce(t, shopTask(source, recorder, etltest.NewStore())))
-	var rows []parquettest.Row
-	for _, r := range recorder.Results().Current().Rows("") {
-		values := map[string]etl.Value{"_id": etl.String(r.ID)}
-		for i, c := range r.Shape.Columns {
-			values[c.Name] = r.Values[i]
+func (m *model) await(done func() bool) {
+	for deadline := time.Now().Add(2 * time.Minute); !done(); time.Sleep(200 * time.Microsecond) {
+		if time.Now().After(deadline) {
+			m.t.Fatal("the task makes no progress")
 		}
-		folder := strings.NewReplacer("/", "%2F", "null", "__HIVE_DEFAULT_PARTITION__").Replace(r.Partition())
-		rows = append(rows, parquettest.Row{Table: r.Shape.Table, Partition: folder, Values: values})
 	}
-	return parquettest.Lines(rows)
 }
 
-func TestModel(t *testing.T) {
-	for seed := range uint64(12) {
-		delta, collide := seed%2 == 1, seed%3 == 2
-		t.Run(fmt.Sprintf("seed %d, delta %t", seed, delta), func(t *testing.T) {
-			source, luck := &shop{Source: memory.New(), random: rand.New(rand.NewPCG(seed, 1))}, rand.New(rand.NewPCG(seed, 2))
-			f, state, buckets := new(faults), etltest.NewStore(), []*bucket{newBucket("one"), newBucket("two")}
-			failures := 0
-			for round := range 25 {
-				for range 1 + source.random.IntN(15) {
-					source.change()
-				}
-				sink := parquet.New(parquet.Config{
-					To:    []parquet.Destination{faultyDestination{buckets[0], f}, faultyDestination{buckets[1], f}},
-					Delta: delta, FileBytes: []int64{0, 3000}[seed/2%2],
-				})
-				if collide {
-					sink.CollideKeys()
-				}
-				// The host may be rebuilt with another arrow-go at any time.
-				if seed >= 8 && round%4 < 2 {
-					sink.DistrustArrow()
-				}
-				cfg := shopTask(source, sink, faultyStore{state, f})
-				cfg.BatchSize, cfg.Retry.Attempts = 1+source.random.IntN(10), 1+source.random.IntN(3)
-				f.set(func(string) error {
-					if luck.IntN(150) == 0 {
-						failures++
-						return errInjected
-					}
-					return nil
-				})
-				if err := runOnce(t, cfg); !errors.Is(err, errInjected) {
-					must(t, err)
-				}
-				if f.set(nil); round%6 != 0 {
-					continue
-				}
-				must(t, runOnce(t, cfg))
-				want := expected(t, source)
-				for _, b := range buckets {
-					rows := b.rows(t, delta)
-					wantLines(t, parquettest.Lines(rows, "_lastModifiedTime"), want)
-					if !delta {
-						wantOneSchema(t, rows)
-					}
-					if len(b.staged) > 0 {
-						t.Fatalf("%d staged files are left", len(b.staged))
-					}
-				}
-			}
-			if failures == 0 {
-				t.Error("nothing failed")
-			}
-		})
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
 	}
+}
+
+// settle lets all shards catch up. The first runs again, to follow the others' changes of the schema.
+func (m *model) settle(round int) {
+	for i := range 2*m.shards - 1 {
+		must(m.t, runOnce(m.t, m.task(i%m.shards, round)))
+	}
+}
+
+func (m *model) check() {
+	for _, b := range m.buckets {
+		rows := anyFolder(m.rows(m.t, b.snapshot()))
+		if m.history {
+			var committed []version
+			for _, w := range m.writers {
+				committed = append(committed, w.journal.versions...)
+			}
+			checkHistory(m.t, rows, committed)
+		} else {
+			wantLines(m.t, modelLines(rows), modelLines(transformed(m.t, m.wholeTask())))
+		}
+		if m.kind == parquettest.Plain {
+			wantOneSchema(m.t, rows)
+		}
+		if len(b.staged) > 0 {
+			m.t.Fatalf("%d staged files are left", len(b.staged))
+		}
+	}
+	// Only rows that are known to be one transform's can be adopted without the old files.
+	if m.anotherProgram && m.destinations == 1 && m.shards == 1 {
+		m.buckets[0].vacuum(m.t, "Lines")
+	}
+}
+
+// modelLines leaves out the partition key, and gives the column Ship one spelling, whether it is JSON or a struct.
+func modelLines(rows []parquettest.Row, omit ...string) []string {
+	for _, row := range rows {
+		var ship map[string]any
+		if json.Unmarshal([]byte(row.Values["Ship"].String()), &ship) == nil && ship != nil {
+			maps.DeleteFunc(ship, func(_ string, field any) bool { return field == nil })
+			row.Values["Ship"] = etl.String(fmt.Sprint(ship))
+		}
+	}
+	return parquettest.Lines(rows, append(omit, "_lastModifiedTime", "region")...)
+}
+
+// skippingClock is the real clock, set forward.
+type skippingClock struct{ ahead atomic.Int64 }
+
+func (c *skippingClock) skip(d time.Duration) { c.ahead.Add(int64(d)) }
+
+func (c *skippingClock) Now() time.Time { return time.Now().Add(time.Duration(c.ahead.Load())) }
+
+func (c *skippingClock) After(d time.Duration) <-chan time.Time { return time.After(d) }
+
+// watchedBucket reads the table Ledger whenever its log grows or one of its files is deleted.
+type watchedBucket struct {
+	*bucket
+	model *model
+	// accounts is the most that the reader has seen.
+	accounts atomic.Int64
+}
+
+func (b *watchedBucket) Create(ctx context.Context, owner parquet.Owner, path string, data []byte) error {
+	if strings.HasSuffix(path, ".json") {
+		defer b.readAfter(path)
+	}
+	return b.bucket.Create(ctx, owner, path, data)
+}
+
+func (b *watchedBucket) Publish(ctx context.Context, files []parquet.Staged, remove []string) error {
+	changed := slices.Clone(remove)
+	for _, f := range files {
+		if strings.HasSuffix(f.Path, "version-hint.text") {
+			changed = append(changed, f.Path)
+		}
+	}
+	defer b.readAfter(changed...)
+	return b.bucket.Publish(ctx, files, remove)
+}
+
+func (b *watchedBucket) readAfter(changed ...string) {
+	inLedger := func(path string) bool { return strings.HasPrefix(path, "Ledger/") }
+	if !slices.ContainsFunc(changed, inLedger) {
+		return
+	}
+	t, seen, files := b.model.t, b.accounts.Load(), b.snapshot()
+	maps.DeleteFunc(files, func(path string, _ []byte) bool { return !inLedger(path) })
+	amounts := map[string][]int64{}
+	for _, row := range b.model.rows(t, files) {
+		account := row.Values["_id"].String() + " " + row.Values["_version"].String()
+		amounts[account] = append(amounts[account], row.Values["Amount"].Int())
+	}
+	for account, sides := range amounts {
+		if len(sides) != 2 || sides[0]+sides[1] != 0 {
+			t.Errorf("after %q a reader sees %s with the amounts %d", changed, account, sides)
+		}
+	}
+	if int64(len(amounts)) < seen {
+		t.Errorf("after %q a reader sees %d accounts, and has seen %d", changed, len(amounts), seen)
+	}
+	b.accounts.Store(int64(len(amounts)))
 }

@@ -5,7 +5,6 @@ package parquet_test
 import (
 	"fmt"
 	"math"
-	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"strings"
@@ -13,12 +12,9 @@ import (
 	"time"
 
 	"github.com/etl/etl"
-	"github.com/etl/etl/etltest"
-	"github.com/etl/etl/internal/parquettest"
 	"github.com/etl/etl/internal/testenv"
 	"github.com/etl/etl/sink/parquet"
 	"github.com/etl/etl/source/file"
-	"github.com/etl/etl/source/memory"
 	"github.com/etl/etl/transform/js"
 )
 
@@ -165,32 +161,4 @@ func testStatisticsInReaders(t *testing.T, r *rig, table string) {
 		}
 	}
 	wantLines(t, plainQuery(t, table, "SELECT _id FROM T WHERE e = ''"), []string{"1"})
-}
-
-// Copied row groups, compaction, widening and log checkpoints all occur here.
-func TestModelInReaders(t *testing.T) {
-	for _, delta := range []bool{false, true} {
-		dir, source := t.TempDir(), &shop{Source: memory.New(), random: rand.New(rand.NewPCG(7, 7))}
-		sink := parquet.New(parquet.Config{To: []parquet.Destination{parquet.Dir(dir)}, Delta: delta, RowGroupBytes: 500})
-		cfg := shopTask(source, sink, etltest.NewStore())
-		for range 60 {
-			for range 4 {
-				source.change()
-			}
-			must(t, runOnce(t, cfg))
-		}
-		fresh := t.TempDir()
-		must(t, runOnce(t, shopTask(source, parquet.New(parquet.Config{To: []parquet.Destination{parquet.Dir(fresh)}}), etltest.NewStore())))
-		var want []string
-		for _, r := range parquettest.Read(t, fresh) {
-			if r.Table == "Lines" {
-				want = append(want, fmt.Sprintf("%v|%v|%v", r.Values["_id"], r.Values["Price"], r.Values["Categories"]))
-			}
-		}
-		table := filepath.Join(dir, "Lines")
-		wantLines(t, python(t, table, delta, "for x in t.to_pylist(): print(x['_id'], '%g' % x['Price'], x['Categories'] or 'null', sep='|')"), want)
-		if !delta {
-			wantLines(t, plainQuery(t, table, "SELECT _id, printf('%g', Price), coalesce(Categories, 'null') FROM T"), want)
-		}
-	}
 }

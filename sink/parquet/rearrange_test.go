@@ -3,10 +3,8 @@ package parquet_test
 import (
 	"bytes"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
-	"math/rand/v2"
 	"net/url"
 	"path"
 	"slices"
@@ -16,14 +14,13 @@ import (
 	"github.com/apache/arrow-go/v18/parquet/compress"
 	"github.com/zeebo/xxh3"
 
-	"github.com/etl/etl/etltest"
+	"github.com/etl/etl"
 	"github.com/etl/etl/internal/kv"
 	"github.com/etl/etl/internal/multimap"
 	"github.com/etl/etl/internal/parquettest"
 	"github.com/etl/etl/internal/pqfile"
 	"github.com/etl/etl/partition"
 	"github.com/etl/etl/sink/parquet"
-	"github.com/etl/etl/source/memory"
 )
 
 // appendToLog plays another program that commits to a Delta table.
@@ -44,10 +41,10 @@ func (b *bucket) appendToLog(t *testing.T, table string, actions ...map[string]a
 func (b *bucket) optimize(t *testing.T) {
 	shapes, err := parquet.New(parquet.Config{To: []parquet.Destination{b}}).Tables(t.Context())
 	must(t, err)
-	live := replayLogs(t, b.snapshot())
+	live := parquettest.DeltaFiles(t, b.snapshot())
 	b.optimized++
 	for _, shape := range shapes {
-		layout, err := pqfile.NewSignedLayout(shape.Columns)
+		layout, err := pqfile.Options{NullAs: etl.KindString}.Layout(shape.Columns)
 		must(t, err)
 		byFolder := map[string][]string{}
 		for _, file := range slices.Sorted(maps.Keys(live)) {
@@ -65,17 +62,24 @@ func (b *bucket) optimize(t *testing.T) {
 				values[f.Name] = json.RawMessage(f.Value.AppendJSON(nil))
 			}
 			action := func(kind, file string, size int) map[string]any {
-				return map[string]any{kind: map[string]any{
-					"path": (&url.URL{Path: file}).EscapedPath(), "size": size, "partitionValues": values, "deletionTimestamp": 1e13 + b.optimized,
-				}}
+				a := map[string]any{
+					"path": (&url.URL{Path: file}).EscapedPath(), "size": size, "partitionValues": values,
+					"deletionTimestamp": 1e13 + b.optimized, "extendedFileMetadata": true,
+				}
+				if vector := live[shape.Table+"/"+file].Vector; vector != nil {
+					a["deletionVector"] = vector
+				}
+				return map[string]any{kind: a}
 			}
 			w := pqfile.NewSafeWriter(compress.Codecs.Zstd)
 			var out bytes.Buffer
 			w.Start(layout, &out)
 			for _, file := range files {
-				opened, err := pqfile.Open(live[shape.Table+"/"+file])
+				source := live[shape.Table+"/"+file]
+				opened, err := pqfile.Open(source.Data)
 				must(t, err)
-				must(t, new(pqfile.Reader).Split(opened, layout, 1<<20, nil, w.Encode))
+				deleted := func(row int64) bool { return source.Deleted.Contains(uint64(row)) }
+				must(t, new(pqfile.Reader).Split(opened, layout, 1<<20, deleted, w.Encode))
 				actions = append(actions, action("remove", file, 0))
 			}
 			_, err = w.Finish()
@@ -96,62 +100,11 @@ func (b *bucket) optimize(t *testing.T) {
 
 // vacuum deletes the files that are no longer in a table.
 func (b *bucket) vacuum(t *testing.T, table string) {
-	live := replayLogs(t, b.snapshot())
+	live := parquettest.DeltaFiles(t, b.snapshot())
 	for file := range b.tableFiles() {
-		if live[file] == nil && strings.HasPrefix(file, table+"/") {
+		if live[file].Data == nil && strings.HasPrefix(file, table+"/") {
 			delete(b.files, file)
 		}
-	}
-}
-
-// Rows are rearranged at any time, also while a commit is decided and not yet in the log.
-func TestModelWithAnotherProgram(t *testing.T) {
-	for seed := range uint64(6) {
-		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			source, luck := &shop{Source: memory.New(), random: rand.New(rand.NewPCG(seed, 1))}, rand.New(rand.NewPCG(seed, 2))
-			f, state := new(faults), etltest.NewStore()
-			buckets := []*bucket{newBucket("one"), newBucket("two")}[:1+seed%3/2]
-			for round := range 24 {
-				for range 1 + source.random.IntN(15) {
-					source.change()
-				}
-				settings := parquet.Config{Delta: true, FileBytes: 3000, RowGroupBytes: 300}
-				for _, b := range buckets {
-					settings.To = append(settings.To, faultyDestination{b, f})
-				}
-				sink := parquet.New(settings)
-				if seed%3 == 1 {
-					sink.CollideKeys()
-				}
-				cfg := shopTask(source, sink, state)
-				crashAt := []string{"before publish", "after remove", "after create", "never", "never"}[luck.IntN(5)]
-				f.set(func(step string) error {
-					if strings.HasPrefix(step, crashAt) {
-						return errInjected
-					}
-					return nil
-				})
-				if err := runOnce(t, cfg); !errors.Is(err, errInjected) {
-					must(t, err)
-				}
-				f.set(nil)
-				for range luck.IntN(3) {
-					buckets[luck.IntN(len(buckets))].optimize(t)
-				}
-				if round%3 != 2 {
-					continue
-				}
-				must(t, runOnce(t, cfg))
-				want := expected(t, source)
-				for _, b := range buckets {
-					wantLines(t, parquettest.Lines(anyFolder(b.rows(t, true)), "_lastModifiedTime"), want)
-				}
-				// Only rows that are known to be one transform's can be adopted without the old files.
-				if len(buckets) == 1 {
-					buckets[0].vacuum(t, "Lines")
-				}
-			}
-		})
 	}
 }
 
