@@ -131,6 +131,8 @@ func signExtend(decimal, unscaled []byte) []byte {
 	return decimal
 }
 
+const maxEmptyPages = 16
+
 func decodeWith[T any](leaf *schema.Column, read func(int64, []T, []int16, []int16) (int64, int, error), cell func(T) uint64) decoder {
 	var values []T
 	return func(to *entries, limit int) error {
@@ -145,6 +147,10 @@ func decodeWith[T any](leaf *schema.Column, read func(int64, []T, []int16, []int
 			repeats = to.repeats[len(to.repeats):][:limit]
 		}
 		count, present, err := read(int64(limit), values, levels, repeats)
+		// arrow-go takes a page with no entries, which pyarrow may write, for the column's end.
+		for empty := 0; err == nil && count == 0 && empty < maxEmptyPages; empty++ {
+			count, present, err = read(int64(limit), values, levels, repeats)
+		}
 		if err != nil || count == 0 {
 			return errors.Join(errEndsEarly, err)
 		}
