@@ -32,6 +32,13 @@ type Store interface {
 	Stage(ctx context.Context, path string, data []byte) (Staged, error)
 	// StageAll is Stage for several files of any size. It is cheaper than a call for each.
 	StageAll(ctx context.Context, files []Upload) ([]Staged, error)
+	// StageUnlisted is StageAll for files that readers ignore until a log names them. It may
+	// put them at their paths at once, so no attempt of any task may ever use those again.
+	// commit is the first one that may record the files.
+	StageUnlisted(ctx context.Context, commit uint64, files []Upload) ([]Staged, error)
+	// DropUnlisted deletes what lower epochs have put in place for commits after lastCommit.
+	// The caller has made sure that the store has no such commit.
+	DropUnlisted(ctx context.Context, lastCommit uint64) error
 	Publish(ctx context.Context, files []Staged, remove []string) error
 	Discard(ctx context.Context) error
 	Create(ctx context.Context, path string, data []byte) error
@@ -94,15 +101,6 @@ func (s Stores) Stage(ctx context.Context, path string, data []byte) ([]Staged, 
 	staged := make([]Staged, len(s))
 	return staged, s.Each(func(i int, store Store) (err error) {
 		staged[i], err = store.Stage(ctx, path, data)
-		return err
-	})
-}
-
-// StageAll stages files in every store. The result is by store, and then by file.
-func (s Stores) StageAll(ctx context.Context, files []Upload) ([][]Staged, error) {
-	staged := make([][]Staged, len(s))
-	return staged, s.Each(func(i int, store Store) (err error) {
-		staged[i], err = store.StageAll(ctx, files)
 		return err
 	})
 }

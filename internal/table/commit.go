@@ -35,7 +35,7 @@ func (w *Writer) Prepare(ctx context.Context, at etl.Checkpoint) error {
 	if err != nil {
 		return err
 	}
-	stager := newStager(w.cfg.Stores)
+	stager := newStager(w.cfg.Stores, w.planner.unlistedCommit(tables...))
 	plans, err := w.stage(ctx, stager, backlog)
 	if err = errors.Join(err, w.buffer.wait(), w.buffer.spool.reset()); err != nil {
 		return err

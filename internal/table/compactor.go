@@ -143,10 +143,10 @@ func (c *compactor) underWay() (size int64) {
 }
 
 // start queues a complete plan for the background.
-func (c *compactor) start(plan *filePlan) {
+func (c *compactor) start(plan *filePlan, unlistedCommit uint64) {
 	p, before := plan.partition, c.last
 	ctx, cancel := context.WithCancel(c.ctx)
-	job := &compaction{filePlan: plan, schema: p.table.Schema, cancel: cancel, done: make(chan struct{}), stager: newStager(c.assembler.files.stores)}
+	job := &compaction{filePlan: plan, schema: p.table.Schema, cancel: cancel, done: make(chan struct{}), stager: newStager(c.assembler.files.stores, unlistedCommit)}
 	c.jobs[p.id], c.last = job, job
 	// A partition lasts for one commit.
 	plan.partition = nil

@@ -77,6 +77,7 @@ type planner struct {
 	adopter   *adopter
 	compactor *compactor
 	owner     string
+	epoch     uint64
 	fileBytes int64
 	// marker is nil if the format has none.
 	marker Marker
@@ -213,7 +214,9 @@ func (pl *planner) arrange(ctx context.Context, p *partition, files []*storedFil
 		if err := pl.complete(ctx, p, later); err != nil {
 			return nil, err
 		}
-		pl.compactor.start(later)
+		if err := pl.startInBackground(ctx, later); err != nil {
+			return nil, err
+		}
 	}
 	return plans, nil
 }
@@ -252,7 +255,7 @@ func (pl *planner) complete(ctx context.Context, p *partition, plan *filePlan) e
 func (pl *planner) newFile(transform string) fileRecord {
 	head := &pl.state.head
 	head.Files++
-	return fileRecord{Number: head.Files, Name: lake.FileName(pl.owner, transform, head.Commit+1, head.Files)}
+	return fileRecord{Number: head.Files, Name: lake.FileName(pl.owner, transform, head.Commit+1, pl.numberInName(head.Files))}
 }
 
 // place adds new rows to a partition's plans. Where they can, they go to a file that

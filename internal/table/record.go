@@ -62,6 +62,9 @@ func (r *recorder) recordPartition(ctx context.Context, plan partitionPlan) erro
 		if err := r.recordFile(ctx, f.compacted.filePlan); err != nil {
 			return err
 		}
+		if err := kv.Put(ctx, r.state, unfinishedKey(f.compacted.filePlan), nil); err != nil {
+			return err
+		}
 		f.fileRecord = f.compacted.file
 		for i, staged := range f.compacted.stager.staged {
 			r.stager.staged[i] = append(r.stager.staged[i], staged...)

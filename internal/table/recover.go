@@ -59,7 +59,10 @@ func (w *Writer) recover(ctx context.Context) error {
 		func() error { return p.checkMarkers(ctx, w.state.head.Commit) },
 		func() error { return w.cfg.Stores.Each(func(_ int, s lake.Store) error { return s.Discard(ctx) }) },
 	}
-	return lake.Parallel(len(steps), len(steps), func(i int) error { return steps[i]() })
+	if err := lake.Parallel(len(steps), len(steps), func(i int) error { return steps[i]() }); err != nil {
+		return err
+	}
+	return w.dropUnlisted(ctx)
 }
 
 // forgetDeleted drops each table that is in no store, and returns the others.

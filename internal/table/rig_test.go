@@ -69,6 +69,12 @@ func (s *memStore) StageAll(ctx context.Context, files []lake.Upload) (staged []
 	return staged, nil
 }
 
+func (s *memStore) StageUnlisted(ctx context.Context, _ uint64, files []lake.Upload) ([]lake.Staged, error) {
+	return s.StageAll(ctx, files)
+}
+
+func (*memStore) DropUnlisted(context.Context, uint64) error { return nil }
+
 func (s *memStore) Publish(_ context.Context, files []lake.Staged, remove []string) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -12,6 +12,8 @@ import (
 // many of them durable in about the time of one. It is safe for concurrent use.
 type stager struct {
 	stores lake.Stores
+	// unlistedCommit comes from the planner's method of that name.
+	unlistedCommit uint64
 
 	mu      sync.Mutex
 	waiting [][]lake.Upload // by store
@@ -22,8 +24,11 @@ type stager struct {
 // Files of up to smallUpload bytes wait, until there are maxHeld bytes or maxWaiting files.
 const smallUpload, maxHeld, maxWaiting = 256 << 10, 4 << 20, 256
 
-func newStager(stores lake.Stores) *stager {
-	return &stager{stores: stores, waiting: make([][]lake.Upload, len(stores)), staged: make([][]lake.Staged, len(stores))}
+func newStager(stores lake.Stores, unlistedCommit uint64) *stager {
+	return &stager{
+		stores: stores, unlistedCommit: unlistedCommit,
+		waiting: make([][]lake.Upload, len(stores)), staged: make([][]lake.Staged, len(stores)),
+	}
 }
 
 // addSame is add for a file that is the same in all stores.
@@ -78,8 +83,13 @@ func (s *stager) flush(ctx context.Context) error {
 }
 
 func (s *stager) stage(ctx context.Context, files [][]lake.Upload) error {
-	return s.stores.Each(func(i int, store lake.Store) error {
-		staged, err := store.StageAll(ctx, files[i])
+	return s.stores.Each(func(i int, store lake.Store) (err error) {
+		var staged []lake.Staged
+		if s.unlistedCommit != 0 {
+			staged, err = store.StageUnlisted(ctx, s.unlistedCommit, files[i])
+		} else {
+			staged, err = store.StageAll(ctx, files[i])
+		}
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.staged[i] = append(s.staged[i], staged...)

@@ -34,6 +34,8 @@ const (
 	fileIndexPrefix = "x" // the index of version 1
 	ledgerPrefix    = "l" // + folded name: ledger
 	retiredPrefix   = "q" // + folded name + 0 + time in Unix seconds + commit: retired
+	// unfinishedPrefix and a file number lead to the path of an unlisted file that no commit has recorded yet.
+	unfinishedPrefix = "u"
 	// unsizedPrefix, a time in Unix seconds and two more numbers lead to the path of a file that version 1 has replaced.
 	unsizedPrefix = "r"
 	// FormatPrefix starts the keys that belong to the [Format].

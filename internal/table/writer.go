@@ -150,7 +150,7 @@ func Open(ctx context.Context, env etl.Env, cfg Config) (*Writer, error) {
 	w.assembler = &assembler{files: files, format: cfg.Format, limits: w.limits, spool: &w.buffer.spool, borrow: w.buffer.borrow}
 	w.compactor = newCompactor(ctx, state, w.pacer, *w.assembler, w.buffer.newEncoder)
 	w.planner = &planner{
-		state: state, format: cfg.Format, mode: w.mode, compactor: w.compactor, owner: owner,
+		epoch: env.Epoch, state: state, format: cfg.Format, mode: w.mode, compactor: w.compactor, owner: owner,
 		fileBytes: w.limits.file, marker: cfg.Format.Marker(), appends: cfg.appends(), compacts: cfg.Compact,
 		adopter: &adopter{
 			state: state, stores: cfg.Stores, files: files, mode: w.mode, buffer: w.buffer, owner: owner, env: env,

@@ -19,10 +19,10 @@ var (
 // Destination is a folder that holds tables, on a disk ([Dir]) or in an object
 // store. Package destinationtest checks an implementation against this contract.
 //
-// It may also be a [Streamer], a [Locator], a [PathLimiter], an [IdleCloser], an
-// etl.Validator or an etl.Pinger. A wrapper hides those methods, so nothing may
-// depend on them alone: a destination whose settings are wrong fails every call,
-// and one that limits its paths says so in Read.
+// It may also be a [Streamer], a [DirectWriter], a [Locator], a [PathLimiter], an
+// [IdleCloser], an etl.Validator or an etl.Pinger. A wrapper hides those methods,
+// so nothing may depend on them alone: a destination whose settings are wrong
+// fails every call, and one that limits its paths says so in Read.
 //
 // Paths are relative to the folder, slash-separated and valid UTF-8, with no
 // empty, "." or ".." part. They are taken literally: a percent sign is a percent
@@ -87,7 +87,15 @@ type Streamer interface {
 	ReadRange(ctx context.Context, path string, p []byte, offset int64) (size int64, err error)
 }
 
-// Upload is a file for [Streamer.StageAll].
+// DirectWriter is a [Destination] in which publishing is dear, as it is where files cannot be renamed.
+type DirectWriter interface {
+	// WriteAll puts each file at its path, which has never been used. The sink calls it for
+	// files that readers ignore until a table's log names them, and removes them itself
+	// after a failure. Whatever else a failed call leaves behind, Discard has to drop.
+	WriteAll(ctx context.Context, owner Owner, files []Upload) error
+}
+
+// Upload is a file for a [Streamer] or a [DirectWriter].
 type Upload struct {
 	Path string
 	// Content is shared with other destinations, so only its Size and ReadAt may be used.

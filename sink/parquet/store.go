@@ -61,12 +61,8 @@ func (s *store) StageAll(ctx context.Context, files []lake.Upload) ([]lake.Stage
 	if !ok {
 		return staged, s.stageWhole(ctx, files, staged)
 	}
-	uploads := make([]Upload, len(files))
-	for i, f := range files {
-		uploads[i] = Upload{f.Path, io.NewSectionReader(watchedContent{f.Content, s.heartbeat}, 0, f.Content.Size())}
-	}
 	defer s.heartbeat()
-	results, err := streamer.StageAll(ctx, s.owner, uploads)
+	results, err := streamer.StageAll(ctx, s.owner, s.uploads(files))
 	if err != nil {
 		return nil, err
 	}
@@ -79,7 +75,15 @@ func (s *store) StageAll(ctx context.Context, files []lake.Upload) ([]lake.Stage
 	return staged, nil
 }
 
-// watchedContent counts each read as progress, since one call of StageAll may take long.
+func (s *store) uploads(files []lake.Upload) []Upload {
+	uploads := make([]Upload, len(files))
+	for i, f := range files {
+		uploads[i] = Upload{f.Path, io.NewSectionReader(watchedContent{f.Content, s.heartbeat}, 0, f.Content.Size())}
+	}
+	return uploads
+}
+
+// watchedContent counts each read as progress, since one call with many files may take long.
 type watchedContent struct {
 	io.ReaderAt
 	heartbeat func()
@@ -114,6 +118,11 @@ func (s *store) stageWhole(ctx context.Context, files []lake.Upload, staged []la
 const maxPublished = 10_000
 
 func (s *store) Publish(ctx context.Context, files []lake.Staged, remove []string) error {
+	files, journals, err := s.splitUnlisted(ctx, files)
+	if err != nil {
+		return err
+	}
+	remove = append(journals, remove...)
 	for len(files)+len(remove) > 0 {
 		staged := make([]Staged, min(len(files), maxPublished))
 		for i := range staged {

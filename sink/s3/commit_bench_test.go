@@ -29,17 +29,18 @@ func BenchmarkCommit(b *testing.B) {
 
 func benchmarkCommit(b *testing.B, to parquet.Destination, count int) {
 	content := io.NewSectionReader(strings.NewReader(strings.Repeat("x", 8000)), 0, 8000)
-	var staging time.Duration
 	for b.Loop() {
 		start := time.Now()
 		files := make([]parquet.Upload, count)
 		for i := range files {
 			files[i] = parquet.Upload{Path: fmt.Sprintf("T/k=%d/%d-%d.parquet", i%24, start.UnixNano(), i), Content: content}
 		}
+		if direct, ok := to.(parquet.DirectWriter); ok {
+			must(b, direct.WriteAll(b.Context(), owner, files))
+			continue
+		}
 		staged, err := to.(parquet.Streamer).StageAll(b.Context(), owner, files)
 		must(b, err)
-		staging += time.Since(start)
 		must(b, to.Publish(b.Context(), staged, nil))
 	}
-	b.ReportMetric(staging.Seconds()*1000/float64(b.N), "staging-ms/op")
 }

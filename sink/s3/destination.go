@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 
 	"github.com/etl/etl"
 	"github.com/etl/etl/sink/parquet"
@@ -31,12 +32,13 @@ const (
 )
 
 var (
-	_ parquet.Destination = (*Destination)(nil)
-	_ parquet.Streamer    = (*Destination)(nil)
-	_ parquet.PathLimiter = (*Destination)(nil)
-	_ parquet.IdleCloser  = (*Destination)(nil)
-	_ etl.Validator       = (*Destination)(nil)
-	_ etl.Pinger          = (*Destination)(nil)
+	_ parquet.Destination  = (*Destination)(nil)
+	_ parquet.Streamer     = (*Destination)(nil)
+	_ parquet.DirectWriter = (*Destination)(nil)
+	_ parquet.PathLimiter  = (*Destination)(nil)
+	_ parquet.IdleCloser   = (*Destination)(nil)
+	_ etl.Validator        = (*Destination)(nil)
+	_ etl.Pinger           = (*Destination)(nil)
 )
 
 func newToken(owner parquet.Owner) string {
@@ -65,9 +67,24 @@ func (d *Destination) stage(ctx context.Context, owner parquet.Owner, f parquet.
 		}
 		in := b.putInput(d.key(stagedFolder + token))
 		in.Metadata = map[string]string{tokenMetadata: token}
-		return b.upload(ctx, in, f.Content)
+		return b.upload(ctx, in, *in.Key+uploadMarker, f.Content)
 	})
 	return parquet.Staged{Path: f.Path, Size: size, Token: token}, err
+}
+
+// WriteAll implements [parquet.DirectWriter].
+func (d *Destination) WriteAll(ctx context.Context, owner parquet.Owner, files []parquet.Upload) error {
+	return each(ctx, concurrency, files, func(ctx context.Context, _ int, f parquet.Upload) error {
+		return d.withKey(ctx, f.Path, func(b *bucket, key string) error {
+			in := b.putInput(key)
+			in.StorageClass = types.StorageClass(d.classOf(f.Path))
+			// The replies of a multipart upload quote its key.
+			if strings.ContainsFunc(key, notInXML) {
+				return b.put(ctx, in, f.Content)
+			}
+			return b.upload(ctx, in, d.key(stagedFolder+newToken(owner)+uploadMarker), f.Content)
+		})
+	})
 }
 
 // Publish implements [parquet.Destination].
@@ -132,8 +149,8 @@ func (d *Destination) Discard(ctx context.Context, owner parquet.Owner) error {
 			}
 		}
 		return each(ctx, concurrency, stale, func(ctx context.Context, _ int, key string) error {
-			if uploading, ok := strings.CutSuffix(key, uploadMarker); ok {
-				if err := b.abort(ctx, uploading); err != nil {
+			if strings.HasSuffix(key, uploadMarker) {
+				if err := b.abortMarked(ctx, key, d.key("")); err != nil {
 					return err
 				}
 			}

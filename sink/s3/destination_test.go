@@ -27,7 +27,7 @@ func testDestination(t *testing.T, server http.Handler) {
 	t.Run("Suite", func(t *testing.T) { runDestinationSuite(t, server) })
 	for name, test := range map[string]func(*testing.T, *bucket){
 		"Publish": testPublish, "Repeat": testRepeat, "Vanished": testVanished, "Discard": testDiscard,
-		"Create": testCreate, "List": testList, "LostReplies": testLostReplies, "Ping": testPing, "KeysThatXMLForbids": testKeysThatXMLForbids,
+		"Create": testCreate, "List": testList, "LostReplies": testLostReplies, "Ping": testPing, "Requests": testRequests, "KeysThatXMLForbids": testKeysThatXMLForbids,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, newBucket(t, server)) })
 	}
@@ -100,6 +100,15 @@ func testDiscard(t *testing.T, b *bucket) {
 	if _, err := broken.Stage(t.Context(), before, "T/2.parquet", []byte(large())); err == nil || b.uploads() != 1 {
 		t.Fatalf("want an unfinished upload, got %d and %v", b.uploads(), err)
 	}
+	if err := broken.WriteAll(t.Context(), before, []parquet.Upload{upload("T/5.parquet", large())}); err == nil || b.uploads() != 2 {
+		t.Fatalf("want another unfinished upload, got %d and %v", b.uploads(), err)
+	}
+	// Earlier releases left an empty marker, named after the upload's key.
+	uploading := prefix + "/_etl/staged/abc/0000000000000009/old"
+	_, err := b.client.CreateMultipartUpload(t.Context(), &awss3.CreateMultipartUploadInput{Bucket: &b.name, Key: &uploading})
+	must(t, err)
+	_, err = b.client.PutObject(t.Context(), &awss3.PutObjectInput{Bucket: &b.name, Key: new(uploading + ".upload")})
+	must(t, err)
 	kept := slices.Concat(
 		stage(t, d, owner, "T/1.parquet", "same epoch"),
 		stage(t, d, parquet.Owner{ID: owner.ID, Epoch: 17}, "T/3.parquet", "later"),
@@ -109,6 +118,22 @@ func testDiscard(t *testing.T, b *bucket) {
 	must(t, d.Publish(t.Context(), kept, nil))
 	expect(t, d, "T/1.parquet", "same epoch")
 	b.checkTidy()
+}
+
+// testRequests counts what a commit's files cost.
+func testRequests(t *testing.T, b *bucket) {
+	var requests atomic.Int64
+	d := s3.New(b.config(func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			requests.Add(1)
+			next.ServeHTTP(w, r)
+		})
+	}))
+	must(t, d.WriteAll(t.Context(), owner, []parquet.Upload{upload("T/1.parquet", "one"), upload("T/2.parquet", "two")}))
+	_, err := d.ReadRange(t.Context(), "T/1.parquet", make([]byte, 2), 1)
+	if must(t, err); requests.Load() != 3 {
+		t.Errorf("two files and a range took %d requests", requests.Load())
+	}
 }
 
 func testCreate(t *testing.T, b *bucket) {

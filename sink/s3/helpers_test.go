@@ -14,6 +14,7 @@ import (
 	awss3 "github.com/aws/aws-sdk-go-v2/service/s3"
 
 	"github.com/etl/etl/internal/amazon/amazontest"
+	"github.com/etl/etl/internal/lake"
 	"github.com/etl/etl/internal/testenv"
 	"github.com/etl/etl/sink/parquet"
 	"github.com/etl/etl/sink/s3"
@@ -85,7 +86,9 @@ func (b *bucket) uploads() int {
 // checkTidy fails if anything is staged or half uploaded.
 func (b *bucket) checkTidy() {
 	b.t.Helper()
-	staged := slices.DeleteFunc(b.keys(), func(key string) bool { return !strings.Contains(key, "_etl/staged/") })
+	staged := slices.DeleteFunc(b.keys(), func(key string) bool {
+		return !strings.Contains(key, "_etl/staged/") && !strings.Contains(key, "_etl/unlisted/")
+	})
 	if uploads := b.uploads(); len(staged) > 0 || uploads > 0 {
 		b.t.Errorf("left behind: %d uploads and %q", uploads, staged)
 	}
@@ -105,6 +108,10 @@ func stage(t testing.TB, d parquet.Destination, by parquet.Owner, path, content 
 	staged, err := d.Stage(t.Context(), by, path, []byte(content))
 	must(t, err)
 	return []parquet.Staged{staged}
+}
+
+func upload(path, content string) parquet.Upload {
+	return parquet.Upload(lake.BytesUpload(path, []byte(content)))
 }
 
 // expect checks a file's content, with "" for no such file.

@@ -2,6 +2,7 @@ package s3_test
 
 import (
 	"fmt"
+	"log/slog"
 	"math/rand/v2"
 	"net/http"
 	"os"
@@ -24,6 +25,8 @@ func itemsTask(dir, state string, sink etl.Sink) etl.Config {
 	return etl.Config{
 		Source: file.New(filepath.Join(dir, "Items.jsonl")), Transforms: []etl.Transform{{Transformer: transform.Func(items)}},
 		Sink: sink, StateDir: filepath.Join(dir, state),
+		// A killed child must not have printed anything, and a widening is a warning.
+		Logger: slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError})),
 	}
 }
 
@@ -34,10 +37,10 @@ func childTask(job string) etl.Config {
 	return itemsTask(args[2], "state", sinkFor(args[0], remote, parquet.Dir(filepath.Join(args[2], "second"))))
 }
 
-func TestFaultsAndKills(t *testing.T) { testFaultsAndKills(t, newFake(), 2) }
+func TestFaultsAndKills(t *testing.T) { testFaultsAndKills(t, newFake(), 2, modes...) }
 
 // testFaultsAndKills compares a process that is killed again and again, on a flaky network, with an undisturbed task.
-func testFaultsAndKills(t *testing.T, server http.Handler, rounds int) {
+func testFaultsAndKills(t *testing.T, server http.Handler, rounds int, modes ...string) {
 	for seed, mode := range modes {
 		t.Run(mode, func(t *testing.T) {
 			b, dir, random := newBucket(t, server), t.TempDir(), rand.New(rand.NewPCG(uint64(seed), 0))
@@ -70,6 +73,10 @@ func testFaultsAndKills(t *testing.T, server http.Handler, rounds int) {
 					}
 				}
 				b.checkTidy()
+				// On a disk, no file reaches its path before its commit is decided.
+				if remote, local := dataFiles(t, b.download()), dataFiles(t, filepath.Join(dir, "second")); !slices.Equal(remote, local) {
+					t.Fatalf("round %d: the bucket has the files\n%q, and the folder\n%q", round, remote, local)
+				}
 			}
 			if t.Logf("%d kills, %d faults", kills, faults.Faults.Load()); kills < 2*rounds || faults.Faults.Load() < int64(2*rounds) {
 				t.Error("too few to show anything")

@@ -27,7 +27,8 @@ func TestMinIO(t *testing.T) {
 	server := amazontest.Proxy(t, endpoint)
 
 	t.Run("Destination", func(t *testing.T) { testDestination(t, server) })
-	t.Run("FaultsAndKills", func(t *testing.T) { testFaultsAndKills(t, server, 3) })
+	t.Run("FaultsAndKills", func(t *testing.T) { testFaultsAndKills(t, server, 3, modes...) })
+	t.Run("FaultsAndKillsWithMarks", func(t *testing.T) { testFaultsAndKills(t, server, 2, "iceberg") })
 	t.Run("Conformance", func(t *testing.T) { testConformance(t, func() http.Handler { return server }) })
 	t.Run("Northwind", func(t *testing.T) { testNorthwind(t, server, endpoint) })
 
@@ -47,10 +48,15 @@ func TestMinIO(t *testing.T) {
 		cfg := b.config(nil)
 		cfg.StorageClass, cfg.KMSKeyID = "REDUCED_REDUNDANCY", "lake"
 		d := s3.New(cfg)
-		for _, content := range []string{"small", large()} {
-			must(t, d.Publish(t.Context(), stage(t, d, owner, "T/1.parquet", content), nil))
-			expect(t, d, "T/1.parquet", content)
-			object, err := b.client.HeadObject(t.Context(), &awss3.HeadObjectInput{Bucket: &b.name, Key: new(prefix + "/T/1.parquet")})
+		for i, content := range []string{"small", large(), "small", large()} {
+			path := fmt.Sprintf("T/%d.parquet", i)
+			if i < 2 {
+				must(t, d.Publish(t.Context(), stage(t, d, owner, path, content), nil))
+			} else {
+				must(t, d.WriteAll(t.Context(), owner, []parquet.Upload{upload(path, content)}))
+			}
+			expect(t, d, path, content)
+			object, err := b.client.HeadObject(t.Context(), &awss3.HeadObjectInput{Bucket: &b.name, Key: new(prefix + "/" + path)})
 			if must(t, err); object.StorageClass != "REDUCED_REDUNDANCY" || object.ServerSideEncryption != "aws:kms" {
 				t.Errorf("class %q, encryption %q", object.StorageClass, object.ServerSideEncryption)
 			}

@@ -1,9 +1,12 @@
 package s3
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
+	"io/fs"
+	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	awss3 "github.com/aws/aws-sdk-go-v2/service/s3"
@@ -11,18 +14,18 @@ import (
 )
 
 // An unfinished multipart upload is billed until it is aborted, and MinIO lists
-// such uploads only by their exact key. So for as long as a key may have any, an
-// empty object exists under that key plus uploadMarker, where Discard can find it.
+// such uploads only by their exact key. So for as long as a key may have any, a
+// marker exists among the staged files, where Discard can find it. It holds the key.
 const uploadMarker = ".upload"
 
 var errNoUpload = errors.New("the multipart upload has vanished")
 
 // upload stores an object, in parts if it is large.
-func (b *bucket) upload(ctx context.Context, in *awss3.PutObjectInput, content *io.SectionReader) error {
+func (b *bucket) upload(ctx context.Context, in *awss3.PutObjectInput, marker string, content *io.SectionReader) error {
 	if content.Size() <= int64(b.PartSize) {
 		return b.put(ctx, in, content)
 	}
-	if err := b.put(ctx, b.putInput(*in.Key+uploadMarker), section(nil)); err != nil {
+	if err := b.put(ctx, b.putInput(marker), section([]byte(*in.Key))); err != nil {
 		return err
 	}
 	if err := b.uploadParts(ctx, in, content); err != nil {
@@ -32,12 +35,12 @@ func (b *bucket) upload(ctx context.Context, in *awss3.PutObjectInput, content *
 	if err := b.abort(ctx, *in.Key); err != nil {
 		return err
 	}
-	return b.remove(ctx, *in.Key+uploadMarker)
+	return b.remove(ctx, marker)
 }
 
 func (b *bucket) uploadParts(ctx context.Context, in *awss3.PutObjectInput, content *io.SectionReader) error {
 	started, err := call(ctx, b, b.client.CreateMultipartUpload, &awss3.CreateMultipartUploadInput{
-		Bucket: in.Bucket, Key: in.Key, Metadata: in.Metadata, ContentType: in.ContentType,
+		Bucket: in.Bucket, Key: in.Key, Metadata: in.Metadata, ContentType: in.ContentType, StorageClass: in.StorageClass,
 		ServerSideEncryption: in.ServerSideEncryption, SSEKMSKeyId: in.SSEKMSKeyId, BucketKeyEnabled: in.BucketKeyEnabled,
 	})
 	if err != nil {
@@ -79,6 +82,19 @@ func (b *bucket) uploadParts(ctx context.Context, in *awss3.PutObjectInput, cont
 		}
 	}
 	return err
+}
+
+// abortMarked drops the uploads that a marker stands for. An empty marker is named after their key.
+func (b *bucket) abortMarked(ctx context.Context, marker, prefix string) error {
+	content, err := b.get(ctx, marker)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	key := cmp.Or(string(content), strings.TrimSuffix(marker, uploadMarker))
+	if !strings.HasPrefix(key, prefix) {
+		return nil // The marker was copied here from another destination.
+	}
+	return b.abort(ctx, key)
 }
 
 // abort drops a key's unfinished uploads. There is one for each try at most, which one page holds.

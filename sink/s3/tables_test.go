@@ -21,7 +21,9 @@ import (
 	"github.com/etl/etl/etltest"
 	"github.com/etl/etl/internal/amazon/amazontest"
 	"github.com/etl/etl/internal/parquettest"
+	"github.com/etl/etl/internal/parquettest/icebergtest"
 	"github.com/etl/etl/internal/testenv"
+	"github.com/etl/etl/sink/iceberg"
 	"github.com/etl/etl/sink/parquet"
 	"github.com/etl/etl/sink/s3"
 	"github.com/etl/etl/source/memory"
@@ -30,7 +32,10 @@ import (
 
 var modes = []string{"current", "history", "delta"}
 
-func sinkFor(mode string, to ...parquet.Destination) *parquet.Sink {
+func sinkFor(mode string, to ...parquet.Destination) etl.Sink {
+	if mode == "iceberg" {
+		return iceberg.New(iceberg.Config{To: to})
+	}
 	return parquet.New(parquet.Config{To: to, History: mode == "history", Delta: mode == "delta"})
 }
 
@@ -53,6 +58,13 @@ func (b *bucket) download() string {
 // visible returns the rows that a reader sees in a folder: in a Delta table, those of the files that its log lists.
 func visible(t testing.TB, mode, dir string) []parquettest.Row {
 	t.Helper()
+	if mode == "iceberg" {
+		files := func(path string) []byte {
+			data, _ := os.ReadFile(filepath.Join(dir, path))
+			return data
+		}
+		return append(icebergtest.Rows(t, files, "Items"), icebergtest.Rows(t, files, "Plain")...)
+	}
 	rows := parquettest.Read(t, dir)
 	if mode != "delta" {
 		return rows

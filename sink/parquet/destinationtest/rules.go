@@ -30,6 +30,7 @@ var rules = []rule{
 	{"ManyAndLargeFiles", "Stage is safe for concurrent use, and files may be large", manyAndLargeFiles},
 	{"StageAll", "a Streamer's StageAll stages each file as Stage does, and only reads its content with ReadAt", stageAll},
 	{"ReadRange", "a Streamer's ReadRange fills its buffer as far as the file reaches, and returns the file's size", readRange},
+	{"WriteAll", "a DirectWriter's WriteAll puts each file at its path, where Discard leaves it", writeAll},
 	{"Cancellation", "a failed call of Read does not pass for a missing file", cancellation},
 	{"OptionalMethods", "optional methods have the signatures of their interfaces, and Ping leaves nothing behind", optionalMethods},
 }
@@ -233,7 +234,7 @@ func optionalMethods(f *folder) {
 	concrete := reflect.TypeOf(f.Destination)
 	for _, optional := range []reflect.Type{
 		reflect.TypeFor[etl.Validator](), reflect.TypeFor[etl.Pinger](), reflect.TypeFor[parquet.PathLimiter](), reflect.TypeFor[parquet.IdleCloser](),
-		reflect.TypeFor[parquet.Streamer](),
+		reflect.TypeFor[parquet.Streamer](), reflect.TypeFor[parquet.DirectWriter](),
 	} {
 		for method := range optional.Methods() {
 			if _, has := concrete.MethodByName(method.Name); has && !concrete.Implements(optional) {

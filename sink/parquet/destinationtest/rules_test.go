@@ -28,6 +28,7 @@ type (
 	mistypesAMethod  struct{ parquet.Destination }
 	movesContent     struct{ streaming }
 	givesRangeSize   struct{ streaming }
+	onlyStages       struct{ streaming }
 	publishesForever struct {
 		parquet.Destination
 		content map[string][]byte
@@ -119,6 +120,11 @@ func (d givesRangeSize) ReadRange(ctx context.Context, path string, p []byte, of
 	return int64(len(p)), err
 }
 
+func (d onlyStages) WriteAll(ctx context.Context, owner parquet.Owner, files []parquet.Upload) error {
+	_, err := d.StageAll(ctx, owner, files)
+	return err
+}
+
 func TestEachRuleCatchesADestinationThatBreaksIt(t *testing.T) {
 	dir := func() parquet.Destination { return parquet.Dir(t.TempDir()) }
 	broken := map[string]parquet.Destination{
@@ -134,6 +140,7 @@ func TestEachRuleCatchesADestinationThatBreaksIt(t *testing.T) {
 		"ManyAndLargeFiles":         truncates{dir()},
 		"StageAll":                  movesContent{dir().(streaming)},
 		"ReadRange":                 givesRangeSize{dir().(streaming)},
+		"WriteAll":                  onlyStages{dir().(streaming)},
 		"Cancellation":              missesOnError{dir()},
 		"OptionalMethods":           mistypesAMethod{dir()},
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/etl/etl/sink/parquet"
 )
 
-// These rules bind only a destination that is a [parquet.Streamer].
+// These rules bind only a destination that is a [parquet.Streamer] or a [parquet.DirectWriter].
 
 func upload(path, content string) parquet.Upload {
 	return parquet.Upload{Path: path, Content: io.NewSectionReader(strings.NewReader(content), 0, int64(len(content)))}
@@ -81,5 +81,25 @@ func readRange(f *folder) {
 	cancel()
 	if _, err := streamer.ReadRange(ctx, path, make([]byte, 1), 0); errors.Is(err, fs.ErrNotExist) {
 		failf("a cancelled ReadRange of a file that exists gave the error %v", err)
+	}
+}
+
+func writeAll(f *folder) {
+	direct, ok := f.Destination.(parquet.DirectWriter)
+	if !ok {
+		return
+	}
+	large := strings.Repeat("0123456789a", 1_600_000)
+	contents := map[string]string{"T/1.parquet": "one", "T/k=a%2Fb +é/2.parquet": large, "T/k=\uffff/3.parquet": large, "T/4.bin": "four"}
+	var files []parquet.Upload
+	for path, content := range contents {
+		files = append(files, upload(path, content))
+	}
+	must("WriteAll", direct.WriteAll(f.ctx, me, files))
+	f.wantListed("_etl")
+	f.reopen()
+	must("Discard", f.Discard(f.ctx, parquet.Owner{ID: me.ID, Epoch: me.Epoch + 1}))
+	for path, content := range contents {
+		f.wantContent(path, content)
 	}
 }
