@@ -108,6 +108,9 @@ func (n Node) Value() (v Value) {
 
 func numberValue(n tape.Node) Value {
 	if i, ok := n.Int(); ok {
+		if n.PlainInt() {
+			return Int(i)
+		}
 		return Int(i).withDigits(n.Raw())
 	}
 	lossy := n.Lossy()

@@ -166,7 +166,7 @@ func (v Value) Written() string {
 	return v.String()
 }
 
-// Digits returns an integer or float as its document had it, and "" for a value that no document spelt.
+// Digits returns a float as its document had it, or an integer that had a point or an exponent there. For other values it is "".
 func (v Value) Digits() string { return unsafe.String(v.text, v.digits) }
 
 // SourceType returns the type that the source gives the field that v was read from, or nil.

@@ -2,6 +2,7 @@ package isotime_test
 
 import (
 	"math/rand/v2"
+	"strings"
 	"testing"
 	"time"
 
@@ -29,6 +30,27 @@ func TestRefusesOtherText(t *testing.T) {
 	} {
 		if got, ok := isotime.Parse(text); ok {
 			t.Errorf("%q reads as %v", text, got)
+		}
+	}
+}
+
+func TestReadIsTheReverseOfFormat(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 1))
+	for range 20_000 {
+		days := random.Int64N(1<<(1+random.IntN(32))) - random.Int64N(1<<21)
+		form := isotime.Form(1 + random.IntN(3))
+		want := time.Unix(min(days, 1<<31)*86400, 0).UTC()
+		if form != isotime.Date {
+			want = want.Add(time.Duration(random.Int64N(int64(24 * time.Hour))))
+		}
+		text := isotime.Format(want, form)
+		if got, gotForm := isotime.Read(strings.Replace(text, "T", " ", random.IntN(2))); gotForm != form || !got.Equal(want) {
+			t.Fatalf("%s gave %v in form %d", text, got, gotForm)
+		}
+	}
+	for _, text := range []string{"2023-02-29", "2024-04-31", "+2024-01-02", "+00x024-01-02", "+002024-01", "-000001-13-01", "2024-01-02 03:04", "2024-01-02Z"} {
+		if got, form := isotime.Read(text); form != isotime.None {
+			t.Errorf("%s gave %v", text, got)
 		}
 	}
 }

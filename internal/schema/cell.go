@@ -18,7 +18,8 @@ type Cell struct {
 	// Word has a bool as 0 or 1, an integer, the bits of a float64 for both float
 	// kinds, a date's days since 1970, or a timestamp's microseconds.
 	Word uint64
-	// Text has a string, JSON, binary data, or a decimal as the bytes of an [Unscaled].
+	// Text has a string, JSON, binary data, or a decimal times ten to its scale, as a
+	// big-endian two's complement of 16 bytes.
 	Text string
 }
 
@@ -56,7 +57,7 @@ func (k *Caster) Cell(t *etl.Column, v etl.Value) (Cell, error) {
 			return cell, errMisfit(v, t)
 		}
 		k.unscaled.set(n, t.Scale)
-		cell.Text = k.unscaled.Text()
+		cell.Text = k.unscaled.text()
 	case etl.KindDate, etl.KindTimestamp, etl.KindLocalTimestamp:
 		var word int64
 		word, ok = timeAs(v, t.Kind)
@@ -71,8 +72,7 @@ func (k *Caster) Cell(t *etl.Column, v etl.Value) (Cell, error) {
 	return cell, nil
 }
 
-// Text returns the bytes, without copying them.
-func (u *Unscaled) Text() string { return unsafe.String(&u[0], len(u)) }
+func (u *unscaled) text() string { return unsafe.String(&u[0], len(u)) }
 
 // bytesOf is for a reader that changes nothing.
 func bytesOf(s string) []byte { return unsafe.Slice(unsafe.StringData(s), len(s)) }
@@ -168,6 +168,11 @@ func (k *Caster) Walk(t *etl.Column, v etl.Value, b Builder) error {
 	if !isContainer(t.Kind) {
 		return k.walkLeaf(t, v, b)
 	}
+	n := k.root
+	k.root = tape.Node{}
+	if n.Raw() == v.Text() {
+		return k.walkNode(t, n, b)
+	}
 	n, err := k.parse(v.Text())
 	if err != nil {
 		return errMisfit(v, t)
@@ -193,7 +198,14 @@ func (k *Caster) walkNode(t *etl.Column, n tape.Node, b Builder) error {
 	case t.Kind == etl.KindString && n.Kind() == tape.String:
 		b.Text(n.Text())
 		return nil
+	case t.Kind == etl.KindFloat64 && n.Kind() == tape.Number:
+		b.Word(math.Float64bits(n.Float()))
+		return nil
 	case !isContainer(t.Kind):
+		if i, ok := n.Int(); ok && t.Kind == etl.KindInt64 {
+			b.Word(uint64(i))
+			return nil
+		}
 		return k.walkLeaf(t, etl.Node(n).Value(), b)
 	}
 	b.Open()

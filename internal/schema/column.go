@@ -41,6 +41,27 @@ func (c Column) withDeclaration(t *etl.Column) Column {
 	return c
 }
 
+// mayBeDeclared reports whether the settings can declare a type for a stored column.
+// They may give it its first type or make an int64 column float64, but change no other.
+func (c Column) mayBeDeclared(t *etl.Column, shared bool) bool {
+	next := c.withDeclaration(t)
+	switch {
+	case c.legacy && c.Kind == etl.KindString && t.Kind == etl.KindJSON:
+		return true // This is how JSON used to be stored.
+	case shared && !c.legacy && next.same(&c):
+		return true // It has had the declaration, and a writer without one has widened it.
+	}
+	for _, w := range appendChanges(nil, "", *t, next.Column) {
+		leftOpen := w.From.Kind == etl.KindNull || w.From.Kind == etl.KindStruct && len(w.From.Fields) == 0
+		if !leftOpen {
+			return false
+		}
+	}
+	return !slices.ContainsFunc(appendChanges(nil, "", c.Column, next.Column), func(w Widening) bool {
+		return w.From.Kind != etl.KindNull && (w.From.Kind != etl.KindInt64 || w.To.Kind != etl.KindFloat64)
+	})
+}
+
 // merge returns a column that holds the values of both.
 func (c Column) merge(other Column) (Column, error) {
 	if c.Name != other.Name {

@@ -15,7 +15,7 @@ func legacyColumn(c etl.Column, hasWide bool) Column {
 	t := traitsOfType(&c)
 	switch {
 	case isInteger(c.Kind):
-		t.marks, t.needed.Whole = t.marks|respelt, 20
+		t.needed.Whole = 20
 	case IsFloat(c.Kind):
 		t.marks |= noDecimal
 	case c.Kind == etl.KindDecimal:
@@ -30,14 +30,13 @@ func legacyColumn(c etl.Column, hasWide bool) Column {
 	return Column{Column: c, seen: newSummary(t, nil, 0), legacy: true}
 }
 
-// widenedLegacy returns what a legacy column becomes with a wider summary. It is
-// never nested. Once it is text, it is an ordinary column, which keeps numbers as they were written.
+// widenedLegacy returns what a legacy column becomes with a wider summary. It has objects and arrays as strings.
 func widenedLegacy(name string, seen *summary) Column {
-	c := newColumn(name, seen)
-	if c.Kind == etl.KindString || c.Kind >= etl.KindJSON {
-		return newColumn(name, newSummary(traits{marks: markOf(etl.KindString)}, nil, 0))
+	c := newColumn(name, seen).Column
+	if c.Kind == etl.KindJSON || isContainer(c.Kind) {
+		c = etl.Column{Name: name, Kind: etl.KindString}
 	}
-	return legacyColumn(c.Column, seen.marks.has(wide))
+	return legacyColumn(c, seen.marks.has(wide))
 }
 
 // acceptLegacy is [Caster.Accept] for a legacy column.

@@ -87,16 +87,16 @@ func (n number) rounded(scale int) number {
 
 // String writes n without an exponent, so it is only for a number that fits some decimal.
 func (n number) String() string {
-	unscaled, _ := new(big.Int).SetString("0"+n.head+n.tail+strings.Repeat("0", max(n.exponent, 0)), 10)
+	i, _ := new(big.Int).SetString("0"+n.head+n.tail+strings.Repeat("0", max(n.exponent, 0)), 10)
 	if n.negative {
-		unscaled.Neg(unscaled)
+		i.Neg(i)
 	}
-	return withPoint(unscaled, n.scale())
+	return withPoint(i, n.scale())
 }
 
-// withPoint writes unscaled divided by ten to the scale, with that many digits after the point.
-func withPoint(unscaled *big.Int, scale int) string {
-	digits, negative := strings.CutPrefix(unscaled.String(), "-")
+// withPoint writes i divided by ten to the scale, with that many digits after the point.
+func withPoint(i *big.Int, scale int) string {
+	digits, negative := strings.CutPrefix(i.String(), "-")
 	if scale > 0 {
 		digits = strings.Repeat("0", max(scale+1-len(digits), 0)) + digits
 		digits = digits[:len(digits)-scale] + "." + digits[len(digits)-scale:]
@@ -107,29 +107,31 @@ func withPoint(unscaled *big.Int, scale int) string {
 	return digits
 }
 
-// Unscaled is a decimal times ten to its column's scale, as a big-endian two's complement.
-type Unscaled [16]byte
+// unscaled is a decimal times ten to its column's scale, as a big-endian two's complement.
+type unscaled [16]byte
 
 // set is for a number that fits a decimal with that scale.
-func (u *Unscaled) set(n number, scale int) {
+func (u *unscaled) set(n number, scale int) {
 	var high, low uint64
-	step := func(factor, digit uint64) {
+	for _, part := range [...]string{n.head, n.tail} {
+		for i := range len(part) {
+			over, product := bits.Mul64(low, 10)
+			var carry uint64
+			low, carry = bits.Add64(product, uint64(part[i]-'0'), 0)
+			high = high*10 + over + carry
+		}
+	}
+	u.shift(high, low, n.exponent+scale, n.negative)
+}
+
+// shift sets u to a 128-bit number followed by some zeros.
+func (u *unscaled) shift(high, low uint64, zeros int, negative bool) {
+	for ; zeros > 0; zeros -= maxIntDigits {
+		factor := powerOfTen(min(zeros, maxIntDigits))
 		over, product := bits.Mul64(low, factor)
-		var carry uint64
-		low, carry = bits.Add64(product, digit, 0)
-		high = high*factor + over + carry
+		high, low = high*factor+over, product
 	}
-	for i := range len(n.head) {
-		step(10, uint64(n.head[i]-'0'))
-	}
-	for i := range len(n.tail) {
-		step(10, uint64(n.tail[i]-'0'))
-	}
-	for zeros := n.exponent + scale; zeros > 0; zeros -= 18 {
-		// A float64 holds these powers of ten exactly.
-		step(uint64(math.Pow10(min(zeros, 18))), 0)
-	}
-	if n.negative {
+	if negative {
 		var borrow uint64
 		low, borrow = bits.Sub64(0, low, 0)
 		high = -high - borrow
@@ -138,11 +140,17 @@ func (u *Unscaled) set(n number, scale int) {
 	binary.BigEndian.PutUint64(u[8:], low)
 }
 
-// decimalDigits is the reverse of Unscaled.set, for the bytes of a stored decimal.
-func decimalDigits(unscaled string, t *etl.Column) string {
-	i := new(big.Int).SetBytes([]byte(unscaled))
-	if unscaled[0] >= 0x80 {
-		i.Sub(i, new(big.Int).Lsh(big.NewInt(1), uint(8*len(unscaled))))
+// maxIntDigits is how many digits always fit an int64.
+const maxIntDigits = 18
+
+// powerOfTen is exact up to maxIntDigits.
+func powerOfTen(n int) uint64 { return uint64(int64(math.Pow10(n))) }
+
+// decimalDigits is the reverse of unscaled.set, for the bytes of a stored decimal.
+func decimalDigits(stored string, t *etl.Column) string {
+	i := new(big.Int).SetBytes([]byte(stored))
+	if stored[0] >= 0x80 {
+		i.Sub(i, new(big.Int).Lsh(big.NewInt(1), uint(8*len(stored))))
 	}
 	digits := withPoint(i, t.Scale)
 	if t.Precision == maxPrecision && t.Scale > 0 {

@@ -10,15 +10,20 @@ import (
 // Caster takes values into columns, for one goroutine. The zero value is ready.
 type Caster struct {
 	parser tape.Parser
+	// root is the value that Accept has just parsed, until Walk has used it.
+	root tape.Node
 	// slots is a stack with the members of the objects that are being walked.
-	slots    []tape.Node
-	unscaled Unscaled
+	slots []tape.Node
+	// These hold the text of the last cell.
+	unscaled unscaled
+	binary   []byte
 }
 
 // Accept takes a value for a column. If the column has to change to hold it, if only
 // in its summary, Accept returns what it becomes. It also returns the value to store,
 // for [Caster.Cell] or [Caster.Walk]. It fails only for a value that does not fit its declaration.
 func (k *Caster) Accept(c *Column, b *Binding, v etl.Value) (changed *Column, _ etl.Value, err error) {
+	k.root = tape.Node{}
 	stated := b.stated(v.SourceType())
 	if v.IsNull() && !c.legacy && hasJSONNull(v.SourceType()) && stated.Kind == etl.KindJSON {
 		v = etl.JSON("null")
@@ -83,13 +88,13 @@ func (k *Caster) observe(s *summary, v etl.Value, stated *etl.Column, nested boo
 	if err != nil || n.Kind() != tape.Array && n.Kind() != tape.Object {
 		return s.with(traits{marks: shapeless}, 0)
 	}
+	k.root = n
 	return k.observeNode(s, n, stated, 0)
 }
 
 // parse invalidates the nodes of the last text.
 func (k *Caster) parse(text string) (tape.Node, error) {
 	k.parser.Reset()
-	k.slots = k.slots[:0]
 	return k.parser.Parse(bytesOf(text))
 }
 
@@ -103,7 +108,11 @@ func (k *Caster) observeNode(s *summary, n tape.Node, stated *etl.Column, depth 
 		if s.is(etl.KindString) {
 			return s
 		}
-		return s.with(traitsOf(etl.Node(n).Value(), stated), depth)
+		v := etl.Node(n).Value()
+		if s.usual.recognizes(&v) && (stated == nil || s.knowsAsIs(stated)) {
+			return s
+		}
+		return s.with(traitsOf(v, stated), depth)
 	case !opens(stated, true):
 		return s.with(traitsOfType(stated), depth)
 	case kind == tape.Array:

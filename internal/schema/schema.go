@@ -112,9 +112,8 @@ func New(name string, keys []string, settings Settings) (*Schema, error) {
 	return s, nil
 }
 
-// Configure returns a stored schema with the columns that the settings declare. A
-// declaration may give a column its first type, or make an int64 column float64. It fails for
-// any other change, unless another of several writers has since widened the column.
+// Configure returns a stored schema with the columns that the settings declare. It fails
+// if they contradict it. shared says that the table has other writers.
 func (s *Schema) Configure(settings Settings, shared bool) (*Schema, error) {
 	stored := s.Columns[IDColumn].Name
 	if stored == yieldedID {
@@ -137,16 +136,8 @@ func (s *Schema) Configure(settings Settings, shared bool) (*Schema, error) {
 		if err != nil {
 			return nil, err
 		}
-		if b.Declared == nil || int(i) >= len(s.Columns) {
-			continue
-		}
-		was, is := &s.Columns[i], &next.Columns[i]
-		becomesFloat := was.Kind == etl.KindInt64 && is.Kind == etl.KindFloat64
-		agrees := !Retyped(c.Column, is.Column) || isContainer(c.Kind) && is.Kind == c.Kind
-		allowed := agrees && (becomesFloat || !Retyped(was.Column, is.Column)) ||
-			shared && !was.legacy && is.same(was) || was.legacy && was.Kind == etl.KindString && c.Kind == etl.KindJSON
-		if !allowed {
-			return nil, fmt.Errorf("column %q is both %s and %s", c.Name, was.Type(), c.Type())
+		if b.Declared != nil && int(i) < len(s.Columns) && !s.Columns[i].mayBeDeclared(b.Declared, shared) {
+			return nil, fmt.Errorf("column %q is both %s and %s", c.Name, s.Columns[i].Type(), b.Declared.Type())
 		}
 	}
 	return s.unlessChanged(next), nil

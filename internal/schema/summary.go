@@ -37,6 +37,7 @@ type summary struct {
 	// These follow from the rest. The type has no name.
 	typ    etl.Column
 	leaves int
+	usual  Shortcut
 }
 
 type member struct {
@@ -49,7 +50,7 @@ type member struct {
 // newSummary takes members over. depth is the number of lists and structs around the values.
 func newSummary(t traits, members []member, depth int) *summary {
 	if !t.marks.has(containerMarks) {
-		return &summary{traits: t, typ: t.columnType(), leaves: 1}
+		return &summary{traits: t, typ: t.columnType(), leaves: 1, usual: t.shortcut()}
 	}
 	slices.SortFunc(members, func(a, b member) int {
 		return cmp.Or(cmp.Compare(uint(a.rank-1), uint(b.rank-1)), strings.Compare(Fold(a.name), Fold(b.name)))
@@ -119,8 +120,11 @@ func (e *edit) member(name string) (member, int) {
 	if e.edited != nil {
 		members = e.edited
 	}
-	folded := Fold(name)
-	i := slices.IndexFunc(members, func(m member) bool { return Fold(m.name) == folded })
+	i := slices.IndexFunc(members, func(m member) bool { return m.name == name })
+	if i < 0 {
+		folded := Fold(name)
+		i = slices.IndexFunc(members, func(m member) bool { return Fold(m.name) == folded })
+	}
 	if i < 0 {
 		return member{name: strings.Clone(name), summary: emptySummary()}, i
 	}

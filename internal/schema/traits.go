@@ -164,7 +164,7 @@ func traitsOf(v etl.Value, stated *etl.Column) traits {
 		return as
 	case isInteger(kind):
 		_, err := v.As(kind)
-		ok = err == nil && isInteger(v.Kind())
+		ok = err == nil && own.marks.only(signedMarks|unsignedMarks)
 		as.marks |= own.marks & (wide | long | respelt)
 	case IsFloat(kind):
 		_, ok = nearestFloat(v, kind)
@@ -205,7 +205,7 @@ func ownTraits(v etl.Value) traits {
 		} else if size > math.MaxInt64 {
 			t.marks |= long
 		}
-		if !isPlain(v.Digits()) {
+		if v.Digits() != "" {
 			t.marks |= respelt
 		}
 		if size > 1<<53 {
@@ -222,23 +222,13 @@ func ownTraits(v etl.Value) traits {
 			return traits{marks: markOf(etl.KindString)}
 		case !ok:
 			return traits{marks: t.marks | noDecimal}
-		case kind == etl.KindDecimal && n.scale() == 0 && n.whole() > 18:
+		case kind == etl.KindDecimal && n.scale() == 0 && n.whole() > maxIntDigits:
 			t.marks = markOf(etl.KindInt64) | wide | long
 		case kind == etl.KindDecimal:
 			t.marks |= unsized
 		}
 	}
 	return t
-}
-
-// isPlain reports whether an integer's digits, if it has any, are those that it would be given.
-func isPlain(digits string) bool {
-	for i := 1; i < len(digits); i++ {
-		if digits[i]-'0' > 9 {
-			return false
-		}
-	}
-	return digits != "-0"
 }
 
 // marksOfText takes a date-time without a zone for UTC. Only a source or a declaration can say that it is local.

@@ -149,7 +149,12 @@ func (w *Writer) Commit(ctx context.Context) error {
 			run.Pace(until)
 		}
 	}
-	if at := w.nextUpkeep(); !at.IsZero() {
+	at := w.nextUpkeep()
+	// Only a commit notices that another writer has changed a table's types.
+	if check := w.retention.now().Add(sharedCheck); w.tables.anyShared() && (at.IsZero() || check.Before(at)) {
+		at = check
+	}
+	if !at.IsZero() {
 		run.Wake(at)
 	}
 	return nil

@@ -39,9 +39,8 @@ type packer struct {
 	seed      uint64 // the transform's
 	doc       packedDoc
 	// changes lists what the document has done to schemas so far.
-	changes  []schemaChange
-	cells    pqfile.CellEncoder
-	unscaled schema.Unscaled
+	changes []schemaChange
+	cells   pqfile.CellEncoder
 }
 
 // packedDoc is one result. It has no rows if it is a delete or a dead letter.
@@ -271,6 +270,18 @@ func (p *packer) packRow(plan *rowPlan, row *etl.Row, id string, texts *pqfile.T
 		}
 		// The values that have a shortcut are done here. The others leave the switch.
 		switch kind := v.Kind(); {
+		case kind == etl.KindInt64 && c.Integer(v):
+			word := uint64(v.Int())
+			if schema.IsFloat(c.Kind) {
+				word = floatWord(float64(v.Int()))
+			}
+			at = putCell(buf, at, word)
+			continue
+		case kind == etl.KindFloat64 && c.Kind == etl.KindFloat64:
+			if c.Float(v) {
+				at = putCell(buf, at, floatWord(v.Float()))
+				continue
+			}
 		case kind == etl.KindNull:
 			if c.Nulls {
 				at = putNull(buf, at)
@@ -291,31 +302,15 @@ func (p *packer) packRow(plan *rowPlan, row *etl.Row, id string, texts *pqfile.T
 				continue
 			}
 			c.size = -1
-		case kind == etl.KindString:
-			if word, ok := c.Time(v.Text()); ok {
-				at = putCell(buf, at, uint64(word))
+		default:
+			if cell, ok := c.Cell(v, &p.cells.Caster); ok {
+				if c.Kind == etl.KindDecimal || c.Kind == etl.KindBinary {
+					cell.Word = texts.AddBinary(cell.Text)
+					weight += len(cell.Text)
+				}
+				at = putCell(buf, at, packedWord(cell.Word, c.Kind))
 				continue
 			}
-		case c.Kind == etl.KindDecimal:
-			if c.Decimal(v, &p.unscaled) {
-				weight += len(p.unscaled)
-				at = putCell(buf, at, texts.AddBinary(p.unscaled.Text()))
-				continue
-			}
-		case kind == etl.KindFloat64:
-			if c.Float(v) {
-				at = putCell(buf, at, floatWord(v.Float()))
-				continue
-			}
-		case kind == etl.KindInt64 && c.Kind == etl.KindFloat64:
-			if c.Integer(v) {
-				at = putCell(buf, at, floatWord(float64(v.Int())))
-				continue
-			}
-		case kind == c.Kind && (kind == etl.KindBool || kind == etl.KindTimestamp),
-			(kind == c.Kind || kind == etl.KindInt64) && c.Integer(v):
-			at = putCell(buf, at, uint64(v.Int()))
-			continue
 		}
 		repeated := c.Repeat && c.Repeats(*v, id, row.Keys)
 		var cell packedCell

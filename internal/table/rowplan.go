@@ -36,14 +36,14 @@ type rowPlanKey struct {
 
 // cellPlan is for one of the shape's columns.
 type cellPlan struct {
-	schema.Binding
-	// The shortcut is for source, the last value's source type.
-	schema.Shortcut
+	// source is the last value's source type, and the shortcut is for that.
 	source *etl.Column
+	schema.Shortcut
 	// A document's rows often repeat a string. These hold the last one's address and length, and its word.
 	text uintptr
 	size int
 	word uint64
+	schema.Binding
 }
 
 // newRowPlan returns a plan for the table's present schema. With no bindings, it is for rows that have only the automatic columns.

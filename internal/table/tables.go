@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/etl/etl"
 	"github.com/etl/etl/internal/hook"
@@ -165,6 +166,11 @@ func (s *tableSet) inUse() (tables []*table) {
 	}
 	return tables
 }
+
+// sharedCheck is how often an idle writer looks for changes to the schema of a table that has other writers.
+const sharedCheck = 30 * time.Second
+
+func (s *tableSet) anyShared() bool { return slices.ContainsFunc(s.inUse(), (*table).MayBeShared) }
 
 // sync settles the schema that each table has in this commit, and returns those in use.
 func (s *tableSet) sync(ctx context.Context) ([]*table, error) {

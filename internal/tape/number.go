@@ -41,6 +41,9 @@ func (n Node) Int() (int64, bool) {
 	return v, err == nil
 }
 
+// PlainInt reports whether a number is written as an integer is printed: with no point or exponent, and not as -0.
+func (n Node) PlainInt() bool { return n.e.meta&fraction == 0 && n.src[n.e.val:n.e.end] != "-0" }
+
 // Float returns the float64 nearest to a number, and 0 for any other kind.
 func (n Node) Float() float64 {
 	if n.Kind() != Number {
