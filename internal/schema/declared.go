@@ -116,20 +116,20 @@ func (k *Caster) fit(t *etl.Column, v etl.Value) (etl.Value, error) {
 }
 
 func fitDecimal(t *etl.Column, v etl.Value) (etl.Value, error) {
-	exact, err := v.As(etl.KindDecimal)
-	n, ok := parseNumber(exact.Text())
-	// The first test of the size keeps a number of very many digits from being rounded for nothing.
-	if err != nil || !ok || n.whole() > maxPrecision {
+	text := v.String()
+	if !isNumber(v.Kind()) {
+		exact, _ := v.As(etl.KindDecimal) // A failure gives null, which is no number.
+		text = exact.Text()
+	}
+	n, ok := parseNumber(text)
+	if ok && n.scale() > t.Scale {
+		text = n.rounded(t.Scale)
+		n, ok = parseNumber(text)
+	}
+	if !ok || !n.fits(t) {
 		return v, errMisfit(v, t)
 	}
-	if n.fits(t) {
-		return exact, nil
-	}
-	n = n.rounded(t.Scale)
-	if !n.fits(t) {
-		return v, errMisfit(v, t)
-	}
-	return etl.Decimal(n.String()), nil
+	return etl.Decimal(text), nil
 }
 
 func (k *Caster) appendFitted(dst []byte, t *etl.Column, n tape.Node) ([]byte, error) {

@@ -64,47 +64,33 @@ func (n number) fits(t *etl.Column) bool {
 	return n.scale() <= t.Scale && n.whole() <= t.Precision-t.Scale
 }
 
-// rounded returns n with at most scale digits after the point, rounded half away from zero.
-func (n number) rounded(scale int) number {
-	if n.scale() <= scale {
-		return n
+// rounded spells n with scale digits after the point, rounded half away from zero. n has more than that.
+func (n number) rounded(scale int) string {
+	all := n.head + n.tail
+	keep := len(all) + n.exponent + scale
+	// The leading zero takes a carry.
+	digits := append([]byte{'0'}, all[:max(keep, 0)]...)
+	if keep >= 0 && all[keep] >= '5' {
+		i := len(digits) - 1
+		for ; digits[i] == '9'; i-- {
+			digits[i] = '0'
+		}
+		digits[i]++
 	}
-	digits := n.head + n.tail
-	keep := len(digits) + n.exponent + scale
-	kept := new(big.Int)
-	if keep > 0 {
-		kept.SetString(digits[:keep], 10)
-	}
-	if keep >= 0 && digits[keep] >= '5' {
-		kept.Add(kept, big.NewInt(1))
-	}
-	if n.negative {
-		kept.Neg(kept)
-	}
-	n, _ = parseNumber(withPoint(kept, scale))
-	return n
+	return withPoint(strings.TrimLeft(string(digits), "0"), scale, n.negative)
 }
 
-// String writes n without an exponent, so it is only for a number that fits some decimal.
-func (n number) String() string {
-	i, _ := new(big.Int).SetString("0"+n.head+n.tail+strings.Repeat("0", max(n.exponent, 0)), 10)
-	if n.negative {
-		i.Neg(i)
+// withPoint spells digits, which do not start with a zero, divided by ten to the scale.
+func withPoint(digits string, scale int, negative bool) string {
+	sign := ""
+	if negative && digits != "" {
+		sign = "-"
 	}
-	return withPoint(i, n.scale())
-}
-
-// withPoint writes i divided by ten to the scale, with that many digits after the point.
-func withPoint(i *big.Int, scale int) string {
-	digits, negative := strings.CutPrefix(i.String(), "-")
-	if scale > 0 {
-		digits = strings.Repeat("0", max(scale+1-len(digits), 0)) + digits
-		digits = digits[:len(digits)-scale] + "." + digits[len(digits)-scale:]
+	digits = strings.Repeat("0", max(scale+1-len(digits), 0)) + digits
+	if scale == 0 {
+		return sign + digits
 	}
-	if negative {
-		return "-" + digits
-	}
-	return digits
+	return sign + digits[:len(digits)-scale] + "." + digits[len(digits)-scale:]
 }
 
 // unscaled is a decimal times ten to its column's scale, as a big-endian two's complement.
@@ -152,7 +138,7 @@ func decimalDigits(stored string, t *etl.Column) string {
 	if stored[0] >= 0x80 {
 		i.Sub(i, new(big.Int).Lsh(big.NewInt(1), uint(8*len(stored))))
 	}
-	digits := withPoint(i, t.Scale)
+	digits := withPoint(strings.TrimLeft(i.String(), "-0"), t.Scale, i.Sign() < 0)
 	if t.Precision == maxPrecision && t.Scale > 0 {
 		// Such a scale was chosen to leave room, so its zeros were never written.
 		return strings.TrimSuffix(strings.TrimRight(digits, "0"), ".")
