@@ -133,15 +133,13 @@ func (m *Map) Find(ctx context.Context, keys []uint64) ([]Pair, error) {
 func (m *Map) probe(ctx context.Context, keys []uint64, visit func(it item, note []byte)) error {
 	for _, r := range slices.Backward(m.head.Runs) {
 		for rest := keys; len(rest) > 0; {
-			// One scan serves keys for as long as each page holds some; then a new seek is cheaper.
+			// One scan serves keys for as long as the next page is likely to hold one; then a new seek is cheaper.
 			ended := true
 			err := m.scan(ctx, r.ID, Pair{Key: rest[0]}, func(last Pair, page []byte) bool {
-				if rest[0] > last.Key {
-					ended = false
-					return false
-				}
 				d := decoder{page: page, noted: m.noted} // a loop variable would be copied on each turn
-				for len(rest) > 0 && rest[0] <= last.Key && d.next() {
+				more := d.next()
+				width := last.Key - d.Key
+				for ; more && len(rest) > 0 && rest[0] <= last.Key; more = d.next() {
 					for len(rest) > 0 && rest[0] < d.Key {
 						rest = rest[1:]
 					}
@@ -149,7 +147,11 @@ func (m *Map) probe(ctx context.Context, keys []uint64, visit func(it item, note
 						visit(d.item, d.note)
 					}
 				}
-				return len(rest) > 0
+				if len(rest) == 0 {
+					return false
+				}
+				ended = rest[0]-last.Key <= width
+				return ended
 			})
 			if err != nil {
 				return err
