@@ -14,10 +14,6 @@ const (
 	// While a backlog is being read, only merges of up to cheapMerge bytes are made, until there are maxBacklogFiles.
 	cheapMerge      = 256 << 10
 	maxBacklogFiles = 48
-	// Where files are only appended, each is more than tierRatio times as large as all smaller ones together.
-	tierRatio = 4
-	// A file is rewritten when this share of its rows is marked, or in a backlog the higher one.
-	maxDead, maxBacklogDead = 0.2, 0.5
 	// maxMerged bounds the files in one merge, each of which may take a request to read.
 	maxMerged = 256
 )
@@ -68,31 +64,48 @@ func compact(plans []*filePlan, fileBytes int64, backlog bool) []*filePlan {
 	}
 }
 
-// nextStep is the rule where files are only appended. Each file then costs an update a delete
-// file, and a reader two more to open, so it keeps as few as it can afford. It returns a plan of
-// at most limit bytes to carry out, or nil, and the other plans. It sorts plans but leaves them as they are.
-func nextStep(plans []*filePlan, fileBytes, limit int64, backlog bool) (step *filePlan, rest []*filePlan) {
+// tiers is the rule where files are only appended. Each file then costs an update a delete file, and
+// a reader two more to open, so a partition has as few as it can afford to write again and again.
+type tiers struct {
+	// A file takes in all smaller ones when it is at most ratio times as large as they are together.
+	ratio int64
+	// A file is rewritten when the share maxDead of its rows is marked.
+	maxDead float64
+	// Files are merged only when there are more than minFiles small ones.
+	minFiles int
+}
+
+// usualTiers keeps a full scan within half as long again as that of a fresh table.
+func usualTiers() tiers { return tiers{ratio: 4, maxDead: 1.0 / 8} }
+
+// sparingTiers replaces about half as much, for a table whose replaced files are short of space.
+func sparingTiers() tiers { return tiers{ratio: 1, maxDead: 1.0 / 4} }
+
+// backlogTiers leaves the machine to the feed.
+func backlogTiers() tiers { return tiers{ratio: 4, maxDead: 1.0 / 2, minFiles: maxBacklogFiles} }
+
+// nextStep returns a plan of at most limit bytes to carry out, or nil, and the other plans.
+// It sorts plans, but leaves each as it is.
+func (t tiers) nextStep(plans []*filePlan, fileBytes, limit int64) (step *filePlan, rest []*filePlan) {
 	small := sortSmall(plans, fileBytes)
+	isTooDead := func(p *filePlan) bool { return !p.changes() && p.stored[0].deadShare() >= t.maxDead }
 	n, size := 0, int64(0)
-	for i, p := range plans[:min(small, maxMerged)] {
+	for i, p := range plans[:min(len(plans), maxMerged)] {
 		if size+p.size > limit {
 			break
 		}
-		if i > 0 && p.size <= tierRatio*size {
+		// A file that is rewritten anyway takes the smaller ones along.
+		if i > 0 && (isTooDead(p) || i < small && small > t.minFiles && p.size <= t.ratio*size) {
 			n = i + 1
 		}
 		size += p.size
 	}
-	if n > 0 && (!backlog || small > maxBacklogFiles) {
+	if n > 0 {
 		return merge(plans[:n]), plans[n:]
-	}
-	tooDead := maxDead
-	if backlog {
-		tooDead = maxBacklogDead
 	}
 	for i, p := range plans {
 		// A file is rewritten even if it is too large, as after FileBytes was lowered.
-		if !p.changes() && p.stored[0].deadShare() >= tooDead && (p.size <= limit || limit == fileBytes) {
+		if isTooDead(p) && (p.size <= limit || limit == fileBytes) {
 			return &filePlan{stored: p.stored, size: p.size, dirty: true}, slices.Concat(plans[:i], plans[i+1:])
 		}
 	}
