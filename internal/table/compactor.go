@@ -103,8 +103,12 @@ func (c *compactor) begin(follows bool, newBytes int64, backlog, thorough bool) 
 // choose adds the steps that are due to a partition's plans. It may also return one for the background.
 func (c *compactor) choose(p *partition, plans []*filePlan, backlog bool) (now []*filePlan, later *filePlan) {
 	delete(c.due, p.id)
+	rule := usualTiers()
+	if c.pacer.isShortOfSpace(p.Table) {
+		rule = sparingTiers()
+	}
 	for {
-		step, rest := nextStep(plans, c.fileBytes, min(cheapMerge, c.fileBytes/4), false)
+		step, rest := rule.nextStep(plans, c.fileBytes, min(cheapMerge, c.fileBytes/4))
 		if step == nil {
 			break
 		}
@@ -118,10 +122,13 @@ func (c *compactor) choose(p *partition, plans []*filePlan, backlog bool) (now [
 			idle = append(idle, plan)
 		}
 	}
+	if backlog {
+		rule = backlogTiers()
+	}
 	for {
-		step, rest := nextStep(idle, c.fileBytes, c.fileBytes, backlog)
+		step, rest := rule.nextStep(idle, c.fileBytes, c.fileBytes)
 		if step == nil || c.budget <= 0 || c.jobs[p.id] != nil || !c.pacer.hasRoom(p.Table, step.size+c.underWay()) {
-			if step != nil || backlog {
+			if step != nil || backlog && len(plans) > 1 {
 				c.due[p.id] = true
 			}
 			return now, nil

@@ -142,7 +142,7 @@ func TestAppendedFilesAreFewAndRewrittenLittle(t *testing.T) {
 		plans = append(plans, &filePlan{stored: []*storedFile{{}}, size: commit})
 		added += commit
 		for {
-			step, rest := nextStep(plans, fileBytes, fileBytes, false)
+			step, rest := usualTiers().nextStep(plans, fileBytes, fileBytes)
 			if step == nil {
 				break
 			}

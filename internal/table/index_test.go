@@ -11,7 +11,6 @@ import (
 	"github.com/RoaringBitmap/roaring/v2"
 
 	"github.com/etl/etl"
-	"github.com/etl/etl/etltest"
 	"github.com/etl/etl/internal/kv"
 	"github.com/etl/etl/internal/multimap"
 	"github.com/etl/etl/internal/parquettest"
@@ -19,7 +18,7 @@ import (
 
 func TestRowMapsFollowRowsThroughRewrites(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 1))
-	s := &state{Store: etltest.NewStore()}
+	s := &state{Store: kv.NewBuffer(emptyState{})}
 	var ids []uint64 // by position
 	var record fileRecord
 	for round := range uint64(6) {
@@ -76,7 +75,7 @@ func TestManyMarksAreNotWrittenEachTime(t *testing.T) {
 	r := newRig(t, "layered", false)
 	r.cfg.FileBytes = 1 << 30
 	var results []etl.Result
-	for id := range 300 {
+	for id := range 500 {
 		results = append(results, put(id, slices.Repeat([]etl.Row{row(0, etl.Int(0))}, 100)...))
 	}
 	r.commit(results...)

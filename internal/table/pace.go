@@ -127,6 +127,12 @@ func (p *pacer) hasRoom(table string, size int64) bool {
 	return p.retention.period != 0 || used+size <= allowance-allowance/4
 }
 
+// isShortOfSpace reports whether a table has used half of its allowance.
+func (p *pacer) isShortOfSpace(table string) bool {
+	_, used, allowance := p.space(table)
+	return p.retention.period == 0 && used > allowance/2
+}
+
 // noteResult is called when results arrive.
 func (p *pacer) noteResult() {
 	if p.firstResult.IsZero() && !p.hold.until.IsZero() {

@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -20,7 +21,6 @@ import (
 	"github.com/apache/arrow-go/v18/parquet/compress"
 
 	"github.com/etl/etl"
-	"github.com/etl/etl/etltest"
 	"github.com/etl/etl/internal/hook"
 	"github.com/etl/etl/internal/kv"
 	"github.com/etl/etl/internal/lake"
@@ -28,6 +28,24 @@ import (
 	"github.com/etl/etl/internal/pqfile"
 	"github.com/etl/etl/internal/table/catalog"
 )
+
+// Package etltest imports this one, so these tests have a state and a clock of their own.
+
+// emptyState lies under a buffer that is never flushed, and so serves as a state in memory.
+type emptyState struct{ etl.Store }
+
+func (emptyState) Get(context.Context, string) ([]byte, error) { return nil, nil }
+
+func (emptyState) Scan(context.Context, string, string, func(string, []byte) bool) error { return nil }
+
+type clock struct {
+	etl.Clock
+	passed atomic.Int64
+}
+
+func (c *clock) Now() time.Time { return time.Unix(2_000_000_000, c.passed.Load()) }
+
+func (c *clock) Advance(d time.Duration) { c.passed.Add(int64(d)) }
 
 // memStore is a store in memory.
 type memStore struct {
@@ -196,7 +214,7 @@ type rig struct {
 	env     etl.Env
 	store   *memStore
 	format  *memFormat // nil for a plain table
-	clock   *etltest.Clock
+	clock   *clock
 	log     bytes.Buffer
 	follows bool
 
@@ -222,8 +240,8 @@ var allFormats = []string{"plain", "rewriting", "marking", "layered"}
 
 func newRig(t *testing.T, format string, history bool) *rig {
 	r := &rig{
-		t: t, store: &memStore{files: map[string][]byte{}, staged: map[string][]byte{}}, saved: etltest.NewStore(),
-		clock: etltest.NewClock(time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)), model: map[string][]string{},
+		t: t, store: &memStore{files: map[string][]byte{}, staged: map[string][]byte{}}, saved: kv.NewBuffer(emptyState{}),
+		clock: new(clock), model: map[string][]string{},
 	}
 	r.cfg = Config{
 		Stores: lake.Stores{r.store}, Kind: catalog.Kind{History: history}, Format: Plain{}, Compact: true,
