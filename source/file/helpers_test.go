@@ -42,6 +42,7 @@ func (*hastyClock) After(time.Duration) <-chan time.Time { return time.After(tim
 type folder struct {
 	t   testing.TB
 	dir string
+	cfg file.Config
 	req etl.Request
 	log bytes.Buffer
 }
@@ -73,7 +74,7 @@ func (f *folder) add(name, text string) {
 
 func (f *folder) open() etl.Feed {
 	f.t.Helper()
-	feed, err := file.New(f.dir).Open(f.t.Context(), f.req)
+	feed, err := file.NewWith(f.dir, f.cfg).Open(f.t.Context(), f.req)
 	must(f.t, err)
 	return feed
 }
