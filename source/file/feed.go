@@ -157,6 +157,7 @@ func (f *feed) plan(ctx context.Context, seen []*catalog.View) error {
 	if err := f.reader.catalogue(ctx); err != nil {
 		return err
 	}
+	f.reportReplaced(&f.reader.replaced)
 	p := planner{session: f.session, pass: f.pass, view: f.view}
 	d, err := p.plan(ctx, seen)
 	f.reader.todo, f.indivisible, f.rewrite = d.todo, d.indivisible, d.rewrite
@@ -258,7 +259,7 @@ func (f *feed) deliver(ctx context.Context) (batch etl.Batch, err error) {
 	f.unsaved.changes += len(batch.Changes)
 	due := f.unsaved.bytes >= saveBytes || f.Clock.Now().Sub(f.savedAt) >= saveEvery
 	switch {
-	case f.rewrite != nil && (due || f.unsaved.changes >= f.maxAtOnce()):
+	case f.rewrite != nil && (due || f.unsaved.changes >= f.maxAtOnce()/8):
 		batch.Position, err = f.saveRewrite(ctx, j.progress)
 	case f.rewrite == nil && due && !f.indivisible && j.file != nil && j.Block.IsNew():
 		batch.Position, err = f.save(ctx, f.pass.advanceTo(j.piece))

@@ -81,10 +81,12 @@ func (r *replacements) close() {
 	if r.parts != nil {
 		r.parts.Close()
 	}
+	*r = replacements{}
 }
 
 // reportReplaced ends the count of a pass.
 func (s *session) reportReplaced(r *replacements) {
+	defer r.close()
 	total, byTable, err := r.count()
 	if err != nil {
 		// The documents are delivered all the same.

@@ -12,7 +12,7 @@ import (
 // (see package diff), and can be committed after any piece. Its checkpoints have the files
 // as the pass will leave them, and a catalog.Rewrite that says how far it has got.
 
-// maxAtOnce is the number of changes from which a rewrite is divided, and about the most between two of its positions.
+// maxAtOnce is the number of changes from which a rewrite is divided.
 func (s *session) maxAtOnce() int { return int(s.Memory / 256) }
 
 // planRewrite returns the plan of a pass that no state of the folder matches in part. If
