@@ -71,3 +71,20 @@ func TestLookupsOfTheFirstFormatArePutRight(t *testing.T) {
 	f.expect("users/8->", "8->", "users/7->Ann", "7->Ann")
 	f.expect()
 }
+
+// The first reader took three of these six records for dead letters, or for documents of the wrong collection.
+// The others keep their ids, and are not delivered again.
+func TestFilesAreReadAgainWhereTheFirstReaderFailed(t *testing.T) {
+	f, _ := restore(t, "testdata/first-reader.json")
+	killed := f.open()
+	_, err := killed.Next(t.Context())
+	must(t, errors.Join(err, killed.Close()))
+
+	changes := f.run()
+	same(t, brief(changes), []string{"-@export.jsonl:2", "-@log.jsonl:1", "5=b", changes[3].ID + "=c", "items/1=d"})
+	if changes[4].Collection != "Items" {
+		t.Errorf("the collection is %s", changes[4].Collection)
+	}
+	f.add("users.jsonl", `{"ID":3,"_id":2,"v":"g"}`+"\n")
+	f.expect("2=g")
+}

@@ -28,7 +28,8 @@ func (d *driver) checkCollections(ctx context.Context, all catalog) error {
 		wanted = slices.Clone(all)
 	}
 	leftOut := slices.DeleteFunc(wanted, func(c collection) bool { return c.check() == nil || d.req.Exclude.Collection(c.name) })
-	if len(leftOut) > 0 && len(leftOut) == len(d.req.Collections) && !d.req.Rescan {
+	// A rescan beside a running feed names only the collections that the task has added.
+	if len(leftOut) > 0 && len(leftOut) == len(d.req.Collections) && d.req.Until == nil {
 		return leftOut[0].check()
 	}
 	for _, c := range leftOut {

@@ -61,7 +61,7 @@ func typedColumns(t *testing.T) []typedColumn {
 		{"int32", "INTEGER", bson.A{int32(math.MinInt32), int32(math.MaxInt32)}, []string{"-2147483648", "2147483647"}},
 		{"int64", "BIGINT", bson.A{int64(1), int64(math.MinInt64), int64(math.MaxInt64)}, []string{"1", "-9223372036854775808", "9223372036854775807"}},
 		{"numbers", "DOUBLE", bson.A{int32(1), int64(1 << 40), 0.5}, []string{"1.0", "1099511627776.0", "0.5"}},
-		{"timestamp", "STRUCT(t BIGINT, i BIGINT)", bson.A{bson.Timestamp{T: math.MaxUint32, I: 1}}, []string{`{"t":4294967295,"i":1}`}},
+		{"timestamp", "STRUCT(i BIGINT, t BIGINT)", bson.A{bson.Timestamp{T: math.MaxUint32, I: 1}}, []string{`{"i":1,"t":4294967295}`}},
 		{"decimal", "DECIMAL(38,3)", decimals("19.90", "-0.005", digits, "1E+3"), []string{`"19.900"`, `"-0.005"`, `"` + digits + `.000"`, `"1000.000"`}},
 		{"farDecimal", "VARCHAR", decimals("1.10", "NaN", "1E+6000"), []string{`"1.10"`, `"NaN"`, `"1E+6000"`}},
 		{

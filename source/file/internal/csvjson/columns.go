@@ -80,6 +80,7 @@ type profile struct {
 	exampleLine int
 
 	codes, amounts, localDates int
+	daySerials                 int // numbers that a spreadsheet would show as days of 1982 to 2064
 	firstText                  int // the line of the first value that is no number
 }
 
@@ -120,7 +121,11 @@ func (p *profile) addNumber(cell string, line int, point, comma bool) {
 	if comma {
 		p.comma++
 	}
-	if _, rest := cutDigits(cell); rest == "" {
+	digits, rest := cutDigits(cell)
+	if len(digits) == 5 && digits >= "30000" && digits < "60000" {
+		p.daySerials++
+	}
+	if rest == "" {
 		return
 	}
 	if !p.hasMark && strings.ContainsAny(cell, ".,") {
@@ -182,6 +187,8 @@ func (t *Table) chooseTypes(profiles []profile) error {
 		}
 		if kind == texts {
 			t.warnOfText(name, p)
+		} else if p.daySerials == p.values && namesADate(name) {
+			t.warn("the column %q stays numbers, which look like a spreadsheet's count of days; format it as dates before saving", name)
 		}
 		t.columns = append(t.columns, column{i, name, kind})
 	}
@@ -219,6 +226,11 @@ func (t *Table) kindOf(p *profile, file evidence) (_ kind, certain bool) {
 		return commaNumbers, true
 	}
 	return texts, true // Its values are like 192.168.100.200.
+}
+
+func namesADate(name string) bool {
+	name = strings.ToLower(name)
+	return strings.Contains(name, "date") || strings.HasSuffix(name, "day") || strings.HasSuffix(name, "_at") || strings.HasSuffix(name, "_on")
 }
 
 // warnOfText reports a column that stays text, although it was probably meant to have numbers or dates.
