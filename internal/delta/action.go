@@ -62,10 +62,12 @@ type remove struct {
 	DataChange      bool            `json:"dataChange"`
 	PartitionValues textMap         `json:"partitionValues,omitempty"`
 	DeletionVector  *deletionVector `json:"deletionVector,omitempty"`
-	// Spark and deltalake set these two. This package does not, and so can tell its own removals.
-	Extended bool  `json:"extendedFileMetadata,omitempty"`
-	Size     int64 `json:"size,omitempty"`
+	Extended        bool            `json:"extendedFileMetadata,omitempty"`
+	Size            int64           `json:"size,omitempty"`
 }
+
+// isOurs reports whether this package made the removal. Spark and deltalake state the file's size, and it does not.
+func (r *remove) isOurs() bool { return !r.Extended && r.Size == 0 }
 
 // fileID is what identifies a file in the log: its decoded path together with its deletion vector.
 type fileID struct{ path, vector string }

@@ -46,6 +46,8 @@ type Commit struct {
 	Schema      etl.Shape
 	Add, Remove []table.File
 	Mark        []table.Marked
+	// Adopts is as in [table.Change].
+	Adopts bool
 }
 
 // Log is one writer's handle on a table's log. Any number of writers may share
@@ -98,7 +100,7 @@ func (l *Log) Commit(ctx context.Context, c Commit) error {
 		return fmt.Errorf("%s: %w", l.folder, err)
 	}
 	// The commit stands whatever happens here, and the next one tries again.
-	if err := errors.Join(l.dropUnusedCopies(ctx), l.upkeep(ctx)); err != nil && ctx.Err() == nil {
+	if err := errors.Join(l.dropUnusedCopies(ctx), l.upkeep(ctx, c.Adopts)); err != nil && ctx.Err() == nil {
 		l.Logger.Warn("cannot checkpoint or clean the Delta log", "log", l.folder, "error", err)
 	}
 	return nil

@@ -21,11 +21,20 @@ import (
 	"github.com/apache/arrow-go/v18/parquet/compress"
 
 	"github.com/etl/etl"
-	"github.com/etl/etl/etltest"
 	"github.com/etl/etl/internal/lake"
 	"github.com/etl/etl/internal/pqfile"
 	"github.com/etl/etl/internal/table"
 )
+
+// stoppedClock is all that a log needs of a clock. Package etltest has a whole one, but imports this package.
+type stoppedClock struct {
+	etl.Clock
+	now time.Time
+}
+
+func (c *stoppedClock) Now() time.Time { return c.now }
+
+func (c *stoppedClock) Advance(d time.Duration) { c.now = c.now.Add(d) }
 
 type stored struct {
 	data []byte
@@ -37,14 +46,14 @@ type memStore struct {
 	lake.Store
 	mu    sync.Mutex
 	files map[string]stored
-	clock *etltest.Clock
+	clock *stoppedClock
 	hook  func(op string) error
 	calls int
 	bytes int
 }
 
 func newStore() *memStore {
-	return &memStore{files: map[string]stored{}, clock: etltest.NewClock(time.Date(2024, 1, 1, 0, 0, 0, 0, time.UTC))}
+	return &memStore{files: map[string]stored{}, clock: &stoppedClock{now: time.Date(2024, 1, 1, 0, 0, 0, 0, time.UTC)}}
 }
 
 func (m *memStore) log() *Log { return New(m, "T", Options{Clock: m.clock, Retention: 2 * time.Hour}) }

@@ -34,11 +34,13 @@ func withFeatures(p *protocol, features []string) *protocol {
 		p = &protocol{Reader: readerVersion, Writer: writerVersion}
 	}
 	// Each version before the feature versions stands for the features of those below it, and some more.
-	readers := slices.Concat([][]string{2: {"columnMapping"}, 3: nil}[:max(p.Reader, 0)+1]...)
 	writers := slices.Concat([][]string{
-		2: {"appendOnly", "invariants"}, 3: {"checkConstraints"}, 4: {"changeDataFeed", "generatedColumns"},
-		5: {"columnMapping"}, 6: {"identityColumns"}, 7: nil,
+		2: {"appendOnly", "invariants"}, 3: {"checkConstraints"}, 4: {"changeDataFeed", "generatedColumns"}, 6: {"identityColumns"}, 7: nil,
 	}[:max(p.Writer, 0)+1]...)
+	var readers []string
+	if p.Reader == 2 {
+		readers, writers = []string{"columnMapping"}, append(writers, "columnMapping")
+	}
 	if p.ReaderFeatures != nil {
 		readers = *p.ReaderFeatures
 	}

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/etl/etl"
 	"github.com/etl/etl/internal/lake"
@@ -25,10 +26,14 @@ type snapshot struct {
 	// files are keyed by the decoded path, and converted copies by that of their original.
 	files      map[string]*add
 	tombstones map[fileID]*remove
+	lifetimes  lifetimes
 }
 
 func newSnapshot() *snapshot {
-	return &snapshot{version: -1, txns: map[string]int64{}, files: map[string]*add{}, tombstones: map[fileID]*remove{}}
+	return &snapshot{
+		version: -1, txns: map[string]int64{}, files: map[string]*add{}, tombstones: map[fileID]*remove{},
+		lifetimes: lifetimes{map[fileID]time.Duration{}, map[string]int64{}},
+	}
 }
 
 func (s *snapshot) apply(a action) {
@@ -62,6 +67,7 @@ func (s *snapshot) apply(a action) {
 }
 
 func (s *snapshot) advance(actions []action) {
+	s.lifetimes.note(s.files, actions)
 	for _, a := range actions {
 		s.apply(a)
 	}

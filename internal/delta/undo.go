@@ -32,7 +32,7 @@ func (l *Log) bringBack(ctx context.Context, missing []fileID, now int64) ([]act
 // mayNeedUndo reports whether the table remembers a removal by another program.
 func (s *snapshot) mayNeedUndo() bool {
 	for _, r := range s.tombstones {
-		if r.Extended {
+		if !r.isOurs() {
 			return true
 		}
 	}

@@ -6,24 +6,21 @@ import (
 	"encoding/json"
 	"errors"
 	"io/fs"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/etl/etl/internal/lake"
-	"github.com/etl/etl/internal/table"
 )
 
 // The log stays bounded in three ways. Checkpoints sum it up, so that nobody replays much of it.
-// Tombstones, the records of removed files, expire. And old versions are cleaned away.
+// Tombstones expire (tombstone.go). And old versions are cleaned away.
 //
-// A week of commits, one each second, would be too much for every reader. So unless the
-// user has set a retention, there are limits on the number of tombstones and versions as well.
+// A week of commits, one each second, would be too much for every reader. So unless
+// the user has set a retention, there is a limit on the number of versions as well.
 const (
-	maxTombstones = 10_000
-	maxVersions   = 1000
+	maxVersions = 1000
 	// minLogRetention is the age below which no version is cleaned away.
 	minLogRetention = time.Hour
 )
@@ -37,7 +34,7 @@ func (s *snapshot) checkpointDue() bool {
 }
 
 // upkeep writes a checkpoint when one is due, and now and then cleans the log.
-func (l *Log) upkeep(ctx context.Context) error {
+func (l *Log) upkeep(ctx context.Context, adopts bool) error {
 	s := l.state
 	if !s.checkpointDue() {
 		return nil
@@ -80,40 +77,19 @@ func (l *Log) upkeep(ctx context.Context) error {
 		return nil
 	}
 	l.cleaned.at, l.cleaned.version = now, s.version
-	return l.clean(ctx, keep)
-}
-
-// expire forgets old tombstones. It deletes the converted copies among them, which no writer knows of.
-func (l *Log) expire(ctx context.Context, now time.Time) error {
-	s := l.state
-	cutoff := now.Add(-l.retention()).UnixMilli()
-	// Another program's removal may yet have to be undone, so only ours go early.
-	ownCutoff := cutoff
-	if l.Retention == 0 && len(s.tombstones) > maxTombstones {
-		ownCutoff = now.Add(-table.MinRetention).UnixMilli()
-	}
-	copies := map[string]bool{}
-	maps.DeleteFunc(s.tombstones, func(id fileID, r *remove) bool {
-		expired := r.Deleted < cutoff || !r.Extended && r.Deleted < ownCutoff
-		if expired && isCopy(id.path) {
-			copies[id.path] = true
-		}
-		return expired
-	})
-	// The same copy may be in the table, or have left it lately, with another vector.
-	return l.deleteUnlessListed(ctx, copies)
+	return l.clean(ctx, keep, adopts)
 }
 
 // clean removes what lies before the newest checkpoint that is too old, which
 // leaves every later version readable. It measures age by the store's clock
 // alone, and never passes the checkpoint that the hint names.
-func (l *Log) clean(ctx context.Context, keep time.Duration) error {
+func (l *Log) clean(ctx context.Context, keep time.Duration, adopts bool) error {
 	files, err := l.list(ctx)
 	if err != nil || len(files) == 0 {
 		return err
 	}
 	now, oldest := files[len(files)-1].Modified, int64(0)
-	limited := l.Retention == 0 && !l.state.mayNeedUndo()
+	limited := l.Retention == 0 && (adopts || !l.state.mayNeedUndo())
 	for _, f := range files {
 		age := now.Sub(f.Modified)
 		surplus := limited && age > minLogRetention && l.state.version-f.version >= maxVersions

@@ -51,7 +51,9 @@ def spark_table(format, folder):
 
 def spark_sql(statement):
     frame = spark().sql(statement)
-    return result({f.name: f.dataType.simpleString() for f in frame.schema}, frame.toArrow().to_pylist())
+    # toArrow fails on what OPTIMIZE answers, and collect does not tell timestamps with and without a zone apart.
+    rows = [row for batch in frame._collect_as_arrow() for row in batch.to_pylist()]
+    return result({f.name: f.dataType.simpleString() for f in frame.schema}, rows)
 
 
 def iceberg_table(folder):

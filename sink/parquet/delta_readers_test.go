@@ -13,11 +13,14 @@ import (
 )
 
 // wantTotals asks each reader for a bare count, minimum and maximum, which they may answer from the statistics alone.
+//
+// deltalake's count(*) is wrong for several files with vectors, also in a table that
+// Spark wrote: it gives 1990 for two files of 1990 rows. So it counts a column here.
 func wantTotals(t *testing.T, table string, count, least, greatest int) {
 	t.Helper()
 	got := parquettest.Python(t, `import deltalake, polars, pyarrow
 for total, expression in [("count(*)", polars.len()), ("min(v)", polars.min("v")), ("max(v)", polars.max("v"))]:
-    query = deltalake.QueryBuilder().register("t", deltalake.DeltaTable(args[0])).execute(f"select {total} from t")
+    query = deltalake.QueryBuilder().register("t", deltalake.DeltaTable(args[0])).execute(f"select {total.replace('*', 'v')} from t")
     print("deltalake", total, pyarrow.table(query.read_all())[0][0])
     print("Polars", total, polars.scan_delta(args[0]).select(expression).collect().item())
     print("Spark", total, spark().sql(f"select {total} from {args[1]}").first()[0])`, table, parquettest.SparkTable(t, parquettest.Delta, table))
@@ -26,6 +29,16 @@ for total, expression in [("count(*)", polars.len()), ("min(v)", polars.min("v")
 		want = append(want, fmt.Sprint(reader, " count(*) ", count), fmt.Sprint(reader, " min(v) ", least), fmt.Sprint(reader, " max(v) ", greatest))
 	}
 	wantLines(t, got, want)
+}
+
+// With one file, deltalake's count(*) is right for Spark's table, so it must be for ours.
+func TestBareCountOfOneFileWithAVector(t *testing.T) {
+	r, table := rigOnDisk(t, parquet.Config{Delta: true, DeletionVectors: true})
+	r.commit(manyItems("a", "a")...)
+	r.commit(del("a1"))
+	wantLines(t, parquettest.Python(t, `import deltalake, glob, pyarrow
+query = deltalake.QueryBuilder().register("t", deltalake.DeltaTable(args[0])).execute("select count(*) from t")
+print(pyarrow.table(query.read_all())[0][0], len(glob.glob(args[0] + "/deletion_vector_*")))`, table), []string{"1999 1"})
 }
 
 func TestSparkMaintainsATableWithVectors(t *testing.T) {
