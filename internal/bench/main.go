@@ -7,6 +7,11 @@
 // scattered follows a table under updates instead, and needs a Python with Polars, deltalake and pyiceberg:
 //
 //	go run ./internal/bench -orders 2000000 [-commits N] [-python PATH] scattered
+//
+// Two further jobs follow a PostgreSQL server for minutes, and are not among "all". They
+// need the programs that .ci/run installs, and -h after a job's name lists its flags.
+//
+//	go run ./internal/bench live | busy-lookup
 package main
 
 import (
@@ -70,7 +75,11 @@ func main() {
 	if len(names) == 0 {
 		names = []string{"flat", "lines"}
 	}
-	if err := b.run(names); err != nil {
+	run := b.run
+	if serverJobs()[names[0]] != nil {
+		run = runServerJob
+	}
+	if err := run(names); err != nil {
 		log.Fatal(err)
 	}
 }
