@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/etl/etl"
+	"github.com/etl/etl/internal/testenv"
 )
 
 const (
@@ -232,4 +233,19 @@ func TestRandomKeylessChangesAndCrashes(t *testing.T) {
 		}
 	}
 	scenarios(t, tests)
+}
+
+// The counts of 300,000 distinct rows stay on disk, and many copies of one row do not make one batch.
+func TestKeylessTableNeedsLittleMemory(t *testing.T) {
+	t.Parallel()
+	testenv.PeakMemory(t, 150, func(t *testing.T) {
+		const rows = 400_000
+		f := newFixture(t, testenv.StartPostgres(t))
+		f.exec(keylessTable, fmt.Sprintf("INSERT INTO t SELECT greatest(i, 0) FROM generate_series(-100000, %d) i", rows-100_001))
+		cfg := copyConfig(f.url, f.TempDir(), "t")
+		cfg.Memory, cfg.BatchTime = 32<<20, 0
+		f.equal(f.runOnce(cfg).Documents, int64(rows))
+		f.exec("DELETE FROM t WHERE n % 100 = 0")
+		f.equal(f.runOnce(cfg).Deleted, int64(100_001+2999))
+	})
 }
