@@ -99,7 +99,9 @@ func (w *watcher) admitTables(ctx context.Context, old *tableSet, load string) (
 		return nil, err
 	}
 	a := &admission{w: w, old: old, leftOut: map[string]string{}}
-	if w.publication != nil && !w.publication.isOwn() {
+	// Listing a publication waits for migrations of its tables, so it is done only if a table may be left out.
+	undecided := func(c candidate) bool { return a.isOptional(c) && c.relation.OID != 0 }
+	if w.publication != nil && !w.publication.isOwn() && slices.ContainsFunc(candidates, undecided) {
 		if a.published, err = w.publication.tables(ctx); err != nil {
 			return nil, err
 		}
@@ -117,6 +119,12 @@ func (w *watcher) admitTables(ctx context.Context, old *tableSet, load string) (
 		}
 	}
 	return a, nil
+}
+
+// isOptional reports whether the task can go on without a table.
+func (a *admission) isOptional(c candidate) bool {
+	was := a.old.find(c.name)
+	return !a.w.isNamed(c.name) && (c.read || was == nil || was.OID == 0)
 }
 
 // caseClash fails if another table has c's name, apart from case. The one that the feed had before stays, or else the first.
@@ -138,7 +146,7 @@ func (a *admission) admit(ctx context.Context, c candidate, d *described) error 
 	followed := was.OID != 0
 	t := &table{Name: c.name, definition: d.definition, FormerKey: was.FormerKey, Stale: was.Stale}
 	t.exclude(w.req.Exclude, c.relation)
-	optional := !w.isNamed(c.name) && (c.read || !followed)
+	optional := a.isOptional(c)
 
 	refusal := c.ambiguity
 	if d.OID != 0 {

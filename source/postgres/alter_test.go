@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/etl/etl"
+	"github.com/etl/etl/internal/testenv"
 )
 
 func TestTypeChanges(t *testing.T) {
@@ -67,4 +68,31 @@ func TestTypeChanges(t *testing.T) {
 			f.equal([]string{f.log[0], f.json("t/1")}, []string{"put t/1", `{"id":1,"n":5,"list":["ok"]}`})
 		},
 	})
+}
+
+// The migration waits for the scan, the task's lookups for the migration, and the scan for the task.
+func TestMigrationDuringASnapshotWithLookups(t *testing.T) {
+	scenarios(t, map[string]func(*fixture){"GivesWay": func(f *fixture) {
+		f.exec(plainTable, "INSERT INTO t SELECT generate_series(1, 5000)")
+		f.req.Memory = 0
+		d := f.open()
+		for f.req.From == nil {
+			d.next()
+		}
+		migrated := make(chan error, 1)
+		go func() {
+			_, err := f.pool.Exec(f.ctx, "ALTER TABLE t ALTER v TYPE int USING id")
+			migrated <- err
+		}()
+		testenv.Eventually(f, "the migration to wait", func() bool {
+			return f.text("SELECT count(*) FROM pg_locks WHERE NOT granted") == "1" || len(migrated) > 0
+		})
+		f.equal(d.lookup("t/7"), []string{`{"id":7,"v":7}`})
+		f.must(<-migrated)
+		_, err := d.Next(f.ctx)
+		f.equal([]bool{err != nil, etl.IsPermanent(err)}, []bool{true, false})
+		d.close()
+		f.run()
+		f.mirrors("t")
+	}})
 }

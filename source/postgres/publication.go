@@ -96,7 +96,7 @@ func (p *publication) refusal(published []publishedTable, t *table, d *described
 }
 
 // cover returns when every later change to the tables is sure to be published.
-// That is already so for those that are not fresh. With prune it removes all other tables.
+// That is already so for those that are not fresh. prune is for a feed that is opening, and removes all other tables.
 func (p *publication) cover(ctx context.Context, set *tableSet, fresh []*table, prune bool) error {
 	if p.isOwn() {
 		err := pgx.BeginFunc(ctx, p.db, func(tx pgx.Tx) error { return p.alter(ctx, tx, set, prune) })
@@ -107,6 +107,10 @@ func (p *publication) cover(ctx context.Context, set *tableSet, fresh []*table, 
 		}
 		if err != nil {
 			return err
+		}
+		if !prune {
+			// It was checked when the feed opened. Listing it again would wait for any migration of its tables.
+			return p.awaitWriters(ctx, fresh)
 		}
 	}
 	published, err := p.tables(ctx)

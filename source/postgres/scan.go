@@ -6,6 +6,8 @@ import (
 	"math"
 	"slices"
 	"strings"
+	"sync/atomic"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -30,7 +32,7 @@ type scanner struct {
 
 	// ctx bounds the queries, which outlast a call of Read.
 	ctx    context.Context
-	cancel context.CancelFunc
+	cancel context.CancelCauseFunc
 	conn   *pgx.Conn
 	// snapshot is the one that conn reads under, as pg_current_snapshot prints it.
 	snapshot string
@@ -38,6 +40,8 @@ type scanner struct {
 	unchanged string
 	// current is nil between tables.
 	current *tableScan
+	// unread is when Read returned with a table locked. It is nil during Read, and between tables.
+	unread atomic.Pointer[time.Time]
 }
 
 // tableScan is the table that a scanner is reading.
@@ -79,11 +83,13 @@ func (d *driver) openScanner(ctx context.Context, req scanRequest, exported stri
 	if err != nil {
 		return nil, err
 	}
-	s.ctx, s.cancel = context.WithCancel(d.ctx)
+	s.ctx, s.cancel = context.WithCancelCause(d.ctx)
 	if err := s.begin(ctx, exported); err != nil {
 		s.Close()
 		return nil, err
 	}
+	pid, socket := s.conn.PgConn().PID(), s.conn.PgConn().Conn()
+	d.background.Go(func() { s.giveWay(pid, socket.Close) })
 	return s, nil
 }
 
@@ -127,15 +133,16 @@ func (s *scanner) begin(ctx context.Context, exported string) error {
 
 // Close implements [cdc.Scanner].
 func (s *scanner) Close() {
-	s.cancel()
+	s.cancel(nil)
 	hangUp(s.conn.PgConn())
 }
 
 // Read implements [cdc.Scanner].
 func (s *scanner) Read(ctx context.Context, name string, out *cdc.Buffer) (page cdc.Page[scanCursor], err error) {
-	defer context.AfterFunc(ctx, s.cancel)()
-	if err := s.ctx.Err(); err != nil {
-		return page, err
+	defer context.AfterFunc(ctx, func() { s.cancel(nil) })()
+	s.unread.Store(nil)
+	if err := context.Cause(s.ctx); err != nil {
+		return page, readError{name, err}
 	}
 	t := s.table(name)
 	resumable := true
@@ -158,6 +165,9 @@ func (s *scanner) Read(ctx context.Context, name string, out *cdc.Buffer) (page 
 	}
 	if err != nil {
 		return page, readError{name, err}
+	}
+	if !page.Last {
+		s.unread.Store(new(time.Now()))
 	}
 	if resumable {
 		page.Cursor = new(s.cursor)
