@@ -57,12 +57,16 @@ func (b *Batch) Reset(columns int) {
 func (b *Batch) extend(column int, kind etl.Kind, from Vector, drop []bool) {
 	v := &b.Vectors[column]
 	before := *v
-	v.Levels, v.Cells = slices.Grow(v.Levels, len(from.Levels)), slices.Grow(v.Cells, len(from.Cells))
-	for row, level := range from.Levels {
-		if drop == nil || !drop[row] {
-			v.Levels, v.Cells = append(v.Levels, level), append(v.Cells, from.Cells[:level]...)
+	if drop == nil {
+		v.Levels, v.Cells = append(v.Levels, from.Levels...), append(v.Cells, from.Cells...)
+	} else {
+		v.Levels, v.Cells = slices.Grow(v.Levels, len(from.Levels)), slices.Grow(v.Cells, len(from.Cells))
+		for row, level := range from.Levels {
+			if !drop[row] {
+				v.Levels, v.Cells = append(v.Levels, level), append(v.Cells, from.Cells[:level]...)
+			}
+			from.Cells = from.Cells[level:]
 		}
-		from.Cells = from.Cells[level:]
 	}
 	b.Rows = len(v.Levels)
 	b.Bytes += (b.Rows - len(before.Levels)) * CellBytes

@@ -66,7 +66,8 @@ const textBatch = 4096
 // writeTexts hands over a few whole rows at a time, since a page can end only between calls.
 // It leaves out the first bytes of each text, to narrow a decimal. It returns values for reuse.
 func writeTexts[T ~[]byte](write func([]T, []int16, []int16) (int64, error), values []T, c chunk, leaveOut int) ([]T, error) {
-	defined := c.leaf.MaxDefinitionLevel()
+	defined, used := c.leaf.MaxDefinitionLevel(), 0
+	defer func() { clear(values[:used]) }()
 	for len(c.Levels) > 0 {
 		count, size := 0, 0
 		for values = values[:0]; count < len(c.Levels); count++ {
@@ -84,9 +85,8 @@ func writeTexts[T ~[]byte](write func([]T, []int16, []int16) (int64, error), val
 		if c.repeats != nil {
 			repeats, c.repeats = c.repeats[:count], c.repeats[count:]
 		}
-		_, err := write(values, c.Levels[:count], repeats)
-		clear(values)
-		if err != nil {
+		used = max(used, len(values))
+		if _, err := write(values, c.Levels[:count], repeats); err != nil {
 			return values, err
 		}
 		c.Vector = Vector{c.Levels[count:], c.Cells[len(values):]}

@@ -46,6 +46,26 @@ func readable(stored, want *node, exact bool) bool {
 	}
 }
 
+// between returns the type that is nearest to the wanted one and still readable. It has the wanted
+// names, and the stored types only where it must, so that [Convert] is left with nothing but those.
+func between(stored, want *node, exact bool) *node {
+	if stored == nil || readable(stored, want, exact) {
+		return want
+	}
+	if stored.Kind != want.Kind || stored.leaf != nil {
+		n := *stored
+		n.Name, n.fieldID = want.Name, want.fieldID
+		return &n
+	}
+	n := *want
+	n.children, n.Fields = slices.Clone(n.children), slices.Clone(n.Fields)
+	for i := range n.Fields {
+		n.children[i] = between(storedChild(stored, want, i), want.children[i], exact)
+		n.Fields[i] = n.children[i].Column
+	}
+	return &n
+}
+
 func isInteger(k etl.Kind) bool { return k >= etl.KindInt8 && k <= etl.KindUint64 }
 
 // A decoder appends a leaf's next entries: at least one, at most limit, and no more than one page has.

@@ -66,13 +66,8 @@ type Constant struct {
 // NewLayout returns the layout with no options.
 func NewLayout(columns []etl.Column) (*Layout, error) { return Options{}.Layout(columns) }
 
-// NewSignedLayout is NewLayout for formats without unsigned types.
-func NewSignedLayout(columns []etl.Column) (*Layout, error) {
-	return Options{Signed: true}.Layout(columns)
-}
-
-// Signed returns the narrowest column without an unsigned type that holds all values of c.
-func Signed(c etl.Column) etl.Column {
+// signed returns the narrowest column without an unsigned type that holds all values of c.
+func signed(c etl.Column) etl.Column {
 	switch c.Kind {
 	case etl.KindUint8:
 		c.Kind = etl.KindInt16
@@ -100,7 +95,7 @@ func (o Options) Stored(c etl.Column) etl.Column {
 	case c.Kind == etl.KindJSON && o.JSONAsString:
 		c.Kind = etl.KindString
 	case o.Signed:
-		c = Signed(c)
+		c = signed(c)
 	}
 	return c
 }

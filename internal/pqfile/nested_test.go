@@ -280,3 +280,20 @@ func TestRequiredColumns(t *testing.T) {
 		}
 	}
 }
+
+// Another program has rewritten a struct, with its own spelling of a name and without the JSON annotation. Then a third field widens.
+func TestWideningLeavesOtherFieldsAlone(t *testing.T) {
+	m := model{
+		columns: []etl.Column{listOf("l", structOf("",
+			etl.Column{Name: "NAME", Kind: etl.KindInt64}, etl.Column{Name: "doc", Kind: etl.KindString}, etl.Column{Name: "zip", Kind: etl.KindInt64},
+		))},
+		rows: [][]value{{group(group(word(1), text(`{"a":1}`), word(94110)), value{})}},
+	}
+	data, _ := m.write(t, fastWriter(), layoutOf(t, pqfile.Options{}, m.columns...))
+	data = bytes.ReplaceAll(data, []byte("parquet-go"), []byte("parquet-xx"))
+	m.columns[0] = listOf("l", structOf("",
+		etl.Column{Name: "name", Kind: etl.KindInt64}, etl.Column{Name: "doc", Kind: etl.KindJSON}, etl.Column{Name: "zip", Kind: etl.KindString},
+	))
+	m.rows[0][0].members[0].members[2] = text("94110")
+	wantLines(t, "widened", readLines(t, data, layoutOf(t, restricted(), m.columns...)), m.lines())
+}

@@ -25,10 +25,11 @@ type columnReader struct {
 	want  etl.Column
 	texts *Texts
 	// stored is nil if all rows are null. Otherwise one of flat and nested is set.
-	stored  *node
-	flat    decoder
-	nested  *assembler
-	convert bool
+	stored *node
+	flat   decoder
+	nested *assembler
+	// between is the type that is decoded, if that has yet to be converted.
+	between *node
 }
 
 func (r *Reader) openColumn(g *RowGroup, layout *Layout, i int, texts *Texts) (*columnReader, error) {
@@ -42,7 +43,8 @@ func (r *Reader) openColumn(g *RowGroup, layout *Layout, i int, texts *Texts) (*
 		if !readable(stored, stored, true) {
 			return nil, fmt.Errorf("it is stored as %s, which cannot be read as %s", describeType(stored), c.want.Type())
 		}
-		as, c.convert = stored, true
+		as = between(stored, as, g.file.exact)
+		c.between = as
 	}
 	var err error
 	if stored.leaf == nil {
@@ -76,10 +78,10 @@ func (r *Reader) read(c *columnReader, rows int) (_ Vector, err error) {
 	default:
 		err = r.readFlat(c, rows)
 	}
-	if err != nil || !c.convert {
+	if err != nil || c.between == nil {
 		return r.decoded.Vector, err
 	}
-	return Convert(c.stored.Column, c.want, r.decoded.Vector, c.texts)
+	return Convert(c.between.Column, c.want, r.decoded.Vector, c.texts)
 }
 
 func (r *Reader) readFlat(c *columnReader, rows int) error {

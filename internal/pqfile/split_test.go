@@ -63,7 +63,7 @@ func sparkFile(t *testing.T, rows int) *pqfile.File {
 
 func TestSplitReadsAnotherProgramsFile(t *testing.T) {
 	const rows, batchBytes = 3000, 50_000
-	layout, err := pqfile.NewSignedLayout([]etl.Column{
+	layout, err := pqfile.Options{Signed: true}.Layout([]etl.Column{
 		{Name: "small", Kind: etl.KindDecimal, Precision: 9, Scale: 2}, {Name: "large", Kind: etl.KindDecimal, Precision: 20, Scale: 2},
 		{Name: "unsigned", Kind: etl.KindUint64}, {Name: "at", Kind: etl.KindTimestamp}, {Name: "millis", Kind: etl.KindTimestamp},
 		{Name: "added", Kind: etl.KindBool},
