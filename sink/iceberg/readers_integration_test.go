@@ -89,18 +89,23 @@ func TestReadersFollowWidenings(t *testing.T) {
 	// These changes leave the first file as it is, that of the key's type included.
 	r.commit(put("1", "5", typed("n", etl.Int(-1), etl.Column{Kind: etl.KindInt32}), typed("d", etl.Decimal("1.50"), decimal(5, 2)),
 		etl.F("late", etl.Value{}), etl.F("o", etl.JSON(`{"b":1}`)), etl.F("x", etl.Int(1))))
-	r.commit(put("2", "05", typed("n", etl.Int(1<<40), etl.Column{Kind: etl.KindInt64}), typed("d", etl.Decimal("2.50"), decimal(5, 2)),
+	r.commit(put("2", "05", typed("n", etl.Int(2), etl.Column{Kind: etl.KindInt32}), typed("d", etl.Decimal("2.50"), decimal(5, 2)),
 		etl.F("late", etl.Int(2)), etl.F("o", etl.JSON(`{"a":true}`)), etl.F("l", etl.JSON(`[]`)), etl.F("e", etl.JSON(`{}`))))
-	r.wantRead("_id p n d late o x l", `1|5|-1|1.50|null|{"a":null,"b":1}|1|null`, `2|05|1099511627776|2.50|2|{"a":true,"b":null}|null|[]`)
-	filtered := parquettest.Python(t, `import polars
+	r.wantRead("_id p n d late o x l", `1|5|-1|1.50|null|{"a":null,"b":1}|1|null`, `2|05|2|2.50|2|{"a":true,"b":null}|null|[]`)
+	wantFiltered := func() {
+		t.Helper()
+		wantLines(t, parquettest.Python(t, `import polars
 table = iceberg_table(args[0])
-print(table.scan("n < 0 and p = '5'").to_arrow()["_id"].to_pylist())
-print(polars.scan_iceberg(table).filter(polars.col("n") < 0, polars.col("p") == "5").collect()["_id"].to_list())`, r.folder())
-	wantLines(t, filtered, []string{"['1']", "['1']"})
+print(table.scan("n < 0 and p = '5' and late is null").to_arrow()["_id"].to_pylist())
+print(polars.scan_iceberg(table).filter(polars.col("n") < 0, polars.col("p") == "5", polars.col("late").is_null()).collect()["_id"].to_list())`,
+			r.folder()), []string{"['1']", "['1']"})
+	}
+	wantFiltered()
 
-	r.commit(put("3", "c", etl.F("x", etl.String("text")), typed("d", etl.Decimal("3.50"), decimal(25, 2)),
+	r.commit(put("3", "c", etl.F("x", etl.String("text")), typed("n", etl.Int(1<<40), etl.Column{Kind: etl.KindInt64}), typed("d", etl.Decimal("3.50"), decimal(25, 2)),
 		etl.F("o", etl.JSON(`{"b":2.5}`)), etl.F("l", etl.JSON(`[3]`)), etl.F("e", etl.JSON(`{"k":1}`))))
 	r.wantRead("_id d x o l e", `1|1.50|1|{"a":null,"b":1.0}|null|null`, `2|2.50|null|{"a":true,"b":null}|[]|{"k":null}`, `3|3.50|text|{"a":null,"b":2.5}|[3]|{"k":1}`)
+	wantFiltered()
 }
 
 func TestReadersApplyDeletesUnderOddNames(t *testing.T) {
@@ -162,6 +167,8 @@ func TestSparkCompactionIsSurvived(t *testing.T) {
 	r, m := newRig(t, t.TempDir(), iceberg.Config{}), model{}
 	r.commit(slices.Concat(m.fill("a"), m.fill("b"), m.fill("c"))...)
 	r.commit(m.put("a1", -1), m.del("b1"), m.del("c1"))
+	m["e1"] = 1
+	r.commit(put("e1", "e", v(1), etl.F("late", etl.Value{})))
 
 	t.Log("delete files")
 	r.compact("rewrite_position_delete_files")
@@ -183,6 +190,9 @@ func TestSparkCompactionIsSurvived(t *testing.T) {
 		r.clock.Advance(8 * 24 * time.Hour)
 		r.commit(m.put("d1", -i))
 	}
+	// Spark's files have this column as a string of nulls.
+	m["f1"] = 1
+	r.commit(put("f1", "f", v(1), etl.F("late", etl.Int(1))))
 	r.commit(m.put("b4", -4), m.del("b5"))
 	r.wantModel(m)
 
@@ -190,8 +200,12 @@ func TestSparkCompactionIsSurvived(t *testing.T) {
 	must(t, r.decide(etl.Checkpoint{}, m.put("c6", -6), m.del("b6")))
 	r.compact("rewrite_data_files")
 	must(t, r.finish())
-	r.commit(m.del("a7"), m.del("b7"), m.del("c7"))
-	r.wantRead("_id p v", m.read()...)
+	r.commit(m.del("a7"), m.del("b7"))
+	r.wantModel(m)
+
+	t.Log("and a widening of Spark's files")
+	r.commit(m.del("c7"), put("text", "a", etl.F("v", etl.String("text"))))
+	r.wantRead("_id p v", append(m.read(), "text|a|text")...)
 }
 
 func TestSparkCompactionOfASharedTable(t *testing.T) {

@@ -71,13 +71,13 @@ func TestWideningKeepsEveryValue(t *testing.T) {
 	r.want("T/p=a _id=1", "T/p=b _id=2 x=2", "T/p=c _id=3 x=2.5", "T/p=c _id=4 x=four y=true")
 }
 
-func TestPromotionRewritesNothing(t *testing.T) {
+func TestNewColumnsRewriteNothing(t *testing.T) {
 	r := newRig(t, t.TempDir(), iceberg.Config{})
-	r.commit(put("1", "a", etl.F("x", etl.Int(1).WithSourceType(&etl.Column{Kind: etl.KindInt32}))))
-	wantColumns(t, r, "x int, p string")
-	r.commit(put("2", "b", etl.F("x", etl.Int(1<<40).WithSourceType(&etl.Column{Kind: etl.KindInt64}))))
-	wantColumns(t, r, "x long, p string")
-	r.want("T/p=a _id=1 x=1", "T/p=b _id=2 x=1099511627776")
+	r.commit(put("1", "a", etl.F("x", etl.Value{}), etl.F("o", etl.JSON(`{"b":1}`))))
+	r.commit(put("2", "b", etl.F("x", etl.Int(2)), etl.F("o", etl.JSON(`{"a":true}`)), etl.F("y", etl.Int(3))))
+	if got := r.table().CurrentSchema(); len(got.FieldIDs()) != 8 {
+		t.Errorf("the schema is %s", got)
+	}
 	if operation := r.table().CurrentSnapshot().Summary.Operation; operation != "append" {
 		t.Errorf("the commit was an %s", operation)
 	}

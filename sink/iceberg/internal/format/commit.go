@@ -89,7 +89,7 @@ func (a *attempt) run(ctx context.Context) error {
 
 func (a *attempt) removeFiles() {
 	for _, f := range a.commit.Remove {
-		delete(a.live, f.Path)
+		delete(a.live, originalOf(f.Path))
 	}
 	for _, f := range a.commit.Mark {
 		for _, d := range f.Before {

@@ -51,9 +51,10 @@ func leafIDs(ids map[int]bool, fields []iceberg.NestedField) map[int]bool {
 	return ids
 }
 
-// convertFiles replaces the data files that would lose something if the table had the given fields.
-func (a *attempt) convertFiles(ctx context.Context, fields []iceberg.NestedField, newest columnSet) error {
-	kept := leafIDs(map[int]bool{}, fields)
+// convertFiles replaces the data files that would lose something when the table's columns go from before to after.
+func (a *attempt) convertFiles(ctx context.Context, before, after []iceberg.NestedField, newest columnSet) error {
+	kept := leafIDs(map[int]bool{}, after)
+	dropped := slices.DeleteFunc(slices.Collect(maps.Keys(leafIDs(map[int]bool{}, before))), func(id int) bool { return kept[id] })
 	topLevel := map[int]bool{}
 	for _, field := range knownFields(a.version, 0) {
 		topLevel[field.ID] = true
@@ -67,17 +68,20 @@ func (a *attempt) convertFiles(ctx context.Context, fields []iceberg.NestedField
 			}
 		}
 		// Another program need not have counted all columns.
-		return !lake.IsOurs(e.name)
+		return !lake.IsOurs(e.name) && slices.ContainsFunc(dropped, func(id int) bool { return values[id] == 0 })
 	}
-	for _, name := range slices.Sorted(maps.Keys(a.live)) {
-		e := a.live[name]
-		if !e.isData() && e.marks == "" {
-			return errForeignDeletes(name)
+	entries := slices.Collect(maps.Values(a.live))
+	// A delete file for several data files would not follow a row to its copy.
+	unnamed := slices.DeleteFunc(slices.Clone(entries), func(e *entry) bool { return e.isData() || e.marks != "" })
+	for _, e := range entries {
+		if !e.isData() || !loses(e) {
+			continue
 		}
-		if e.isData() && loses(e) {
-			if err := a.convertFile(ctx, e, newest); err != nil {
-				return fmt.Errorf("converting %s: %w", name, err)
-			}
+		if slices.ContainsFunc(unnamed, func(d *entry) bool { return d.mayMark(e) }) {
+			return errForeignDeletes(e.name)
+		}
+		if err := a.convertFile(ctx, e, newest); err != nil {
+			return fmt.Errorf("converting %s: %w", e.name, err)
 		}
 	}
 	return nil

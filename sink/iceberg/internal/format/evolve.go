@@ -30,7 +30,7 @@ func (a *attempt) evolveSchema(ctx context.Context) error {
 			return err
 		}
 		fields, _ = mergeFields(columns, newest.fields)
-		if err := a.convertFiles(ctx, fields, newest); err != nil {
+		if err := a.convertFiles(ctx, columns, fields, newest); err != nil {
 			return err
 		}
 	}

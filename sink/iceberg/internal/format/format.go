@@ -150,7 +150,7 @@ func (f *Format) Encode(store int, m table.Marks) (table.DeleteFile, []byte, err
 
 // Snapshot implements [table.Format].
 func (f *Format) Snapshot(ctx context.Context, s *schema.Schema, folders []string) (table.Snapshot, error) {
-	result := &snapshot{stores: make([]*contents, len(f.stores)), keys: s.Keys}
+	result := &snapshot{stores: make([]*contents, len(f.stores)), first: f.folder(0, s.Name), keys: s.Keys}
 	err := f.stores.Each(func(i int, _ lake.Store) error {
 		l := f.log(i, s.Name)
 		err := l.refresh(ctx)

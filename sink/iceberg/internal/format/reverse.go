@@ -53,7 +53,7 @@ func (a *attempt) reverseRewrites(ctx context.Context) error {
 // missing returns the files that the commit removes or marks, and that are not in the table.
 func (a *attempt) missing() (files []string) {
 	for _, f := range a.commit.Remove {
-		files = append(files, f.Path)
+		files = append(files, originalOf(f.Path))
 	}
 	for _, f := range a.commit.Mark {
 		files = append(files, f.Path)

@@ -15,10 +15,10 @@ import (
 // store's metadata serve as the register. A writer that needs a new id adds a schema with
 // it there, and that schema becomes current only with the commit that brings the files.
 //
-// A field keeps its id when it goes from int to long. With any other type it is a new field of
-// the old name, and the same commit replaces the files that have values under the old id.
-// Iceberg has two more promotions, which are not used: Polars cannot read a decimal with
-// another precision, and the float 0.1 read as a double is not the double 0.1.
+// A column whose type changes becomes a new field of the old name, and the same commit
+// replaces the files that have values under the old id. Iceberg's own promotions are not
+// used, because readers trip over them: pyiceberg cannot filter a long by an int's
+// bounds, and Polars cannot read a decimal with another precision.
 
 // itemName is the name of a list's item, in a path.
 const itemName = "element"
@@ -109,15 +109,7 @@ func canKeepID(t iceberg.Type, c etl.Column) bool {
 	case *iceberg.ListType:
 		return c.Kind == etl.KindList && canKeepID(t.Element, c.Fields[0])
 	}
-	if c.Kind == etl.KindStruct || c.Kind == etl.KindList {
-		return false
-	}
-	return promotes(t, primitiveType(c)) || promotes(primitiveType(c), t)
-}
-
-// promotes reports whether readers can read values of one primitive type as another.
-func promotes(from, to iceberg.Type) bool {
-	return to.Equals(from) || from.Equals(iceberg.PrimitiveTypes.Int32) && to.Equals(iceberg.PrimitiveTypes.Int64)
+	return c.Kind != etl.KindStruct && c.Kind != etl.KindList && t.Equals(primitiveType(c))
 }
 
 // knownFields returns the top-level fields of all of a table's schemas, newest first but
@@ -185,25 +177,14 @@ func mergeTypes(current, wanted iceberg.Type) (_ iceberg.Type, replaced bool) {
 		element, replaced := mergeTypes(current.Element, innerFields(wanted)[0].Type)
 		return &iceberg.ListType{ElementID: current.ElementID, Element: element}, replaced
 	}
-	if promotes(current, wanted) {
-		return wanted, false
-	}
+	// If another program has promoted the type, it reads the new files too.
 	return current, false
 }
 
 // outdated reports whether files with one type of a top-level column must be rewritten for a later type.
 func outdated(written, later etl.Column) bool {
 	was, is := storage().Stored(written), storage().Stored(later)
-	switch written.Kind {
-	case etl.KindNull:
-		return false
-	case etl.KindList, etl.KindStruct:
-		return schema.Retyped(written, later) || !keepsFields(was, is)
-	case etl.KindString, etl.KindJSON:
-		// The id may stay, but the values change.
-		return schema.Retyped(written, later)
-	}
-	return !canKeepID(primitiveType(was), is)
+	return schema.Retyped(written, later) || written.Kind != etl.KindNull && !keepsFields(was, is)
 }
 
 // keepsFields reports whether every field in a stored column keeps its id in a later one.

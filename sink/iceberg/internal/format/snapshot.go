@@ -17,6 +17,7 @@ import (
 type snapshot struct {
 	// stores has the table's files in each store, or nil where it has had no commit.
 	stores   []*contents
+	first    folder
 	keys     []string
 	keyKinds []etl.Kind
 	// columns reserves the field ids when it is first called. That creates the table, which
@@ -51,22 +52,27 @@ func (s *snapshot) Partition(file string) (files []table.File, _ error) {
 		if !e.isData() {
 			continue
 		}
-		if lake.IsOurs(e.name) {
+		f := table.File{Path: e.name, Size: e.DataFile().FileSizeBytes(), Rows: e.DataFile().Count()}
+		switch {
+		case lake.IsOurs(e.name):
 			adopted.Own = append(adopted.Own, e.name)
-		} else if slices.ContainsFunc(entries, func(d *entry) bool { return d.mayMark(e) }) {
+		case slices.ContainsFunc(entries, func(d *entry) bool { return d.mayMark(e) }):
 			return nil, errForeignDeletes(e.name)
-		} else {
+		default:
 			adopted.Foreign = append(adopted.Foreign, e.name)
+			// The engine will read this file, and if it is a copy, the original may be gone.
+			f.Path, _ = s.first.relative(e.location())
 		}
-		files = append(files, table.File{Path: e.name, Size: e.DataFile().FileSizeBytes(), Rows: e.DataFile().Count()})
+		files = append(files, f)
 	}
 	s.adoptions = append(s.adoptions, adopted)
 	return files, nil
 }
 
-// mayMark reports whether e is a delete file that may apply to a data file in its partition.
+// mayMark reports whether e is a delete file that may apply to a data file.
 func (e *entry) mayMark(data *entry) bool {
-	return !e.isData() && e.SequenceNum() >= data.SequenceNum() && (e.marks == "" || e.marks == data.location())
+	mayName := e.marks == data.location() || e.marks == "" && e.partition.String() == data.partition.String()
+	return !e.isData() && e.SequenceNum() >= data.SequenceNum() && mayName
 }
 
 func errForeignDeletes(file string) error {
