@@ -1,6 +1,7 @@
 package table
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -156,7 +157,7 @@ func (a *adopter) adopt(ctx context.Context, p *partition, f File) error {
 	}
 	file, err := a.files.open(ctx, path.Join(p.Table, f.Path), f.Size)
 	if err == nil {
-		err = e.reader.Split(file, layout, a.buffer.limits.rowGroup, nil, visit)
+		err = e.reader.Split(file, cmp.Or(f.Layout, layout), a.buffer.limits.rowGroup, nil, visit)
 	}
 	_, unreachable := errors.AsType[pqfile.ReadError](err)
 	if err != nil && !unreachable && spoolErr == nil && ctx.Err() == nil {

@@ -114,6 +114,8 @@ type File struct {
 	Moved bool `json:",omitempty"`
 	// Deletes are all of the file's delete files. No row is in two of them.
 	Deletes []DeleteFile `json:",omitempty"`
+	// Layout, if [Snapshot.Partition] sets it, is [Format.Layout] with the field ids by which to find the file's columns.
+	Layout *pqfile.Layout `json:"-"`
 }
 
 // Deleted returns the number of rows that are marked.

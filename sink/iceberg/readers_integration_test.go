@@ -15,6 +15,7 @@ import (
 	"github.com/etl/etl"
 	"github.com/etl/etl/internal/parquettest"
 	"github.com/etl/etl/internal/testenv"
+	"github.com/etl/etl/partition"
 	"github.com/etl/etl/sink/iceberg"
 	"github.com/etl/etl/sink/parquet"
 )
@@ -208,6 +209,22 @@ func TestSparkCompactionIsSurvived(t *testing.T) {
 	r.wantRead("_id p v", append(m.read(), "text|a|text")...)
 }
 
+// Spark refuses some names in a table, and changes others in the files that it writes.
+func TestOddNamesOutliveSparkCompaction(t *testing.T) {
+	r := newRig(t, t.TempDir(), iceberg.Config{History: true})
+	write := func(id string, via etl.Value) {
+		r.commit(putIn(id, partition.By(etl.String("a")), etl.F("Ship Via", via), etl.F("_pos", etl.JSON(`{"a b":1}`)), etl.F("_pos_", etl.Int(2))))
+	}
+	write("1", etl.Int(1))
+	r.compact("rewrite_data_files")
+	write("2", etl.String("air"))
+	for _, reader := range parquettest.Iceberg.Readers() {
+		t.Log(reader)
+		got := reader.Read(t, parquettest.Iceberg, r.folder()).Lines("_id", "_deleted_", "_partition_", "Ship Via", "_pos_", "_pos__")
+		wantLines(t, got, []string{`1|false|a|1|{"a b":1}|2`, `2|false|a|air|{"a b":1}|2`})
+	}
+}
+
 func TestSparkCompactionOfASharedTable(t *testing.T) {
 	shards, m := newShards(t, t.TempDir(), iceberg.Config{}, 2), model{}
 	one, other := shards[0], shards[1]
@@ -256,7 +273,7 @@ func TestLatestView(t *testing.T) {
 	// DuckDB's iceberg extension is a download, so a macro over the files that pyiceberg finds stands in for it.
 	files := parquettest.Python(t, `print([task.file.file_path for task in iceberg_table(args[0]).scan().plan_files()])`, r.folder())
 	rows := testenv.DuckDB[struct{ Line string }](t, fmt.Sprintf(`SET autoinstall_known_extensions = false;
-		CREATE VIEW live AS FROM read_parquet(%s, filename = '_etl_file', hive_partitioning = false);
+		CREATE VIEW live AS SELECT * RENAME (_deleted AS _deleted_) FROM read_parquet(%s, filename = '_etl_file', hive_partitioning = false);
 		CREATE MACRO iceberg_scan(folder, filename := '') AS TABLE FROM live WHERE folder = '%s';
 		%s;
 		SELECT string_agg(concat_ws(' ', _id, p, v), ', ' ORDER BY _id) AS line FROM T_latest`, files[0], r.folder(), strings.Join(statements, ";\n")))

@@ -254,7 +254,7 @@ func (s *Sink) Tables(ctx context.Context) ([]etl.Shape, error) {
 	}
 	var shapes []etl.Shape
 	for _, name := range slices.Sorted(maps.Keys(entries)) {
-		shapes = append(shapes, entries[name].Schema.Shape())
+		shapes = append(shapes, entries[name].Shape())
 	}
 	return shapes, nil
 }

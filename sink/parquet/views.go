@@ -115,7 +115,7 @@ func defineViews(ctx context.Context, d lake.Store, cfg ViewConfig) ([]string, e
 	}
 	cfg.Name = cmp.Or(cfg.Name, e.Schema.Name)
 	v := &viewed{
-		ViewConfig: cfg, Shape: e.Schema.Shape(), Kind: e.Kind,
+		ViewConfig: cfg, Shape: e.Shape(), Kind: e.Kind,
 		folder: strings.TrimSuffix(cmp.Or(cfg.Location, d.String()), "/") + "/" + e.Schema.Name,
 	}
 	if err := v.check(); err != nil {

@@ -100,7 +100,8 @@ func (v *Table) Entries() (data, deletes []iceberg.ManifestEntry) {
 	return data, deletes
 }
 
-// Rows returns the rows that no delete file marks. As in a plain table, the keys are in Partition and not among the Values.
+// Rows returns the rows that no delete file marks. As in a plain table, the keys
+// are in Partition and not among the Values, and a history's column _deleted_ is named _deleted.
 func (v *Table) Rows() (rows []parquettest.Row) {
 	v.t.Helper()
 	data, deletes := v.Entries()
@@ -156,7 +157,7 @@ func (v *Table) dataRows(f iceberg.DataFile) []parquettest.Row {
 	for i, row := range rows {
 		values := map[string]etl.Value{}
 		for _, c := range columns {
-			values[c.Name] = row.Values[stored[c.ID]]
+			values[strings.Replace(c.Name, "_deleted_", "_deleted", 1)] = row.Values[stored[c.ID]]
 		}
 		folders := strings.Split(row.Partition, "/")
 		rows[i].Values, rows[i].Partition = values, path.Join(folders[len(folders)-spec.NumFields():]...)

@@ -42,6 +42,31 @@ type Entry struct {
 	Writers []Claim
 }
 
+// Shape returns the columns that readers see.
+func (e Entry) Shape() etl.Shape {
+	shape := e.Schema.Shape()
+	if e.Iceberg {
+		shape.Keys = slices.Clone(shape.Keys)
+		for i, key := range shape.Keys {
+			shape.Keys[i] = IcebergName(key)
+		}
+		for i, c := range shape.Columns {
+			shape.Columns[i].Name = IcebergName(c.Name)
+		}
+	}
+	return shape
+}
+
+// IcebergName returns the name of a column or key in an Iceberg table. Spark refuses a table that uses
+// a name of Iceberg's own columns, so those get an underscore, as do the names that this would then take.
+func IcebergName(name string) string {
+	switch schema.Fold(strings.TrimRight(name, "_")) {
+	case "_file", "_pos", "_deleted", "_spec_id", "_partition", "_row_id", "_last_updated_sequence_number":
+		return name + "_"
+	}
+	return name
+}
+
 func (e Entry) lists(id string) bool {
 	return slices.ContainsFunc(e.Writers, func(c Claim) bool { return c.ID == id })
 }

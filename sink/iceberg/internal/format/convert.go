@@ -95,6 +95,10 @@ func (a *attempt) convertFile(ctx context.Context, e *entry, to columnSet) error
 	if err != nil {
 		return err
 	}
+	readAs, err := to.readLayout(a.version.CurrentSchema().Fields())
+	if err != nil {
+		return err
+	}
 	file, ok := a.relative(e.location())
 	if !ok {
 		return etl.Permanent(fmt.Errorf("it lies outside the table's folder; %s", lake.RebuildRemedy))
@@ -113,7 +117,7 @@ func (a *attempt) convertFile(ctx context.Context, e *entry, to columnSet) error
 	w := a.format.newWriter()
 	w.Start(layout, buffer)
 	var reader pqfile.Reader
-	if err := reader.Split(original, layout, copyMemory, nil, w.Encode); err != nil {
+	if err := reader.Split(original, readAs, copyMemory, nil, w.Encode); err != nil {
 		return err
 	}
 	footer, err := w.Finish()

@@ -163,6 +163,9 @@ func (f *Format) Snapshot(ctx context.Context, s *schema.Schema, folders []strin
 		return nil, err
 	}
 	first := f.log(0, s.Name)
+	if first.version != nil {
+		result.current = first.version.CurrentSchema().Fields()
+	}
 	if result.keyKinds, err = first.expectedKeyKinds(len(s.Keys), folders); err != nil {
 		return nil, inTable(s.Name, err)
 	}

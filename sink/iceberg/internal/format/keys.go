@@ -16,6 +16,7 @@ import (
 	"github.com/etl/etl/internal/delta"
 	"github.com/etl/etl/internal/isotime"
 	"github.com/etl/etl/internal/pqfile"
+	"github.com/etl/etl/internal/table/catalog"
 	hive "github.com/etl/etl/partition"
 )
 
@@ -49,7 +50,7 @@ func partitionFieldID(keyID int) int { return iceberg.PartitionDataIDStart + key
 func keyFields(names []string, kinds []etl.Kind) []iceberg.NestedField {
 	fields := make([]iceberg.NestedField, len(names))
 	for i, name := range names {
-		fields[i] = iceberg.NestedField{ID: keyID(i, kinds[i]), Name: name, Type: primitiveType(etl.Column{Kind: kinds[i]})}
+		fields[i] = iceberg.NestedField{ID: keyID(i, kinds[i]), Name: catalog.IcebergName(name), Type: primitiveType(etl.Column{Kind: kinds[i]})}
 	}
 	return fields
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/etl/etl"
 	"github.com/etl/etl/internal/lake"
 	"github.com/etl/etl/internal/schema"
+	"github.com/etl/etl/internal/table/catalog"
 )
 
 const formatVersion = 2
@@ -113,7 +114,7 @@ func (l *log) ensureTable(ctx context.Context, s *schema.Schema) error {
 	if err := l.refresh(ctx); err != nil || l.version != nil {
 		return err
 	}
-	id := iceberg.NestedField{ID: 1, Name: s.Columns[schema.IDColumn].Name, Type: iceberg.PrimitiveTypes.String}
+	id := iceberg.NestedField{ID: 1, Name: catalog.IcebergName(s.Columns[schema.IDColumn].Name), Type: iceberg.PrimitiveTypes.String}
 	created, err := l.pointer.create(ctx, iceberg.NewSchema(0, id), iceberg.Properties{
 		icetable.PropertyFormatVersion:          strconv.Itoa(formatVersion),
 		icetable.MetadataPreviousVersionsMaxKey: "10",
@@ -130,6 +131,7 @@ func (l *log) reserve(ctx context.Context, s *schema.Schema) (columnSet, error) 
 	stored := make([]etl.Column, len(set.columns))
 	for i, c := range set.columns {
 		stored[i] = storage().Stored(c)
+		stored[i].Name = catalog.IcebergName(c.Name)
 	}
 	err := l.update(ctx, s, func() error {
 		v, keys := l.version, len(s.Keys)

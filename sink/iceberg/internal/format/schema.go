@@ -8,6 +8,7 @@ import (
 
 	"github.com/etl/etl"
 	"github.com/etl/etl/internal/schema"
+	"github.com/etl/etl/internal/table/catalog"
 )
 
 // Readers find a file's columns by their field ids, so the ids must be settled before a
@@ -123,13 +124,19 @@ func knownFields(v *version, keys int) []iceberg.NestedField {
 	return slices.DeleteFunc(known, func(f iceberg.NestedField) bool { return isKeyID(f.ID, keys) })
 }
 
-// fieldID returns the id of the field at a path, which must exist.
-func fieldID(fields []iceberg.NestedField, path []string) int32 {
-	field := fields[slices.IndexFunc(fields, func(f iceberg.NestedField) bool { return f.Name == path[0] })]
-	if len(path) == 1 {
-		return int32(field.ID)
+// fieldID returns the id of the field at a path of the engine's names, or 0 if there is none.
+func fieldID(fields []iceberg.NestedField, path []string) (id int32) {
+	for depth, name := range path {
+		if depth == 0 {
+			name = catalog.IcebergName(name)
+		}
+		i := slices.IndexFunc(fields, func(f iceberg.NestedField) bool { return f.Name == name })
+		if i < 0 {
+			return 0
+		}
+		id, fields = int32(fields[i].ID), innerFields(fields[i].Type)
 	}
-	return fieldID(innerFields(field.Type), path[1:])
+	return id
 }
 
 // mergeFields returns the fields that a table or struct has after a commit that wants the

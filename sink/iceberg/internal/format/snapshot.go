@@ -1,6 +1,7 @@
 package format
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -16,8 +17,10 @@ import (
 // snapshot is a [table.Snapshot].
 type snapshot struct {
 	// stores has the table's files in each store, or nil where it has had no commit.
-	stores   []*contents
-	first    folder
+	stores []*contents
+	first  folder
+	// current has the first store's fields.
+	current  []iceberg.NestedField
 	keys     []string
 	keyKinds []etl.Kind
 	// columns reserves the field ids when it is first called. That creates the table, which
@@ -46,13 +49,21 @@ func (s *snapshot) Partition(file string) (files []table.File, _ error) {
 	if err != nil {
 		return nil, err
 	}
+	columns, err := s.columns()
+	if err != nil {
+		return nil, err
+	}
+	layout, err := columns.readLayout(s.current)
+	if err != nil {
+		return nil, err
+	}
 	adopted := adoption{Partition: p.String()}
 	entries := slices.DeleteFunc(slices.Clone(s.stores[0].entries), func(e *entry) bool { return e.partition.String() != adopted.Partition })
 	for _, e := range entries {
 		if !e.isData() {
 			continue
 		}
-		f := table.File{Path: e.name, Size: e.DataFile().FileSizeBytes(), Rows: e.DataFile().Count()}
+		f := table.File{Path: e.name, Size: e.DataFile().FileSizeBytes(), Rows: e.DataFile().Count(), Layout: layout}
 		switch {
 		case lake.IsOurs(e.name):
 			adopted.Own = append(adopted.Own, e.name)
@@ -119,5 +130,13 @@ func (c columnSet) fileLayout(keys []string, kinds []etl.Kind, p partition) (*pq
 	}
 	fields := slices.Concat(c.fields, keyFields(keys, kinds))
 	options.FieldID = func(path []string) int32 { return fieldID(fields, path) }
+	return options.Layout(c.columns)
+}
+
+// readLayout returns the layout for reading the files of a table that has the given fields. Other programs
+// change the names in their files, so each column must be found by the id that it had before any widening.
+func (c columnSet) readLayout(current []iceberg.NestedField) (*pqfile.Layout, error) {
+	options := storage()
+	options.FieldID = func(path []string) int32 { return cmp.Or(fieldID(current, path), fieldID(c.fields, path)) }
 	return options.Layout(c.columns)
 }
