@@ -87,7 +87,7 @@ func (l *Log) retype(ctx context.Context, files []action, now int64) ([]action, 
 	shape := entry.Schema.Shape()
 	var typed, changed fields
 	for _, c := range shape.Columns {
-		if c.Kind == etl.KindNull {
+		if isUntyped(c) {
 			continue
 		}
 		next := fieldOf(c)
@@ -126,6 +126,12 @@ func (l *Log) retype(ctx context.Context, files []action, now int64) ([]action, 
 		a.setVector(a.DeletionVector)
 	}
 	return l.withHeader(files, shape, now)
+}
+
+// mayHave reports whether the file may store a column that is changing its type. A string
+// changes only if it stood in for a column without values, which the engine's files leave out.
+func (a *add) mayHave(column field) bool {
+	return column.Type.Name != "string" || !lake.IsOurs(decodePath(a.Path))
 }
 
 // outdated returns the files that have one of the columns with another type.
@@ -182,7 +188,7 @@ func (l *Log) convert(ctx context.Context, name string, size int64, columns []et
 	if err != nil {
 		return made, err
 	}
-	made = convertedFile{copyPath(name, l.state.version+1), statsOf(footer), footer.Size}
+	made = convertedFile{copyPath(name, l.state.version+1), withAbsentColumns(statsOf(footer), columns), footer.Size}
 	staged, err := l.store.StageAll(ctx, []lake.Upload{content.Upload(l.table + "/" + made.path)})
 	if err != nil {
 		return made, err

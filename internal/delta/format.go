@@ -61,7 +61,7 @@ func (*Format) Outdated(written, later *schema.Schema) bool {
 		i, _ := later.Place(c.Name)
 		next := later.Columns[i].Column
 		// Values change with any new type, even if Delta has the same name for both. And some new fields count here too.
-		if schema.Retyped(c.Column, next) || c.Kind != etl.KindNull && !fieldOf(next).reads(fieldOf(c.Column)) {
+		if schema.Retyped(c.Column, next) || !isUntyped(c.Column) && !fieldOf(next).reads(fieldOf(c.Column)) {
 			return true
 		}
 	}

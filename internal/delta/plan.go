@@ -80,7 +80,7 @@ func (s *snapshot) fileActions(c Commit, now int64) (actions []action, _ error) 
 		}
 		added := &add{Path: encodePath(f.Path), PartitionValues: values, Size: f.Size, Modified: now, DataChange: !f.Moved}
 		if f.Stats != "" {
-			added.Stats = &f.Stats
+			added.Stats = new(withAbsentColumns(f.Stats, c.Schema.Columns))
 		}
 		added.setVector(vectorOf(f.Deletes))
 		actions = append(actions, action{Add: added})

@@ -28,7 +28,7 @@ func (m *metaData) columns() (fields, error) {
 func (all fields) agreeWith(shape etl.Shape) bool {
 	return !slices.ContainsFunc(shape.Columns, func(c etl.Column) bool {
 		f := all.find(c.Name)
-		return f != nil && c.Kind != etl.KindNull && !f.equal(fieldOf(c))
+		return f != nil && !isUntyped(c) && !f.equal(fieldOf(c))
 	})
 }
 
@@ -47,7 +47,7 @@ func evolve(old *metaData, shape etl.Shape, remaining iter.Seq[*add], added []*a
 		columns = slices.DeleteFunc(slices.Clone(before), func(f field) bool { return slices.Contains(shape.Keys, f.Name) })
 	}
 	for _, c := range shape.Columns {
-		next := before.update(fieldOf(c), c.Kind == etl.KindNull)
+		next := before.update(fieldOf(c), isUntyped(c))
 		if f := columns.find(c.Name); f != nil {
 			*f = next
 		} else {

@@ -4,13 +4,13 @@ import (
 	"encoding/json"
 	"math"
 	"math/big"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 	"unicode/utf8"
 
 	"github.com/etl/etl"
-	"github.com/etl/etl/internal/lake"
 	"github.com/etl/etl/internal/pqfile"
 	"github.com/etl/etl/internal/tape"
 )
@@ -80,15 +80,24 @@ func (s fileStats) encode() string {
 	return string(text)
 }
 
-// mayHave reports whether the file may store a column, even as nulls.
-func (a *add) mayHave(column field) bool {
-	// Other programs count the nulls of only some columns, and we do not count those of lists.
-	listed := lake.IsOurs(decodePath(a.Path)) && column.Type.Element == nil && column.Type.Fields == nil
-	var stats fileStats
-	if !listed || a.Stats == nil || json.Unmarshal([]byte(*a.Stats), &stats) != nil || len(stats.Nulls) == 0 {
-		return true
+// withAbsentColumns returns a result of statsOf that also counts the nulls of the columns which
+// layoutOf leaves out. Without that, deltalake's pyarrow reader would find no nulls there.
+func withAbsentColumns(stats string, columns []etl.Column) string {
+	if !slices.ContainsFunc(columns, isUntyped) {
+		return stats
 	}
-	return stats.Nulls[column.Name] != nil
+	var parsed fileStats
+	decoder := json.NewDecoder(strings.NewReader(stats))
+	decoder.UseNumber()
+	if decoder.Decode(&parsed) != nil || parsed.Nulls == nil {
+		return stats
+	}
+	for _, c := range columns {
+		if isUntyped(c) {
+			parsed.Nulls[c.Name] = parsed.Rows
+		}
+	}
+	return parsed.encode()
 }
 
 // setVector gives the file a deletion vector, which may be nil. Its statistics go on counting the deleted

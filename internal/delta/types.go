@@ -17,8 +17,11 @@ func fileOptions() pqfile.Options {
 
 // layoutOf leaves out the columns that have only been null, so that no file stands in the way when they get their type.
 func layoutOf(columns []etl.Column) (*pqfile.Layout, error) {
-	return fileOptions().Layout(slices.DeleteFunc(slices.Clone(columns), func(c etl.Column) bool { return c.Kind == etl.KindNull }))
+	return fileOptions().Layout(slices.DeleteFunc(slices.Clone(columns), isUntyped))
 }
+
+// isUntyped reports whether a column has only been null.
+func isUntyped(c etl.Column) bool { return c.Kind == etl.KindNull }
 
 // dataType is a type in a table's schema. A primitive one has only a Name.
 type dataType struct {

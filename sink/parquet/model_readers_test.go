@@ -34,6 +34,11 @@ func TestModelInReaders(t *testing.T) {
 			m.t.Run(string(reader), func(t *testing.T) {
 				var got []parquettest.Row
 				for _, values := range reader.Read(t, m.kind, filepath.Join(b.name, table)).Rows {
+					// Iceberg has reserved the usual name.
+					if deleted, ok := values["_deleted_"]; ok {
+						values["_deleted"] = deleted
+						delete(values, "_deleted_")
+					}
 					got = append(got, parquettest.Row{Table: table, Partition: regionFolder(values["region"]), Values: values})
 				}
 				wantLines(t, modelLines(got), modelLines(want))
