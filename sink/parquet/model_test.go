@@ -77,6 +77,8 @@ type scenario struct {
 	destinations, shards  int
 	fileBytes             int64
 	nested, collidingKeys bool
+	// direct has the destinations take unlisted files at their final paths, as S3 does.
+	direct bool
 	// rebuiltHost changes between the two Parquet writers, as a new version of arrow-go may.
 	rebuiltHost bool
 	// anotherProgram optimizes and vacuums current Delta tables, also while a commit is decided and not yet in the log.
@@ -85,9 +87,9 @@ type scenario struct {
 
 func scenarios() []scenario {
 	return []scenario{
-		{destinations: 2, shards: 1, fileBytes: 12_000, nested: true, rebuiltHost: true},
+		{destinations: 2, shards: 1, fileBytes: 12_000, nested: true, direct: true, rebuiltHost: true},
 		{destinations: 1, shards: 1, fileBytes: 6000, collidingKeys: true, anotherProgram: true},
-		{destinations: 1, shards: 2, nested: true, anotherProgram: true},
+		{destinations: 1, shards: 2, nested: true, direct: true, anotherProgram: true},
 		{destinations: 2, shards: 1, collidingKeys: true, anotherProgram: true},
 		{destinations: 1, shards: 1, fileBytes: 12_000, nested: true},
 	}
@@ -175,6 +177,9 @@ func (m *model) run() {
 			m.check()
 		}
 	}
+	if m.kind == parquettest.Delta && !m.anotherProgram {
+		m.checkNothingIsLeftBehind()
+	}
 	if m.failures == 0 {
 		m.t.Error("nothing failed")
 	}
@@ -211,7 +216,11 @@ func (m *model) task(shard, round int) etl.Config {
 		if m.kind != parquettest.Plain {
 			to = &watchedBucket{bucket: b, model: m}
 		}
-		settings.To = append(settings.To, faultyDestination{to, m.faults})
+		to = faultyDestination{to, m.faults}
+		if m.direct {
+			to = directDestination{to}
+		}
+		settings.To = append(settings.To, to)
 	}
 	sink := m.sink(settings)
 	if files, ok := sink.(*parquet.Sink); ok {
@@ -340,6 +349,30 @@ func (m *model) check() {
 	// Only rows that are known to be one transform's can be adopted without the old files.
 	if m.anotherProgram && m.destinations == 1 && m.shards == 1 {
 		m.buckets[0].vacuum(m.t, "Lines")
+	}
+}
+
+// checkNothingIsLeftBehind lets the retention period pass. Then the only files are those that the logs list.
+func (m *model) checkNothingIsLeftBehind() {
+	m.clock.skip(8 * 24 * time.Hour)
+	// These rows go to new partitions, and so replace nothing.
+	m.shop.Put("Accounts", "new", map[string]int{"From": 8, "To": 9, "Amount": 1})
+	m.settle(0)
+	for _, b := range m.buckets {
+		live, vectors := parquettest.DeltaFiles(m.t, b.snapshot()), 0
+		for _, f := range live {
+			if f.Vector != nil {
+				vectors++
+			}
+		}
+		// A converted copy goes with the next checkpoint, and a quiet table has none.
+		stored := slices.DeleteFunc(slices.Collect(maps.Keys(b.tableFiles())), func(path string) bool {
+			return strings.Contains(path, "-copy-") && live[path].Data == nil
+		})
+		wantLines(m.t, stored, slices.Collect(maps.Keys(live)))
+		if stored := b.filesNamed("deletion_vector_"); len(stored) != vectors {
+			m.t.Errorf("%d files have vectors, and these are stored: %q", vectors, stored)
+		}
 	}
 }
 
