@@ -238,7 +238,7 @@ func (s *session) record(ctx context.Context, c *chunk, change *Change, results 
 	for i := range results {
 		result, t := &results[i], notes[i].transform
 		if change.Op == OpPut {
-			t.Put(change.ID, result.Version, s.outcomeOf(change, result), notes[i].loads)
+			t.Put(change.ID, result.Version, s.outcomeOf(change, result, !c.selector.Respelling), notes[i].loads)
 		} else {
 			t.Delete(change.ID, result.Version)
 		}
@@ -264,8 +264,8 @@ func (s *session) record(ctx context.Context, c *chunk, change *Change, results 
 	return nil
 }
 
-// outcomeOf also counts the result's rows. What it returns is valid until the next call.
-func (s *session) outcomeOf(change *Change, result *Result) *docindex.Outcome {
+// outcomeOf also counts the result's rows, if that is wanted. What it returns is valid until the next call.
+func (s *session) outcomeOf(change *Change, result *Result, count bool) *docindex.Outcome {
 	o := &s.outcome
 	o.Collection, o.Failed, o.Tables = change.Collection, result.Err != nil, o.Tables[:0]
 	for rows := result.Rows; len(rows) > 0 && !o.Failed; {
@@ -274,7 +274,9 @@ func (s *session) outcomeOf(change *Change, result *Result) *docindex.Outcome {
 			run++
 		}
 		rows = rows[run:]
-		s.committer.Batch.AddRows(shape.Table, run)
+		if count {
+			s.committer.Batch.AddRows(shape.Table, run)
+		}
 		if s.traits.Current && !slices.Contains(o.Tables, shape.Table) {
 			o.Tables = append(o.Tables, shape.Table)
 		}

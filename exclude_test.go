@@ -78,3 +78,16 @@ func TestAChangeOfExcludeReachesTheRowsThatExist(t *testing.T) {
 		r.once("")
 	}
 }
+
+func TestAChangeOfExcludeKeepsATaskThatStartedFromNow(t *testing.T) {
+	r := newRig(t)
+	r.cfg.FromNow, r.cfg.Transforms = true, []etl.Transform{{Name: "a", Transformer: transform.Copy{}}}
+	r.src.Put("users", "users/old", row("Old"))
+	r.once("")
+	r.src.Put("users", "users/1", `{"Name": "Ann", "Pin": 1}`)
+	r.src.Put("audit", "audit/1", row("x"))
+	r.once("a users/1, a audit/1")
+	r.cfg.Exclude = etl.Exclusions{"users.pin", "Audit"}
+	r.once("-a audit/1, a users/1")
+	r.await(map[string]string{"a users/1": row("Ann")})
+}

@@ -234,17 +234,14 @@ func (s *session) openTracker(ctx context.Context) (err error) {
 	if err := s.state.AcceptSink(ctx, s.saved, state.Sink{Kind: s.traits.Kind, Current: s.traits.Current}, s.traits.Fingerprint); err != nil {
 		return err
 	}
-	// A reset is saved by itself, since what the sink has written belongs to the next commit.
-	writes := kv.NewBuffer(s.saved)
-	reset, err := s.state.AcceptExclude(ctx, writes, s.cfg.Exclude)
-	if err != nil {
-		return err
-	}
-	if reset || s.state.ResetWanted {
-		if err := s.state.ApplyReset(ctx, writes, s.cfg.forState()); err != nil {
+	excludeChanged := s.state.AcceptExclude(s.cfg.Exclude)
+	if s.state.ResetWanted {
+		// The reset is saved by itself, since what the sink has written belongs to the next commit.
+		reset := kv.NewBuffer(s.saved)
+		if err := s.state.ApplyReset(ctx, reset, s.cfg.forState()); err != nil {
 			return err
 		}
-		if err := s.state.Save(ctx, writes); err != nil {
+		if err := s.state.Save(ctx, reset); err != nil {
 			return err
 		}
 	}
@@ -255,8 +252,10 @@ func (s *session) openTracker(ctx context.Context) (err error) {
 	}
 	cfg.LoadedCollections = func() []string { return s.cache.TakeCollections() }
 	s.committer.Position = s.state.Position
-	s.tracker, err = tracker.Open(ctx, cfg)
-	return err
+	if s.tracker, err = tracker.Open(ctx, cfg); err != nil || !excludeChanged {
+		return err
+	}
+	return s.tracker.ExcludeChanged(ctx)
 }
 
 // work moves the open feed to the sink.

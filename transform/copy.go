@@ -6,8 +6,10 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/etl/etl"
+	"github.com/etl/etl/internal/lake"
 	"github.com/etl/etl/partition"
 )
 
@@ -103,18 +105,29 @@ func (c Copy) mirror(collection string, schema *etl.Schema) *mirrored {
 	return table
 }
 
-// tableName escapes the characters that a folder's name cannot have.
+// tableName escapes what keeps a collection's name from being a folder's.
 func tableName(collection string) string {
-	var name strings.Builder
-	for i, r := range collection {
-		atEnd := i == 0 || i == len(collection)-1
-		if r < ' ' || strings.ContainsRune(`"*/:<=>?\|`, r) || atEnd && (r == '.' || r == ' ') {
-			fmt.Fprintf(&name, "%%%02X", r)
+	name := escape(collection, func(at int, r rune) bool {
+		atEnd := at == 0 || at == len(collection)-1
+		return unicode.IsControl(r) || strings.ContainsRune(`"*/:<=>?\|`, r) || atEnd && (r == '.' || r == ' ')
+	})
+	if lake.CheckTableName(name) == nil {
+		return name
+	}
+	// It is reserved, as _etl, a.parquet and con are.
+	return escape(name, func(at int, r rune) bool { return at == 0 || r == '.' })
+}
+
+func escape(text string, special func(at int, r rune) bool) string {
+	var escaped strings.Builder
+	for at, r := range text {
+		if special(at, r) {
+			fmt.Fprintf(&escaped, "%%%02X", r)
 		} else {
-			name.WriteRune(r)
+			escaped.WriteRune(r)
 		}
 	}
-	return name.String()
+	return escaped.String()
 }
 
 // appendKeys appends a row's partition keys. A row without a usable value goes to the null partition.

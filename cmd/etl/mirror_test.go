@@ -17,7 +17,7 @@ func TestMirror(t *testing.T) {
 
 	p.add("data/Users.jsonl", `{"id": "users/2", "zip": "02134"}`)
 	p.add("data/Later.jsonl", `{"id": "later/1", "n": 1}`)
-	p.run(exitDone, exclude...).prints("Later: 1 row\n", "Users.zip widened from int64 to string for users/2\n").warns()
+	p.run(exitDone, exclude...).prints("Later: 1 row\nUsers: 1 row\n", "Users.zip widened from int64 to string for users/2\n").warns()
 	if out := p.run(exitDone, exclude...).prints("Nothing new."); strings.Contains(out.stdout, "widened") {
 		t.Error(out.stdout)
 	}

@@ -131,25 +131,17 @@ func (st *Task) ApplyReset(ctx context.Context, pending kv.Store, cfg Config) er
 	return kv.Clear(ctx, pending, DeferredPrefix)
 }
 
-// AcceptExclude records what is excluded. After a change, a current sink needs every
-// document again, to lose what is newly excluded or to gain what no longer is.
-func (st *Task) AcceptExclude(ctx context.Context, pending kv.Store, names []string) (reset bool, err error) {
+// AcceptExclude records what is excluded. It reports whether that has changed for a current
+// sink, which must then lose what is newly excluded, and gain what no longer is.
+func (st *Task) AcceptExclude(names []string) (changed bool) {
 	var exclude []string
 	for _, name := range names {
 		exclude = append(exclude, strings.ToLower(name))
 	}
 	slices.Sort(exclude)
-	reset = !slices.Equal(exclude, st.Exclude) && st.Version > 0 && st.Sink.Current
+	changed = !slices.Equal(exclude, st.Exclude) && st.Version > 0 && st.Sink.Current && !st.ResetWanted
 	st.Exclude = exclude
-	if !reset || st.ResetWanted {
-		return false, nil
-	}
-	for _, name := range slices.Sorted(maps.Keys(st.Transforms)) {
-		if err := st.Reset(ctx, pending, st.Transforms[name]); err != nil {
-			return false, err
-		}
-	}
-	return true, nil
+	return changed
 }
 
 // CheckShard refuses a state that holds another shard's documents.

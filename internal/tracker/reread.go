@@ -26,12 +26,44 @@ func (tr *Tracker) Reread(table string) {
 	}
 }
 
+// everyTable stands for all tables in a transform's requests.
+const everyTable = ""
+
+// ExcludeChanged gives every transform its documents again, as they look with the new exclusions.
+func (tr *Tracker) ExcludeChanged(ctx context.Context) error {
+	st := tr.cfg.State
+	for _, t := range tr.Transforms {
+		if t.Removed {
+			continue
+		}
+		if !st.FromNow {
+			t.hasDeferred = false
+			if err := st.Reset(ctx, tr.cfg.Pending, t.Transform); err != nil {
+				return err
+			}
+			continue
+		}
+		// A listing would bring the documents from before the task's start.
+		for _, name := range st.Exclude {
+			if err := t.jobs.Add(ctx, jobs.Job{Kind: jobs.Sweep, Below: t.index.Next(), Collection: name}); err != nil {
+				return err
+			}
+		}
+	}
+	if st.FromNow {
+		tr.Reread(everyTable)
+	}
+	return nil
+}
+
 // queueRereads turns a transform's requests into jobs, which fetch the documents by their ids.
 func (tr *Tracker) queueRereads(ctx context.Context, t *Transform) error {
 	requests := t.Reread
 	t.Reread = nil
-	if len(requests) > 0 && !tr.HasLookups && !tr.cfg.State.FromNow {
-		// Only a listing brings the documents again. A task that started from now must not get all of those.
+	_, mustHide := requests[everyTable]
+	if len(requests) > 0 && !tr.HasLookups && (mustHide || !tr.cfg.State.FromNow) {
+		// Only a listing brings the documents again. A task that started from now
+		// would get all of those, which is worth it only to remove excluded fields.
 		t.Rebuild, tr.NeedsRestart = &state.Rebuild{}, true
 	}
 	if !tr.HasLookups {

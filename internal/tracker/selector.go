@@ -15,6 +15,8 @@ const (
 type Selector struct {
 	// Only is the one transform concerned, or nil on the main feed.
 	Only *Transform
+	// Respelling is set while a job only reads a table's documents again, so that their rows are not counted twice.
+	Respelling bool
 
 	kind    selectorKind
 	resumed bool // a rescan that an earlier session began

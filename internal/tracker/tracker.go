@@ -212,6 +212,7 @@ func (tr *Tracker) RunJobs(ctx context.Context, runner jobs.Runner, deliver func
 		runner.Index, runner.Letters, runner.Flush = t.index, t.letters, t.flush
 		runner.Deliver = func(ctx context.Context, j *jobs.Job, steps []jobs.Step) error {
 			tr.noteRemovals(t, j, steps)
+			selector.Respelling = j.Table != ""
 			return deliver(ctx, selector, steps)
 		}
 		if err := t.jobs.Run(ctx, &runner); err != nil {
