@@ -152,8 +152,7 @@ func keyToken(v etl.Value, kind etl.Kind) pqfile.Token {
 	case kind == etl.KindString:
 		return pqfile.Token{Kind: pqfile.TextToken, Text: v.Text()}
 	case kind == etl.KindDate:
-		days, _ := isotime.Days(v.Text())
-		word = int64(days)
+		word, _ = isotime.Days(v.Text())
 	case kind == etl.KindInt64:
 		word, _ = strconv.ParseInt(v.Text(), 10, 64)
 	case v.Text() == "true":
