@@ -171,13 +171,13 @@ func (k *Caster) Walk(t *etl.Column, v etl.Value, b Builder) error {
 	n := k.root
 	k.root = tape.Node{}
 	if n.Raw() == v.Text() {
-		return k.walkNode(t, n, b)
+		return k.walkNode(t, n, v.SourceType(), b)
 	}
 	n, err := k.parse(v.Text())
 	if err != nil {
 		return errMisfit(v, t)
 	}
-	return k.walkNode(t, n, b)
+	return k.walkNode(t, n, v.SourceType(), b)
 }
 
 func (k *Caster) walkLeaf(t *etl.Column, v etl.Value, b Builder) error {
@@ -190,8 +190,11 @@ func (k *Caster) walkLeaf(t *etl.Column, v etl.Value, b Builder) error {
 	return err
 }
 
-func (k *Caster) walkNode(t *etl.Column, n tape.Node, b Builder) error {
+func (k *Caster) walkNode(t *etl.Column, n tape.Node, source *etl.Column, b Builder) error {
 	switch {
+	case n.Kind() == tape.Null && hasJSONNull(source) && (t.Kind == etl.KindJSON || t.Kind == etl.KindString):
+		b.Text("null")
+		return nil
 	case n.Kind() <= tape.Null:
 		b.Null()
 		return nil
@@ -209,7 +212,9 @@ func (k *Caster) walkNode(t *etl.Column, n tape.Node, b Builder) error {
 		return k.walkLeaf(t, etl.Node(n).Value(), b)
 	}
 	b.Open()
-	err := k.eachMember(t, n, func(t *etl.Column, n tape.Node) error { return k.walkNode(t, n, b) })
+	err := k.eachMember(t, n, func(t *etl.Column, n tape.Node) error {
+		return k.walkNode(t, n, statedMember(source, t.Name), b)
+	})
 	b.Close()
 	return err
 }

@@ -17,10 +17,10 @@ type Widening struct {
 	Respells bool
 }
 
-// Widenings lists the changes from an earlier schema of the table, which may be nil.
+// Widenings lists the changes from an earlier schema of the table. Either may be nil.
 // A new column or field is none, and neither is the first type of one that was only null.
 func (s *Schema) Widenings(earlier *Schema) (all []Widening) {
-	if earlier == nil || earlier == s {
+	if s == nil || earlier == nil || earlier == s {
 		return nil
 	}
 	for _, c := range earlier.Columns {

@@ -73,7 +73,7 @@ func (c *Checker) Declare(ctx context.Context, shapes []*etl.Shape) error {
 		return err
 	}
 	for _, t := range c.packer.tables.inUse() {
-		t.reportWidenings(ctx, t.Schema, "")
+		t.settleWidenings(ctx)
 	}
 	return nil
 }

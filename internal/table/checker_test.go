@@ -10,15 +10,15 @@ import (
 	"github.com/etl/etl/internal/schema"
 )
 
-type widenings struct {
+type recordedRequests struct {
 	hook.SinkRequests
 	all []hook.Widening
 }
 
-func (w *widenings) Widened(widening hook.Widening) { w.all = append(w.all, widening) }
+func (w *recordedRequests) Widened(widening hook.Widening) { w.all = append(w.all, widening) }
 
 func TestChecker(t *testing.T) {
-	var reported widenings
+	var reported recordedRequests
 	ctx := hook.With(t.Context(), hook.Run{Sink: &reported})
 	c, err := NewChecker(ctx, Config{Settings: map[string]schema.Settings{"t": {Columns: []etl.Column{{Name: "n", Kind: etl.KindInt8}}}}})
 	must(t, err)

@@ -161,10 +161,12 @@ func (p *packer) check(ctx context.Context, m *memtable, r *etl.Result) (*packed
 		p.rollBack()
 	}
 	for _, c := range p.changes {
-		if c.before != nil {
-			c.table.reportWidenings(ctx, c.before, "")
+		c.table.noteChange(ctx, c.before, c.after, r.Doc.ID)
+	}
+	for i, row := range doc.rows {
+		if t := row.partition.table; t.seeking {
+			t.seekCause(ctx, &r.Rows[i], r.Doc.ID, &p.cells.Caster)
 		}
-		c.table.reportWidenings(ctx, c.after, r.Doc.ID)
 	}
 	return doc, nil
 }

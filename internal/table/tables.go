@@ -6,11 +6,9 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/etl/etl"
-	"github.com/etl/etl/internal/hook"
 	"github.com/etl/etl/internal/lake"
 	"github.com/etl/etl/internal/pqfile"
 	"github.com/etl/etl/internal/schema"
@@ -29,8 +27,7 @@ type table struct {
 	transforms map[string]bool
 	tableCommit
 
-	// reported is the schema up to which widenings have been reported.
-	reported *schema.Schema
+	widenings
 
 	layout   *pqfile.Layout
 	layoutOf *schema.Schema
@@ -65,19 +62,6 @@ func (t *table) fileLayout() (_ *pqfile.Layout, err error) {
 	return t.layout, nil
 }
 
-// reportWidenings tells the task how the table's types have changed, up to a schema. document is
-// the cause, or empty if that was another writer, an attempt that failed, or the source's description.
-func (t *table) reportWidenings(ctx context.Context, upTo *schema.Schema, document string) {
-	run := hook.From(ctx)
-	for _, w := range upTo.Widenings(t.reported) {
-		run.Widened(hook.Widening{Table: t.Name, Column: w.Path, From: w.From.Type(), To: w.To.Type(), Document: strings.Clone(document)})
-		if w.Respells && !t.Settings.History {
-			run.Reread(t.Name)
-		}
-	}
-	t.reported = upTo
-}
-
 // tableSet holds the tables that the task has written to, or has been given rows for.
 type tableSet struct {
 	format  Format
@@ -95,7 +79,7 @@ func newTableSet(format Format, state *state, catalog *catalog.Catalog) *tableSe
 func (s *tableSet) get(name string) *table { return s.byName[schema.Fold(name)] }
 
 func (s *tableSet) add(opened *catalog.Table) *table {
-	t := &table{Table: opened, format: s.format, reported: opened.Written}
+	t := &table{Table: opened, format: s.format, widenings: newWidenings(opened.Written, opened.Schema)}
 	t.speller = &speller{table: t, state: s.state, stores: s.catalog.Stores, shared: t.MayBeShared}
 	s.byName[schema.Fold(t.Name)] = t
 	return t
@@ -179,7 +163,7 @@ func (s *tableSet) sync(ctx context.Context) ([]*table, error) {
 		return nil, err
 	}
 	for _, t := range tables {
-		t.reportWidenings(ctx, t.Schema, "")
+		t.settleWidenings(ctx)
 		t.rewrite = t.Written != nil && t.Written != t.Schema && s.format.Outdated(t.Written, t.Schema)
 	}
 	return tables, nil

@@ -1,6 +1,7 @@
 package parquet_test
 
 import (
+	"encoding/json"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -72,12 +73,41 @@ func randomObjects(random *rand.Rand, depth int) func() string {
 	}
 }
 
+// spell leaves out a struct's null fields, since a Delta table's older files lack the fields that came later.
+func spell(t *testing.T, v etl.Value, arrowType string) string {
+	if !strings.Contains(arrowType, "struct<") {
+		return v.String()
+	}
+	var nested any
+	decoder := json.NewDecoder(strings.NewReader(v.Text()))
+	decoder.UseNumber()
+	must(t, decoder.Decode(&nested))
+	dropNullFields(nested)
+	return fmt.Sprintf("%#v", nested)
+}
+
+func dropNullFields(v any) {
+	switch v := v.(type) {
+	case []any:
+		for _, item := range v {
+			dropNullFields(item)
+		}
+	case map[string]any:
+		for name, field := range v {
+			dropNullFields(field)
+			if field == nil {
+				delete(v, name)
+			}
+		}
+	}
+}
+
 func TestAnyOrderGivesTheSameTable(t *testing.T) { checkOrders(t, 0, 16) }
 
 // checkOrders runs the documents of each seed in several orders, with commits and restarts at random places.
 func checkOrders(t *testing.T, firstSeed, endSeed uint64) {
 	flat := script(t, copyScript)
-	kinds := map[string]bool{}
+	var met string
 	for seed := firstSeed; seed < endSeed; seed++ {
 		random := rand.New(rand.NewPCG(seed, 1))
 		bodies, next := make([]string, 10), randomObjects(random, 2)
@@ -90,8 +120,8 @@ func checkOrders(t *testing.T, firstSeed, endSeed uint64) {
 		}
 		var first []string
 		for order := range 3 {
-			// The first order is one commit to a plain table.
-			p := newPipeline(t, transformer, parquet.Config{Delta: order == 2})
+			// The first order is taken in one commit.
+			p := newPipeline(t, transformer, parquet.Config{Delta: seed%2 == 1})
 			p.task.BatchSize = 100 >> (order * random.IntN(4))
 			for _, i := range random.Perm(len(bodies)) {
 				p.put(fmt.Sprint(i), bodies[i], nil)
@@ -105,7 +135,7 @@ func checkOrders(t *testing.T, firstSeed, endSeed uint64) {
 			for _, row := range p.rows() {
 				for name, v := range row.Values {
 					if !v.IsNull() && name != "_lastModifiedTime" {
-						got = append(got, fmt.Sprint(row.Values["_id"], " ", name, " ", v))
+						got = append(got, fmt.Sprint(row.Values["_id"], " ", name, " ", spell(t, v, row.Types[name])))
 					}
 				}
 			}
@@ -120,14 +150,12 @@ func checkOrders(t *testing.T, firstSeed, endSeed uint64) {
 				t.Logf("seed %d, order %d, with the documents\n%s", seed, order, strings.Join(bodies, "\n"))
 				wantLines(t, got, first)
 			}
-			for _, column := range p.columns() {
-				kinds[strings.FieldsFunc(column, func(r rune) bool { return r == ' ' || r == '<' || r == '(' })[1]] = true
-			}
+			met += fmt.Sprint(p.columns())
 		}
 	}
 	for _, kind := range []string{"bool", "int64", "float64", "decimal", "date", "timestamp", "string", "json", "list", "struct"} {
-		if !kinds[kind] {
-			t.Errorf("no column was %s", kind)
+		if !strings.Contains(met, kind) {
+			t.Errorf("no column or field was %s", kind)
 		}
 	}
 }

@@ -6,9 +6,11 @@ import (
 	"log/slog"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/etl/etl"
 	"github.com/etl/etl/etltest"
+	"github.com/etl/etl/internal/hook"
 	"github.com/etl/etl/internal/parquettest"
 	"github.com/etl/etl/sink/parquet"
 	"github.com/etl/etl/source/memory"
@@ -129,29 +131,30 @@ func TestValuesArriveAsTheyWere(t *testing.T) {
 		stored      string
 		values      []arrival
 	}{
-		"money":             {copied, "decimal(10, 2)", typed(numeric(10, 2), "0.10", "0.20", "3 -> 3.00", "-99999999.99", "null")},
-		"whole money":       {copied, "decimal(10, 2)", typed(numeric(10, 2), "1.00", "2.00")},
-		"any numeric":       {copied, "decimal(38, 18)", typed(numeric(0, 0), "2.5 -> 2.50"+zeros, "0.123456789012345678")},
-		"NaN in a numeric":  {copied, "string", typed(numeric(10, 2), "0.10", `"NaN"`)},
-		"huge numeric":      {copied, "string", typed(numeric(0, 0), "1.50", "1"+zeros+zeros+zeros)},
-		"rounding numeric":  {copied, "decimal(5, 0)", typed(numeric(3, -2), "12300")},
-		"text":              {copied, "string", typed(text, `"2024-01-02T03:04:05+02:00"`, `"hello"`, `""`)},
-		"text like a time":  {copied, "string", typed(text, `"2024-01-02T03:04:05+02:00"`)},
-		"date":              {copied, "date", typed(sourceType(etl.KindDate), `"2024-01-02"`, `"-000043-03-15" -> -0043-03-15`)},
-		"endless date":      {copied, "string", typed(sourceType(etl.KindDate), `"-000043-03-15"`, `"+5874897-12-31"`, `"Infinity"`)},
-		"binary":            {copied, "binary", typed(sourceType(etl.KindBinary), `"/wA="`, `""`)},
-		"float":             {copied, "float64", typed(sourceType(etl.KindFloat64), "1", `"NaN"`, `"-Infinity"`, "1e+300", "1234567890123456800")},
-		"real":              {copied, "float32", typed(sourceType(etl.KindFloat32), "0.5", "0.1 -> 0.10000000149011612", `"NaN"`)},
-		"only null":         {copied, "int16", typed(sourceType(etl.KindInt16), "null")},
-		"array":             {copied, "list<int32>", typed(sourceType(etl.KindList, *integer), "[1,null]", "[]", "null")},
-		"local time":        {copied, "local timestamp", typed(sourceType(etl.KindLocalTimestamp), `"2024-01-02T00:00:00" -> 2024-01-02T00:00:00Z`)},
-		"jsonb":             {mirror, "json", typed(sourceType(etl.KindJSON), "5.0", `{"a":1}`, `"a" -> "a"`, "null", "[]")},
-		"jsonb like a type": {copied, "json", typed(sourceType(etl.KindJSON), `{"Type":"String","Value":"red"}`)},
-		"JSON's own null":   {mirror, "json", typed(&etl.Column{Kind: etl.KindJSON, NotNull: true}, "null")},
-		"altered to text":   {copied, "string", append(typed(integer, "7"), typed(text, `"A7"`)...)},
-		"altered to bigint": {copied, "int64", append(typed(integer, "7"), typed(sourceType(etl.KindInt64), "null")...)},
-		"altered to money":  {copied, "decimal(10, 2)", append(typed(integer, "7 -> 7.00"), typed(numeric(10, 2), "0.50")...)},
-		"altered in scale":  {copied, "decimal(12, 4)", append(typed(numeric(10, 2), "-0.50 -> -0.5000"), typed(numeric(8, 4), "0.1234")...)},
+		"money":                 {copied, "decimal(10, 2)", typed(numeric(10, 2), "0.10", "0.20", "3 -> 3.00", "-99999999.99", "null")},
+		"whole money":           {copied, "decimal(10, 2)", typed(numeric(10, 2), "1.00", "2.00")},
+		"any numeric":           {copied, "decimal(38, 18)", typed(numeric(0, 0), "2.5 -> 2.50"+zeros, "0.123456789012345678")},
+		"NaN in a numeric":      {copied, "string", typed(numeric(10, 2), "0.10", `"NaN"`)},
+		"huge numeric":          {copied, "string", typed(numeric(0, 0), "1.50", "1"+zeros+zeros+zeros)},
+		"rounding numeric":      {copied, "decimal(5, 0)", typed(numeric(3, -2), "12300")},
+		"text":                  {copied, "string", typed(text, `"2024-01-02T03:04:05+02:00"`, `"hello"`, `""`)},
+		"text like a time":      {copied, "string", typed(text, `"2024-01-02T03:04:05+02:00"`)},
+		"date":                  {copied, "date", typed(sourceType(etl.KindDate), `"2024-01-02"`, `"-000043-03-15" -> -0043-03-15`)},
+		"endless date":          {copied, "string", typed(sourceType(etl.KindDate), `"-000043-03-15"`, `"+5874897-12-31"`, `"Infinity"`)},
+		"binary":                {copied, "binary", typed(sourceType(etl.KindBinary), `"/wA="`, `""`)},
+		"float":                 {copied, "float64", typed(sourceType(etl.KindFloat64), "1", `"NaN"`, `"-Infinity"`, "1e+300", "1234567890123456800")},
+		"real":                  {copied, "float32", typed(sourceType(etl.KindFloat32), "0.5", "0.1 -> 0.10000000149011612", `"NaN"`)},
+		"only null":             {copied, "int16", typed(sourceType(etl.KindInt16), "null")},
+		"array":                 {copied, "list<int32>", typed(sourceType(etl.KindList, *integer), "[1,null]", "[]", "null")},
+		"local time":            {copied, "local timestamp", typed(sourceType(etl.KindLocalTimestamp), `"2024-01-02T00:00:00" -> 2024-01-02T00:00:00Z`)},
+		"jsonb":                 {mirror, "json", typed(sourceType(etl.KindJSON), "5.0", `{"a":1}`, `"a" -> "a"`, "null", "[]")},
+		"jsonb like a type":     {copied, "json", typed(sourceType(etl.KindJSON), `{"Type":"String","Value":"red"}`)},
+		"JSON's own null":       {mirror, "json", typed(&etl.Column{Kind: etl.KindJSON, NotNull: true}, "null")},
+		"JSON's null in a list": {mirror, "list<json>", typed(sourceType(etl.KindList, etl.Column{Kind: etl.KindJSON, NotNull: true}), `[null] -> ["bnVsbA=="]`)}, // Arrow reads it as binary.
+		"altered to text":       {copied, "string", append(typed(integer, "7"), typed(text, `"A7"`)...)},
+		"altered to bigint":     {copied, "int64", append(typed(integer, "7"), typed(sourceType(etl.KindInt64), "null")...)},
+		"altered to money":      {copied, "decimal(10, 2)", append(typed(integer, "7 -> 7.00"), typed(numeric(10, 2), "0.50")...)},
+		"altered in scale":      {copied, "decimal(12, 4)", append(typed(numeric(10, 2), "-0.50 -> -0.5000"), typed(numeric(8, 4), "0.1234")...)},
 
 		"zip":             {copied, "string", untyped("94110", `"02134"`)},
 		"spelt numbers":   {copied, "string", untyped("1.10", "2.0", "1e3", "true", `"x"`)},
@@ -244,6 +247,31 @@ func TestAWideningIsReportedWithItsDocument(t *testing.T) {
 			`T _id=2 late=1 ship={"fees":null,"more":1} zip=02134`,
 			`T _id=3 ship={"fees":["free"],"more":null}`,
 		})
+	}
+}
+
+// requests records what a sink tells its task.
+type requests struct {
+	hook.SinkRequests
+	told []string
+}
+
+func (r *requests) Widened(w hook.Widening) { r.told = append(r.told, fmt.Sprint(w)) }
+func (r *requests) Reread(table string)     { r.told = append(r.told, "reread "+table) }
+func (r *requests) Pace(time.Time)          {}
+func (r *requests) Wake(time.Time)          {}
+
+func TestAReplayedWideningHasItsDocument(t *testing.T) {
+	r, task := newRig(t, parquet.Config{}), new(requests)
+	ctx := hook.With(t.Context(), hook.Run{Sink: task})
+	r.commit(put("1", row("T", nil, etl.F("v", etl.Float(0.5)))))
+	// The first attempt enters the new type in the catalog, and its state is never saved.
+	for range 2 {
+		task.told = nil
+		must(t, r.restart())
+		must(t, r.writer.Write(ctx, []etl.Result{put("2", row("T", nil, etl.F("w", etl.Int(1)))), put("3", row("T", nil, etl.F("v", etl.String("x"))))}))
+		must(t, r.writer.Prepare(ctx, etl.Checkpoint{}))
+		wantLines(t, task.told, []string{"{T v float64 string 3}", "reread T"})
 	}
 }
 
