@@ -96,7 +96,7 @@ func isData(key string) bool {
 
 // with adds traits.
 func (s *summary) with(t traits, depth int) *summary {
-	joined := s.traits.join(t)
+	joined := s.join(t)
 	if joined == s.traits {
 		return s
 	}
