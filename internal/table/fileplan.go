@@ -190,9 +190,9 @@ func (pl *planner) arrange(ctx context.Context, p *partition, files []*storedFil
 			continue
 		}
 		dirty := p.table.rewrite || f.deadShare() == 1 || pl.marker == nil && !f.killed.IsEmpty()
-		plan := &filePlan{stored: []*storedFile{f}, size: f.Size, dirty: dirty}
+		plan := &filePlan{stored: []*storedFile{f}, size: plannedSize(f.Size, f.Rows), dirty: dirty}
 		if pl.appends {
-			plan.size = int64(float64(f.Size) * (1 - f.deadShare()))
+			plan.size = int64(float64(plan.size) * (1 - f.deadShare()))
 		}
 		plans = append(plans, plan)
 	}
@@ -258,6 +258,9 @@ func (pl *planner) newFile(transform string) fileRecord {
 	return fileRecord{Number: head.Files, Name: lake.FileName(pl.owner, transform, head.Commit+1, pl.numberInName(head.Files))}
 }
 
+// plannedSize counts half a byte for a row at least, so that the positions in the largest file fit 32 bits.
+func plannedSize(bytes, rows int64) int64 { return max(bytes, rows/2) }
+
 // place adds new rows to a partition's plans. Where they can, they go to a file that
 // is rewritten anyway, so that a reader sees an update in one step.
 func place(plans []*filePlan, groups []*rowGroup, fileBytes int64) []*filePlan {
@@ -272,7 +275,7 @@ func place(plans []*filePlan, groups []*rowGroup, fileBytes int64) []*filePlan {
 		if g.kept() == 0 {
 			continue
 		}
-		size := g.size * g.kept() / int64(g.rows)
+		size := plannedSize(g.size, int64(g.rows)) * g.kept() / int64(g.rows)
 		var smallest *filePlan
 		for _, plan := range plans {
 			if plan.changes() && (smallest == nil || plan.size < smallest.size) {
