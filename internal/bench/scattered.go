@@ -127,7 +127,12 @@ func (b *bench) liveTable(format string, orders, commits int) (l live, _ error) 
 		return l, err
 	}
 	l.loadCPU = loader.ProcessState.UserTime() + loader.ProcessState.SystemTime()
-	l.table, l.state = folderSize(filepath.Join(fresh, "out")), folderSize(filepath.Join(fresh, "state"))
+	if l.table, err = folderSize(filepath.Join(fresh, "out")); err != nil {
+		return l, err
+	}
+	if l.state, err = folderSize(filepath.Join(fresh, "state")); err != nil {
+		return l, err
+	}
 
 	f, err := b.follow(format, data, followed)
 	if err != nil {
@@ -181,16 +186,16 @@ func (l *live) edit(f *follower, g *generator, orders, commits int) error {
 	return nil
 }
 
-func folderSize(dir string) (size int64) {
-	// A file that cannot be seen is left out.
-	_ = filepath.WalkDir(dir, func(_ string, entry fs.DirEntry, err error) error {
+func folderSize(dir string) (size int64, _ error) {
+	err := filepath.WalkDir(dir, func(_ string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {
-			return nil
+			return err
 		}
-		if info, err := entry.Info(); err == nil {
+		info, err := entry.Info()
+		if err == nil {
 			size += info.Size()
 		}
-		return nil
+		return err
 	})
-	return size
+	return size, err
 }
