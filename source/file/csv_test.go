@@ -87,6 +87,7 @@ func TestCSVValuesAndMistakes(t *testing.T) {
 		{name: "money.csv", text: "id,n\n1,$5\n", want: []string{`1 {"id":1,"n":"$5"}`}, warning: "no plain number"},
 		{name: "dates.csv", text: "id,d\n1,01/02/2024\n", want: []string{`1 {"id":1,"d":"01/02/2024"}`}, warning: "2024-12-31"},
 		{name: "serials.csv", text: "id,day\n1,45352\n", want: []string{`1 {"id":1,"day":45352}`}, warning: "count of days"},
+		{name: "wrapped.csv", text: "id,\"net\r\nprice\"\n1,2\n", want: []string{`1 {"id":1,"net price":2}`}},
 		{name: "three-places.csv", text: "id,n\n1,1.234\n", want: []string{`1 {"id":1,"n":1.234}`}},
 		{name: "either.csv", text: "id;n\n1;1.234\n", want: []string{`!1 "1.234" on line 2, in the column "n", can be read in two ways`}},
 		{name: "either-comma.csv", text: "id,n\n1,\"1,234\"\n", want: []string{"!1 --csv-decimal"}},

@@ -283,6 +283,9 @@ func (f *feed) accept(ctx context.Context, j *job) error {
 func (f *feed) finish(ctx context.Context) (pos etl.Position, err error) {
 	f.reportReplaced(&f.reader.replaced)
 	f.warnings.endPass()
+	for _, name := range f.pool.Unmatched.Take() {
+		f.Logger.Warn("the exclusion matches no collection or field of the files; if it is misspelt, what it meant has been delivered", "exclude", name)
+	}
 	f.stopReading()
 	f.stream = nil
 	head, _ := f.source.asked()

@@ -25,6 +25,9 @@ func fuzzSeeds() []string {
 		`{"id":"a"}{"id":"b","s":",\"@metadata\":{\"@id\":\"c\"}}"}`,
 		"[\n {\"_id\": 2.0, \"a\": [{}, {\"b\": \"]\"}]},\n 7, {\"Id\": \"x\",\n {\"id\": \"y\"}\n]",
 		`{"BuildVersion":54,"Docs":[{"@metadata":{"@export-type":"Attachment"},"Size":3}"}],{"@metadata":{"@id":"A"}}],"Tombstones":[{"Key":"a"}]}`,
+		`{"type":"FeatureCollection","features":[{"type":"Feature"},{"_id":{"$numberInt":"1"},"at":{"$date":1}}]}`,
+		"Title\nid;n;text\n1;1.234,5;\"a\"\"\nb\"\n2;-3;5\" disk\nTotal;1;\n",
+		"a\tb\r\n\"x\t01\r\nNULL\ttrue\r\n",
 		"\xff\xfe{\x00\"\x00i\x00d\x00\"\x00:\x001\x00}\x00\n\x00",
 		"\x1f\x8b\x08\x00\x00\x00\x00\x00\x00\x03\xabV\xcaLQ\xb22\xac\x05\x00",
 		"\x28\xb5\x2f\xfd\x20\x08\x41\x00\x00{\"id\":1}",
@@ -100,6 +103,7 @@ func fuzzReader(f *testing.F, name string) {
 
 func FuzzLines(f *testing.F)  { fuzzReader(f, "a.jsonl") }
 func FuzzValues(f *testing.F) { fuzzReader(f, "a.json") }
+func FuzzCSV(f *testing.F)    { fuzzReader(f, "a.csv") }
 func FuzzExport(f *testing.F) { fuzzReader(f, "a.ravendbdump") }
 
 func FuzzPositions(f *testing.F) {
@@ -113,13 +117,13 @@ func FuzzPositions(f *testing.F) {
 
 func TestMutatedSeeds(t *testing.T) {
 	rng, seeds := rand.New(rand.NewPCG(1, 2)), fuzzSeeds()
-	for range 300 {
+	for range 400 {
 		data := []byte(seeds[rng.IntN(len(seeds))])
 		for range rng.IntN(3) {
 			other := seeds[rng.IntN(len(seeds))]
 			from, at := rng.IntN(len(other)), rng.IntN(len(data))
 			data = slices.Replace(data, at, min(at+rng.IntN(3), len(data)), []byte(other[from:min(from+1+rng.IntN(12), len(other))])...)
 		}
-		checkReader(t, []string{"a.jsonl", "a.json", "a.ravendbdump"}[rng.IntN(3)], data, uint16(rng.Uint32()))
+		checkReader(t, []string{"a.jsonl", "a.json", "a.ravendbdump", "a.csv"}[rng.IntN(4)], data, uint16(rng.Uint32()))
 	}
 }

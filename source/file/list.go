@@ -8,8 +8,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/etl/etl/internal/exclude"
 	"github.com/etl/etl/source/file/internal/decode"
 	"github.com/etl/etl/source/file/internal/folder"
+	"github.com/etl/etl/source/file/internal/identity"
 )
 
 // list returns the files to read, in no order, and mentions those that are passed over and look like data.
@@ -20,7 +22,13 @@ func (s *session) list() ([]folder.File, error) {
 	}
 	s.mention(others)
 	if len(s.Exclude) > 0 {
-		files = slices.DeleteFunc(files, func(f folder.File) bool { return s.Exclude.Collection(folder.Collection(f.Name)) })
+		files = slices.DeleteFunc(files, func(f folder.File) bool {
+			// The fields of a collection that is only loaded from are never examined, so any may be there.
+			collection, rules := folder.Collection(f.Name), identity.Rules{Collections: s.Collections}
+			excluded := s.Exclude.Collection(collection)
+			s.pool.Unmatched.Note(collection, func(exclude.Paths) bool { return excluded || !rules.Reads(collection) })
+			return excluded
+		})
 	}
 	return withoutOldBackups(files), nil
 }

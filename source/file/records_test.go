@@ -294,7 +294,7 @@ func TestChangedSettingsGiveTheDocumentsNewIDs(t *testing.T) {
 
 func TestExcludedColumnsAppearNowhere(t *testing.T) {
 	f := newFolder(t)
-	f.req.Exclude = etl.Exclusions{"audit", "users.id", "log.pin", "pay.salary"}
+	f.req.Exclude = etl.Exclusions{"audit", "users.id", "log.pin", "pay.salary", "log.pni"}
 	f.write("audit.jsonl", lines("secret1=1"))
 	f.write("users.jsonl", lines("secret2=1")+`{"id":"secret3",oops}`+"\n")
 	f.write("pay.csv", "id;salary\n1;7.654\n")
@@ -302,6 +302,9 @@ func TestExcludedColumnsAppearNowhere(t *testing.T) {
 	changes := f.run()
 	if got := outcomes(changes); len(got) != 4 || got[1] != `1 {"id":1}` {
 		t.Errorf("got %q", got)
+	}
+	if log := f.log.String(); strings.Count(log, "exclude=") != 1 || !strings.Contains(log, "exclude=log.pni") {
+		t.Errorf("the log has %s", log)
 	}
 	f.lookup("1")
 	all := f.log.String() + fmt.Sprint(ids(changes), changes[3].Err)

@@ -51,6 +51,10 @@ func newSession(ctx context.Context, source *Source, req etl.Request) (s *sessio
 		Settings: decode.Settings{IDField: cfg.IDField, NoID: cfg.NoID, Records: cfg.Records, CSV: csvjson.Options(cfg.CSV), Exclude: req.Exclude},
 		MaxBytes: cmp.Or(req.MaxDocumentBytes, 16<<20), MaxDepth: req.MaxDepth, Progress: req.Heartbeat, Warn: s.warnings.add,
 	}
+	// Only a first run reads every record.
+	if req.From == nil && !req.FromNow && !req.Rescan {
+		s.pool.Unmatched = decode.NewUnmatched(req.Exclude)
+	}
 	if s.catalog, err = catalog.Open(ctx, req); err != nil {
 		return nil, err
 	}

@@ -15,6 +15,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -131,6 +132,14 @@ func (t *Table) inspect(text io.Reader) bool {
 	}
 	t.err = t.chooseTypes(profiles)
 	return true
+}
+
+// HasColumn reports whether one of the paths names a column, excluded or not.
+func (t *Table) HasColumn(paths exclude.Paths) bool {
+	return slices.ContainsFunc(t.names, func(name string) bool {
+		whole, _ := paths.Match(name)
+		return whole
+	})
 }
 
 func (t *Table) warn(format string, args ...any) {

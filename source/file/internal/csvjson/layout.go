@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode"
 )
 
 // The layout is found from the start of the file.
@@ -194,10 +195,10 @@ func looksLikeData(cell string) bool {
 func (l *layout) setNames(cells []string) {
 	taken := map[string]bool{}
 	for _, cell := range cells {
-		taken[strings.TrimSpace(cell)] = false
+		taken[nameOf(cell)] = false
 	}
 	for i, cell := range cells {
-		name := strings.TrimSpace(cell)
+		name := nameOf(cell)
 		if name != "" && taken[name] {
 			name = freeName(name+"_", 2, taken)
 		}
@@ -207,6 +208,11 @@ func (l *layout) setNames(cells []string) {
 			l.required = i + 1
 		}
 	}
+}
+
+// nameOf joins the lines of a header cell, which spreadsheets let people wrap.
+func nameOf(cell string) string {
+	return strings.TrimSpace(strings.Join(strings.FieldsFunc(cell, unicode.IsControl), " "))
 }
 
 func freeName(prefix string, number int, taken map[string]bool) string {

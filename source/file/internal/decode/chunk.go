@@ -2,6 +2,7 @@ package decode
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -64,6 +65,9 @@ func (k *Chunk) isNew() bool { return k.Block.Serial == 0 }
 func (k *Chunk) Parse(i int) (Document, error) {
 	doc, err := k.parse(i)
 	k.hash(i)
+	if err == nil && k.pool.Unmatched != nil {
+		k.pool.Unmatched.noteDocument(cmp.Or(k.Records[i].Label, k.Reading.collection), doc.Root)
+	}
 	if err == nil && k.Format != Export {
 		k.unwrap(&doc)
 	}

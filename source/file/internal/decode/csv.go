@@ -44,6 +44,7 @@ func (p *Pool) inspect(f folder.File, isUTF16 bool) (*csvjson.Table, error) {
 	if err != nil {
 		return nil, err
 	}
+	p.Unmatched.Note(folder.Collection(f.Name), table.HasColumn)
 	for _, warning := range table.Warnings {
 		p.Warn(f.Name, warning)
 	}

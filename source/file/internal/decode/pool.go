@@ -16,6 +16,8 @@ type Pool struct {
 	Progress func()
 	// Warn is told what a user may not expect of a file. It may be told the same again.
 	Warn func(file, warning string)
+	// Unmatched, if set, is told of the fields that are read.
+	Unmatched *Unmatched
 
 	schemas                            bsonjson.Schemas
 	tables                             tables

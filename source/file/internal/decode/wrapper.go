@@ -82,7 +82,8 @@ func (g *Reading) recordsPath(text []byte) string {
 			return g.Records
 		}
 	}
-	if g.Records == WholeObject || !bytes.Contains(text, []byte(`"features"`)) || !bytes.Contains(text, []byte(`"Feature`)) {
+	has := func(word string) bool { return bytes.Contains(text, []byte(word)) }
+	if g.Records == WholeObject || !has(`"features"`) || !has(`"Feature"`) && !has(`"FeatureCollection"`) {
 		return ""
 	}
 	root := parseItem(text)
