@@ -98,6 +98,7 @@ func TestCSVValuesAndMistakes(t *testing.T) {
 		{name: "separator.csv", text: "a;b,c\nx;1,5\n", want: []string{"!1 --csv-separator"}},
 		{name: "headless.csv", text: "1,x\n2,y\n", want: []string{"!1 --csv-columns"}},
 		{name: "windows.csv", text: "id,a\n1,\xe9\n", want: []string{"!2 --csv-encoding"}},
+		{name: "damaged.csv.gz", text: "\x1f\x8bnot a gzip header", want: []string{"!1 gzip"}},
 		{name: "workbook.csv", text: "PK\x03\x04", want: []string{"!1 save the sheet as CSV"}},
 		{name: "fence.csv", text: "```csv\nid,a\n1,x\n```\n", want: []string{`1 {"id":1,"a":"x"}`, "!4 Markdown"}, warning: "line 2 is taken"},
 	})

@@ -9,6 +9,7 @@ import (
 
 	"github.com/etl/etl"
 	"github.com/etl/etl/source/file/internal/catalog"
+	"github.com/etl/etl/source/file/internal/decode"
 	"github.com/etl/etl/source/file/internal/record"
 )
 
@@ -65,6 +66,8 @@ func (p *planner) hold(ctx context.Context, file *passFile, lost []record.Block)
 		}
 	}
 	slices.Sort(present)
+	// Once a file has keys, no ids from the content can come back.
+	hasKeys := file.Keys != decode.NoKeys && file.Contents().Has(record.BareIDs|record.SlashIDs)
 	for i := range lost {
 		if records, err = p.catalog.Records(ctx, records[:0], &lost[i]); err != nil {
 			return err
@@ -72,7 +75,7 @@ func (p *planner) hold(ctx context.Context, file *passFile, lost []record.Block)
 		var held []record.Record
 		for _, r := range records {
 			_, found := slices.BinarySearch(present, xxh3.HashString(r.ID))
-			if r.ID != "" && (!found || r.Has(record.Tombstone)) {
+			if r.ID != "" && (!found || r.Has(record.Tombstone)) && (!hasKeys || !r.Has(record.Keyless)) {
 				held = append(held, record.Record{Hash: r.Hash, ID: r.ID, Label: r.Label, Flags: r.Flags | record.Held})
 			}
 		}

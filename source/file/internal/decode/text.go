@@ -76,7 +76,7 @@ type Text struct {
 // Open opens a file. Damage to its data shows only when that is read.
 func (p *Pool) Open(f folder.File) (*Text, error) {
 	t, err := p.openText(f)
-	if err != nil || !IsCSV(f.Name) {
+	if err != nil || t.err != nil || !IsCSV(f.Name) {
 		return t, err
 	}
 	table, err := p.inspect(f, t.utf16)
