@@ -156,8 +156,8 @@ func (l *Log) restore(ctx context.Context, r *remove, now int64) (*add, error) {
 	if err != nil {
 		return nil, err
 	}
-	restored := &add{Path: r.Path, PartitionValues: l.state.valuesOf(r.Path, r.PartitionValues), Size: file.Footer.Size, Modified: now}
-	stats := fileStats{Rows: file.Footer.Rows}.encode()
+	restored := &add{Path: r.Path, PartitionValues: l.state.valuesOf(r.Path, r.PartitionValues), Size: file.Size, Modified: now}
+	stats := fileStats{Rows: file.Rows}.encode()
 	// statsOf knows only the types that this module writes.
 	if lake.IsOurs(originalOf(name)) {
 		stats = statsOf(&file.Footer)

@@ -143,9 +143,3 @@ func storedRow(id string, r etl.Row) parquettest.Row {
 func regionFolder(region etl.Value) string {
 	return "region=" + strings.NewReplacer("/", "%2F", "null", "__HIVE_DEFAULT_PARTITION__").Replace(region.String())
 }
-
-// expected returns the lines of the tables of a [shopTask].
-func expected(t *testing.T, source etl.Source) []string {
-	t.Helper()
-	return parquettest.Lines(transformed(t, shopTask(source, nil, nil)))
-}
