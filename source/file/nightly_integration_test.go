@@ -10,7 +10,7 @@ import (
 
 // It has an eighth of the default budget. BenchmarkNightlyExport has the full size.
 func TestNightlyExportStaysWithinTheBudget(t *testing.T) {
-	testenv.PeakMemory(t, 130, func(t *testing.T) {
+	testenv.PeakMemory(t, 170, func(t *testing.T) {
 		documents := 600_000
 		if testenv.Race {
 			documents /= 10

@@ -57,3 +57,23 @@ func BenchmarkUnchangedFiles(b *testing.B) {
 		})
 	}
 }
+
+// BenchmarkNightlyFeed is the source's own part of BenchmarkNightlyExport.
+func BenchmarkNightlyFeed(b *testing.B) {
+	for _, documents := range []int{150_000, 1_500_000} {
+		b.Run(fmt.Sprint(documents), func(b *testing.B) {
+			for b.Loop() {
+				f := newFolder(b)
+				f.restart()
+				for night, name := range []string{"load", "change"} {
+					nightly{TB: b, dir: f.dir}.export(documents, night)
+					measure(b, name, func() {
+						if f.skim() != documents {
+							b.Fatal("documents are missing")
+						}
+					})
+				}
+			}
+		})
+	}
+}
