@@ -14,6 +14,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -24,6 +25,7 @@ import (
 	"github.com/etl/etl/sink/parquet"
 	"github.com/etl/etl/source/mongo"
 	"github.com/etl/etl/source/postgres"
+	"github.com/etl/etl/transform"
 	"github.com/etl/etl/transform/js"
 )
 
@@ -60,8 +62,11 @@ type total struct {
 	Orders, Amount, Largest int
 }
 
-// job is the two tasks: the database that they follow, and the folder of their state and output.
-type job struct{ URL, Dir string }
+// job is the tasks: the database that they follow, and the folder of their state and output.
+type job struct {
+	URL, Dir string
+	Mirror   bool
+}
 
 // jobVariable holds the job of a child process, as JSON.
 const jobVariable = "ETL_TEST_LIVE_JOB"
@@ -96,10 +101,17 @@ func (j job) newTasks() (tasks []*etl.Task, index *aggregate.Index, err error) {
 		return nil, nil, err
 	}
 	lake := parquet.New(parquet.Config{To: []parquet.Destination{parquet.Dir(filepath.Join(j.Dir, "lake"))}})
-	for _, cfg := range []etl.Config{
+	configs := []etl.Config{
 		{Name: "sales", Sink: lake, Transforms: []etl.Transform{{Collections: []string{"orders"}, Transformer: script}}},
 		{Name: "totals", Sink: index, Transforms: index.Transforms()},
-	} {
+	}
+	if j.Mirror {
+		configs = append(configs, etl.Config{
+			Name: "mirror", Transforms: []etl.Transform{{Transformer: transform.Copy{}}}, Exclude: etl.Exclusions{"orders", "products"},
+			Sink: parquet.New(parquet.Config{To: []parquet.Destination{parquet.Dir(filepath.Join(j.Dir, "copies"))}}),
+		})
+	}
+	for _, cfg := range configs {
 		cfg.Source, cfg.StateDir = j.source(), filepath.Join(j.Dir, cfg.Name)
 		cfg.BatchSize, cfg.BatchTime = 500, 50*time.Millisecond
 		cfg.Logger = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
@@ -112,7 +124,7 @@ func (j job) newTasks() (tasks []*etl.Task, index *aggregate.Index, err error) {
 	return tasks, index, nil
 }
 
-// follow is the child process. It prints a line whenever both tasks have committed again, and returns only on a fault.
+// follow is the child process. It prints a line whenever the first two tasks have committed again, and returns only on a fault.
 func (j job) follow() error {
 	tasks, _, err := j.newTasks()
 	if err != nil {
@@ -134,7 +146,7 @@ func (j job) follow() error {
 		}
 		sales, totals := tasks[0].Stats(), tasks[1].Stats()
 		// A later write could clear a dead letter before the test looks.
-		if sales.DeadLetters+totals.DeadLetters > 0 {
+		if slices.ContainsFunc(tasks, func(task *etl.Task) bool { return task.Stats().DeadLetters > 0 }) {
 			return errors.New("a document became a dead letter")
 		}
 		for ; reported < min(sales.Commits, totals.Commits); reported++ {
@@ -193,4 +205,13 @@ func (j job) catchUp(t *testing.T) (sales []sale, totals []total) {
 	files := filepath.Join(j.Dir, "lake", "Sales", "**", "*.parquet")
 	sales = testenv.DuckDB[sale](t, `SELECT _id AS "order", category, name, amount FROM read_parquet('`+files+`', hive_partitioning = true, union_by_name = true)`)
 	return sales, totals
+}
+
+// events returns the mirror's rows, as DuckDB reads them.
+func (j job) events(t *testing.T) (lines []string) {
+	files := filepath.Join(j.Dir, "copies", "events", "*.parquet")
+	for _, row := range testenv.DuckDB[struct{ Line string }](t, "SELECT "+eventLine+" AS line FROM '"+files+"'") {
+		lines = append(lines, row.Line)
+	}
+	return lines
 }

@@ -36,6 +36,15 @@ type database interface {
 	totals(t *testing.T) []total
 }
 
+// mirrored is a database that also has a table "events", which a third task mirrors.
+type mirrored interface {
+	// events has a line for each row, as eventLine makes it.
+	events(t *testing.T) []string
+}
+
+// eventLine is SQL for both the server and DuckDB.
+const eventLine = "concat_ws('|', kind, n::text, note)"
+
 // write inserts or updates a row, or deletes it if it has no values.
 type write struct {
 	table  string
@@ -46,7 +55,8 @@ type write struct {
 // TestTasksEndEqualToTheDatabase has a child process run two tasks with lookups, one into
 // a Parquet table and one into an aggregate. Each round leaves the child a backlog, starts
 // it, goes on writing, and kills it. After every few rounds the tasks catch up, and their
-// results must be what the database answers to the same questions.
+// results must be what the database answers to the same questions. On PostgreSQL the tables
+// are also altered meanwhile, and a third task mirrors one that has no key.
 func TestTasksEndEqualToTheDatabase(t *testing.T) {
 	for name, start := range map[string]func(*testing.T) database{"PostgreSQL": startPostgres, "MongoDB": startMongo} {
 		t.Run(name, func(t *testing.T) { runModel(t, start(t)) })
@@ -56,6 +66,8 @@ func TestTasksEndEqualToTheDatabase(t *testing.T) {
 func runModel(t *testing.T, db database) {
 	t.Logf("-seed=%d", *seed)
 	job := job{URL: db.url(), Dir: t.TempDir()}
+	mirror, mirrors := db.(mirrored)
+	job.Mirror = mirrors
 	random := generator{rand.New(rand.NewPCG(*seed, 0))}
 	check(t, db.apply(t.Context(), random.firstRows()))
 
@@ -72,6 +84,9 @@ func runModel(t *testing.T, db database) {
 			sales, totals := job.catchUp(t)
 			compare(t, "the table", sales, db.sales(t))
 			compare(t, "the aggregate", totals, db.totals(t))
+			if mirrors {
+				compare(t, "the mirror", job.events(t), mirror.events(t))
+			}
 		}
 		if t.Failed() {
 			t.Fatalf("in round %d", round)
