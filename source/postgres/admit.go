@@ -18,10 +18,12 @@ type candidate struct {
 	read, loaded bool
 	// ambiguity is set if the name could mean several tables.
 	ambiguity error
+	// excluded names its columns that the task must not see.
+	excluded []string
 }
 
 // candidates resolves the names of the tables that are wanted now, and sorts them.
-func (w *watcher) candidates(ctx context.Context, old *tableSet, load string) (list []candidate, err error) {
+func (w *watcher) candidates(ctx context.Context, old *tableSet, load string) (kept []candidate, err error) {
 	readsAll := w.req.Collections == nil
 	var defaults scope
 	if readsAll {
@@ -31,6 +33,11 @@ func (w *watcher) candidates(ctx context.Context, old *tableSet, load string) (l
 	if err != nil {
 		return nil, err
 	}
+	hidden, err := w.findHidden(ctx, dir)
+	if err != nil {
+		return nil, err
+	}
+	var list []candidate
 	add := func(name string) *candidate {
 		name, relation, err := dir.resolve(name)
 		i := slices.IndexFunc(list, func(c candidate) bool { return c.name == name })
@@ -57,11 +64,13 @@ func (w *watcher) candidates(ctx context.Context, old *tableSet, load string) (l
 			add(name).loaded = true
 		}
 	}
-	list = slices.DeleteFunc(list, func(c candidate) bool {
-		return w.req.Exclude.Collection(c.name) || excludesTable(w.req.Exclude, c.relation)
-	})
-	slices.SortFunc(list, func(a, b candidate) int { return strings.Compare(a.name, b.name) })
-	return list, nil
+	for _, c := range list {
+		if c.applyHidden(w.req.Exclude, hidden) {
+			kept = append(kept, c)
+		}
+	}
+	slices.SortFunc(kept, func(a, b candidate) int { return strings.Compare(a.name, b.name) })
+	return kept, nil
 }
 
 // admission decides, in one sync, which of the candidates the feed carries.
@@ -145,7 +154,7 @@ func (a *admission) admit(ctx context.Context, c candidate, d *described) error 
 	was := cmp.Or(a.old.find(c.name), new(table))
 	followed := was.OID != 0
 	t := &table{Name: c.name, definition: d.definition, FormerKey: was.FormerKey, Stale: was.Stale}
-	t.exclude(w.req.Exclude, c.relation)
+	t.exclude(c.excluded)
 	optional := a.isOptional(c)
 
 	refusal := c.ambiguity

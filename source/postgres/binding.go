@@ -132,13 +132,21 @@ func (bs *bindings) get(ctx context.Context, oid uint32) (*binding, error) {
 }
 
 func (bs *bindings) newLayout(ctx context.Context, rel *relation, t *table) (*boundLayout, error) {
+	var names []string
+	for _, f := range rel.fields {
+		names = append(names, f.name)
+	}
+	if strangers := t.strangers(names); len(strangers) > 0 {
+		t = new(*t)
+		t.excluded = slices.Concat(t.excluded, strangers)
+	}
 	l, err := bs.watcher.db.newLayout(ctx, t, rel.keyOf(t), rel.fields)
 	if err != nil {
 		return nil, err
 	}
 	bound := &boundLayout{layout: l}
 	if rel.isKeyless(t) {
-		bound.contents = newContentHasher(t, l.names)
+		bound.contents = newContentHasher(t, names)
 	}
 	for i, f := range rel.fields {
 		if c := t.column(f.name); c.Type == f.typeOID && l.codecs[i].scalarKind() == kindEnum {

@@ -103,6 +103,7 @@ func (d *driver) claim(ctx context.Context) (history, error) {
 	if err != nil {
 		return now, err
 	}
+	d.watcher.system = now.System
 	if err := d.slot.evict(ctx); err != nil {
 		return now, err
 	}
@@ -173,7 +174,7 @@ func (d *driver) Resume(ctx context.Context, from position) (cdc.Offset, error) 
 		return 0, err
 	}
 	err = d.db.checkExclusions(ctx, d.req.Exclude, func(mistake error) error {
-		d.req.Logger.Warn("postgres: an exclusion has no effect", "reason", mistake)
+		d.req.Logger.Warn("postgres: check an exclusion; whatever it matched before stays excluded", "reason", mistake)
 		return nil
 	})
 	if err != nil {

@@ -174,7 +174,41 @@ func TestExclusions(t *testing.T) {
 			f.equal(slices.Contains(append(f.run(), f.log...), "mark t"), false)
 		}
 	}
+	// staysHidden runs a migration between two runs, and names the documents that there should be afterwards.
+	staysHidden := func(exclusion, ids string, migration ...string) func(*fixture) {
+		return func(f *fixture) {
+			f.exec(`CREATE TABLE t (id int PRIMARY KEY, secret jsonb) PARTITION BY RANGE (id); CREATE TABLE t1 PARTITION OF t DEFAULT;
+				INSERT INTO t VALUES (1, '{"pin": "hunter2"}')`)
+			f.readEverything()
+			f.req.Exclude = etl.Exclusions{exclusion}
+			f.run()
+			f.exec(migration...)
+			d := f.open()
+			for batch := (etl.Batch{}); !batch.CaughtUp; {
+				batch = d.next()
+				for _, c := range batch.Changes {
+					f.equal(bytes.Contains(c.JSON, []byte("hunter2")), false)
+				}
+			}
+			f.equal(strings.Join(slices.Sorted(maps.Keys(f.docs)), " "), ids)
+		}
+	}
+	const detach, renameTable, touch = "ALTER TABLE t DETACH PARTITION t1", "ALTER TABLE t RENAME TO u", "UPDATE t SET id = id"
 	scenarios(t, map[string]func(*fixture){
+		"ColumnRenamedTwice":         staysHidden("t.secret", "t/1", "ALTER TABLE t RENAME secret TO a", touch, "ALTER TABLE t RENAME a TO b", touch),
+		"ColumnRenamedAndDropped":    staysHidden("t.secret", "t/1", "ALTER TABLE t RENAME secret TO a", touch, "ALTER TABLE t DROP a"),
+		"ColumnOfARenamedTable":      staysHidden("t.secret", "u/1", renameTable),
+		"ColumnOfADetachedPartition": staysHidden("t.secret", "t1/1", detach),
+		"FieldOfARenamedColumn":      staysHidden("t.secret.pin", "t/1", "ALTER TABLE t RENAME secret TO a", touch),
+		"RenamedTable":               staysHidden("t", "", renameTable),
+		"DetachedPartition":          staysHidden("t", "", detach),
+		"FieldIsLeftToTheTask": func(f *fixture) {
+			f.exec(people, `UPDATE t SET profile = '{"a": 1}'`)
+			f.req.Exclude = etl.Exclusions{"t.profile.phone"}
+			f.run()
+			f.mirrors("t")
+		},
+
 		"Keyed":          hidden("SELECT"),
 		"Keyless":        hidden("ALTER TABLE t DROP CONSTRAINT t_pkey, ALTER secret SET NOT NULL, ADD UNIQUE (secret), REPLICA IDENTITY FULL"),
 		"Key":            refused("t.id", "id would show it"),

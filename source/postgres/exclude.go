@@ -19,11 +19,16 @@ func excludesTable(exclude etl.Exclusions, r relationName) bool {
 	return r.OID != 0 && slices.ContainsFunc(r.spellings(), exclude.Collection)
 }
 
-// exclude takes the excluded columns out of a new table.
-func (t *table) exclude(exclude etl.Exclusions, r relationName) {
+func excludedFields(exclude etl.Exclusions, r relationName) (fields []string) {
 	for _, name := range r.spellings() {
-		t.excluded = append(t.excluded, exclude.Fields(name)...)
+		fields = append(fields, exclude.Fields(name)...)
 	}
+	return fields
+}
+
+// exclude takes columns out of a new table.
+func (t *table) exclude(columns []string) {
+	t.excluded = columns
 	t.Columns = slices.DeleteFunc(slices.Clone(t.Columns), func(c column) bool { return t.excludes(c.Name) })
 	t.Omitted = slices.DeleteFunc(slices.Clone(t.Omitted), t.excludes)
 }
@@ -88,7 +93,7 @@ func (db *database) mistakeIn(ctx context.Context, dir directory, entry string) 
 			}
 		}
 	}
-	return fmt.Errorf("the exclusion %q would leave nothing out: %s", entry, hint), nil
+	return fmt.Errorf("the exclusion %q matches nothing: %s", entry, hint), nil
 }
 
 // namedColumn is a column with the codec of its type.

@@ -126,7 +126,7 @@ func (p *publication) cover(ctx context.Context, set *tableSet, fresh []*table, 
 }
 
 // alter makes the task's own publication hold the tables. It notes the publication's
-// id, each Membership and each Entry in set, which the stream already has but never reads those from.
+// id, each Membership and each Entry in set.
 func (p *publication) alter(ctx context.Context, tx pgx.Tx, set *tableSet, prune bool) error {
 	if set.Publication.OID == 0 {
 		if err := p.create(ctx, tx, &set.Publication); err != nil {

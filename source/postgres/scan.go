@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -243,6 +244,9 @@ func (s *scanner) enter(ctx context.Context, t *table) (*tableScan, error) {
 	}
 	for _, f := range statement.Fields {
 		c.columns = append(c.columns, f.Name)
+	}
+	if len(t.strangers(c.columns)) > 0 {
+		return nil, errors.New("its columns have changed since the catalog was read")
 	}
 	if t.Keyless {
 		return c, s.queryKeyless(ctx, c)

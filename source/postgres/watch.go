@@ -48,6 +48,17 @@ func (s *tableSet) find(name string) (found *table) {
 	return found
 }
 
+// clone returns a set that is not affected by what [publication.alter] notes in s.
+func (s *tableSet) clone() *tableSet {
+	copied := &tableSet{Round: s.Round}
+	for _, t := range s.Tables {
+		t = new(*t)
+		t.Files = slices.Clone(t.Files)
+		copied.Tables = append(copied.Tables, t)
+	}
+	return copied
+}
+
 // loadable returns a table whose rows can be looked up, or else says why they cannot.
 func (s *tableSet) loadable(name string) (*table, error) {
 	switch t := s.find(name); {
@@ -84,6 +95,8 @@ type watcher struct {
 	// givenPublication is Config.Publication.
 	givenPublication string
 	hooks            hook.Run
+	// system identifies the cluster. It is empty in a rescan.
+	system string
 
 	// streamed takes in a new table before it is published, so that the stream drops
 	// none of its changes. ready takes it in when all further changes are sure to be streamed.
@@ -294,7 +307,7 @@ func (w *watcher) markStale(ctx context.Context, old, next *tableSet, alsoStale 
 
 // adopt publishes and saves next, and makes it the feed's tables.
 func (w *watcher) adopt(ctx context.Context, old, next *tableSet, fresh []*table) error {
-	w.streamed.Store(next)
+	w.streamed.Store(next.clone())
 	if w.publication != nil {
 		if err := w.publication.cover(ctx, next, fresh, !w.opened); err != nil {
 			return err
