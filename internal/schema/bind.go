@@ -1,11 +1,14 @@
 package schema
 
 import (
+	"cmp"
 	"fmt"
+	"hash/crc32"
 	"math"
 	"slices"
 	"strconv"
 	"strings"
+	"unicode"
 
 	"github.com/etl/etl"
 )
@@ -108,10 +111,10 @@ func (s *Schema) name(shape *etl.Shape, settings Settings) (bindings []Binding, 
 	}
 	reserved := len(names)
 	for _, c := range shape.Columns {
-		names = append(names, c.Name)
+		names = append(names, legalName(c.Name))
 	}
 	for i, name := range distinct(names)[reserved:] {
-		b, own := Binding{Column: -1, Nested: shape.Nested || settings.Nested, name: name}, shape.Columns[i].Name
+		b, own := Binding{Column: -1, Nested: shape.Nested || settings.Nested, name: legalName(name)}, names[reserved+i]
 		if name != own {
 			clash := slices.IndexFunc(names[:reserved], func(r string) bool { return Fold(r) == Fold(own) })
 			switch automatic := clash - len(s.Keys); {
@@ -128,6 +131,21 @@ func (s *Schema) name(shape *etl.Shape, settings Settings) (bindings []Binding, 
 		bindings = append(bindings, b)
 	}
 	return bindings, nil
+}
+
+// legalName returns a name that passes [CheckName]. A long one is cut, and ends in a hash that tells it from others.
+func legalName(name string) string {
+	legal := strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) {
+			return '_'
+		}
+		return r
+	}, cmp.Or(name, "_"))
+	if len(legal) <= maxNameBytes {
+		return legal
+	}
+	hash := fmt.Sprintf("_%08x", crc32.ChecksumIEEE([]byte(Fold(name))))
+	return strings.ToValidUTF8(legal[:maxNameBytes-len(hash)], "") + hash
 }
 
 // distinct returns names in which each that repeats an earlier one, ignoring case, has a suffix: _2, or the next that is free.

@@ -212,6 +212,7 @@ func TestALegacyColumnWidensOnlyForWhatItRefused(t *testing.T) {
 		{`"int64"`, []etl.Value{parse(t, "18446744073709551617")}, "decimal(38, 0)"},
 		{`"int64"`, []etl.Value{parse(t, "[1]")}, "string"},
 		{`"float64"`, []etl.Value{etl.Int(1 << 60), etl.Float(0.1).WithSourceType(&etl.Column{Kind: etl.KindDecimal})}, "float64"},
+		{`"float64"`, []etl.Value{etl.String("NaN").WithSourceType(&etl.Column{Kind: etl.KindFloat64})}, "float64"},
 		{`"float64"`, []etl.Value{etl.Int(1<<53 + 1)}, "string"},
 		{`"decimal","Precision":38,"Scale":18`, []etl.Value{etl.String("1.5")}, "decimal(38, 18)"},
 		{`"decimal","Precision":38,"Scale":18`, []etl.Value{parse(t, "0.1234567890123456789")}, "string"},

@@ -48,6 +48,12 @@ func (c *Column) acceptLegacy(v etl.Value) (*Column, etl.Value) {
 	if t.Kind == etl.KindNull {
 		t = legacyType(c.Name, v)
 	}
+	if source := v.SourceType(); source != nil && IsFloat(source.Kind) && IsFloat(t.Kind) && v.Kind() == etl.KindString {
+		// A source spells NaN and the infinities as strings. They were refused, and yet the column holds them.
+		if f, ok := nearestFloat(v, t.Kind); ok {
+			v = etl.Float(f)
+		}
+	}
 	fitted, err := v.As(t.Kind)
 	if err != nil && t.Kind == etl.KindInt64 && !hasWide && !isInteger(v.Kind()) {
 		t.Kind = etl.KindFloat64

@@ -57,7 +57,7 @@ func TestBind(t *testing.T) {
 	if len(wider.Columns) != 7 || describe(first) != want {
 		t.Errorf("a new column gave %s, and left %s", describe(wider), describe(first))
 	}
-	for _, name := range []string{"_deleted", "_Version", ""} {
+	for _, name := range []string{"_deleted", "_Version"} {
 		if _, _, err := first.Bind(named(name), settings); err == nil {
 			t.Errorf("the column %q was accepted", name)
 		}
@@ -68,6 +68,15 @@ func TestSuffixes(t *testing.T) {
 	s, _, err := (*schema.Schema)(nil).Bind(named("a", "A", "a_2", "a", "_LastModifiedTime"), schema.Settings{})
 	must(t, err)
 	if got := describe(s); !strings.HasSuffix(got, "int64, a: null, A_3: null, a_2: null, a_4: null, _LastModifiedTime_2: null>") {
+		t.Errorf("got %s", got)
+	}
+}
+
+func TestEveryFieldGetsALegalName(t *testing.T) {
+	long := strings.Repeat("é", 100)
+	s, _, err := (*schema.Schema)(nil).Bind(named("", "a\nb", "a_b", long, long, long+"x", long+"y"), schema.Settings{})
+	must(t, err)
+	if got := describe(s); len(s.Columns) != 9 || !strings.Contains(got, " _: null, a_b: null, a_b_2: null, "+long+": null") {
 		t.Errorf("got %s", got)
 	}
 }

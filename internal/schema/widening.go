@@ -1,8 +1,6 @@
 package schema
 
 import (
-	"slices"
-
 	"github.com/etl/etl"
 )
 
@@ -71,16 +69,4 @@ func respells(from, to etl.Kind) bool {
 // a column that was only null, which such files leave out.
 func Retyped(written, later etl.Column) bool {
 	return written.Kind != etl.KindNull && appendChanges(nil, "", written, later) != nil
-}
-
-// StandIn returns a type with string in the place of KindNull, at any depth, for stores that have no such type.
-func StandIn(c etl.Column) etl.Column {
-	if c.Kind == etl.KindNull {
-		c.Kind = etl.KindString
-	}
-	c.Fields = slices.Clone(c.Fields)
-	for i, field := range c.Fields {
-		c.Fields[i] = StandIn(field)
-	}
-	return c
 }

@@ -9,6 +9,7 @@ import (
 	"math"
 	"math/bits"
 	"slices"
+	"strings"
 	"unicode/utf8"
 	"unsafe"
 
@@ -190,7 +191,7 @@ func (p *packer) packRows(ctx context.Context, m *memtable, r *etl.Result) (err 
 	for i := 0; i < len(r.Rows); {
 		row, plan := &r.Rows[i], m.lastPlan
 		if plan == nil || plan.shape != row.Shape || plan.outdated() {
-			if plan, err = p.planFor(ctx, m, row, r.Doc.ID); err != nil {
+			if plan, err = p.planFor(ctx, m, row, r.Doc); err != nil {
 				return err
 			}
 			m.lastPlan = plan
@@ -214,7 +215,7 @@ func (p *packer) packRows(ctx context.Context, m *memtable, r *etl.Result) (err 
 }
 
 // planFor returns the plan for a row's shape. Making one may extend the table's schema.
-func (p *packer) planFor(ctx context.Context, m *memtable, row *etl.Row, id string) (*rowPlan, error) {
+func (p *packer) planFor(ctx context.Context, m *memtable, row *etl.Row, doc *etl.Document) (*rowPlan, error) {
 	shape := row.Shape
 	key := rowPlanKey{p.transform, shape}
 	if plan := m.planByShape[key]; plan != nil && !plan.outdated() {
@@ -229,9 +230,14 @@ func (p *packer) planFor(ctx context.Context, m *memtable, row *etl.Row, id stri
 	}
 	settings := t.Settings
 	if t.Schema == nil {
-		settings = settings.ForFirstRow(row, id)
+		settings = settings.ForFirstRow(row, doc.ID)
 	}
-	next, bindings, err := t.Schema.Bind(shape, settings)
+	bound := *shape
+	if t.used && strings.EqualFold(shape.Table, doc.Collection) {
+		// Collections are matched ignoring case, so one that was renamed in that way keeps its table.
+		bound.Table = t.Name
+	}
+	next, bindings, err := t.Schema.Bind(&bound, settings)
 	if err != nil {
 		return nil, refuse(shape.Table, t.WithRemedy(err))
 	}

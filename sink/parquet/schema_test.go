@@ -165,7 +165,6 @@ func TestNames(t *testing.T) {
 		`clashes with the partition key "_ID`: row("U", []etl.Field{etl.F("_ID", one)}),
 		"cannot name a partition key":         row("U", []etl.Field{etl.F("../a", one)}),
 		"too long":                            row("T", keys(strings.Repeat("/", 100))),
-		"cannot name a column":                row("T", keys("a"), etl.F("", one)),
 		"loadTo with partitionBy":             event,
 	} {
 		r.refuse(put("2", bad), words)

@@ -344,6 +344,15 @@ func TestNamesThatClash(t *testing.T) {
 	})
 }
 
+func TestACollectionRenamedInCaseKeepsItsTable(t *testing.T) {
+	p := newPipeline(t, transform.Copy{}, parquet.Config{})
+	p.put("1", `{"v":1}`, nil)
+	p.run()
+	p.source.Put("t", "2", `{"v":2}`)
+	p.run()
+	wantLines(t, p.lines(), []string{"T _id=1 v=1", "T _id=2 v=2"})
+}
+
 func TestASourcesKeyKeepsItsName(t *testing.T) {
 	for _, schema := range []*etl.Schema{nil, etl.NewSchema(etl.Column{Name: "_id", Kind: etl.KindInt64})} {
 		p := newPipeline(t, script(t, copyScript), parquet.Config{})
