@@ -1,6 +1,7 @@
 package lake_test
 
 import (
+	"errors"
 	"io"
 	"math/rand/v2"
 	"os"
@@ -31,7 +32,7 @@ func TestBufferGivesBackWhatWasWritten(t *testing.T) {
 			if err := iotest.TestReader(b.Upload("file").Content, want); err != nil {
 				t.Fatalf("limit %d: %v", limit, err)
 			}
-			if n, err := b.ReadAt(make([]byte, len(want)+1), 0); n != len(want) || err != io.EOF {
+			if n, err := b.ReadAt(make([]byte, len(want)+1), 0); n != len(want) || !errors.Is(err, io.EOF) {
 				t.Errorf("limit %d: reading past the end gave %d and %v", limit, n, err)
 			}
 			if err := b.Close(); err != nil {

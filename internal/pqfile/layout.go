@@ -193,7 +193,7 @@ func (o Options) primitive(c etl.Column, name string, repetition parquet.Repetit
 		logical = schema.DateLogicalType{}
 	case etl.KindDecimal:
 		if c.Precision < 1 || c.Scale < 0 || c.Scale > c.Precision {
-			return nil, fmt.Errorf("Parquet has no decimal(%d, %d)", c.Precision, c.Scale)
+			return nil, fmt.Errorf("there is no decimal(%d, %d) in Parquet", c.Precision, c.Scale)
 		}
 		physical, length = o.decimalType(c.Precision)
 		logical = schema.NewDecimalLogicalType(int32(c.Precision), int32(c.Scale))
@@ -204,7 +204,7 @@ func (o Options) primitive(c etl.Column, name string, repetition parquet.Repetit
 	case etl.KindBinary:
 		physical = parquet.Types.ByteArray
 	default:
-		return nil, fmt.Errorf("Parquet has no type for %s", c.Kind)
+		return nil, fmt.Errorf("there is no Parquet type for %s", c.Kind)
 	}
 	return schema.NewPrimitiveNodeLogical(name, repetition, logical, physical, length, id)
 }
