@@ -86,6 +86,14 @@ func (a *add) removal(now int64, dataChange bool) action {
 // textMap is a map of strings, any of which may be null.
 type textMap map[string]*string
 
+// MarshalJSON never writes null, which readers refuse. An empty map comes back from a checkpoint as nil.
+func (m textMap) MarshalJSON() ([]byte, error) {
+	if m == nil {
+		return []byte("{}"), nil
+	}
+	return json.Marshal(map[string]*string(m))
+}
+
 // commitInfo tells people what a commit was. It is no part of the table's state.
 type commitInfo struct {
 	Timestamp  int64   `json:"timestamp"`

@@ -54,6 +54,8 @@ func (s *snapshot) apply(a action) {
 		s.txns[a.Txn.AppID] = a.Txn.Version
 	case a.Metadata != nil:
 		s.metadata = a.Metadata
+		// An empty list comes back from a checkpoint as nil, and must not be written again as null.
+		s.metadata.PartitionColumns = append([]string{}, s.metadata.PartitionColumns...)
 	case a.Protocol != nil:
 		s.protocol = a.Protocol
 		// Reading a checkpoint does not tell an empty list from none, and other programs do.

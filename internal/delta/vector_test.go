@@ -4,6 +4,7 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/RoaringBitmap/roaring/v2"
@@ -66,5 +67,20 @@ func TestTurningVectorsOn(t *testing.T) {
 		`{"delta.enableDeletionVectors":"true"},"{\"numRecords\":100000,\"tightBounds\":false}",11,10]`
 	if string(got) != want {
 		t.Errorf("the checkpoint has\n%s, want\n%s", got, want)
+	}
+}
+
+// Readers refuse a whole table for one null in the place of an empty map or list.
+func TestWhatComesFromACheckpointIsWrittenWithoutNulls(t *testing.T) {
+	m := newStore()
+	commit(t, m.log(), mark(1, 1))
+	for n := 1; n <= 10; n++ {
+		commit(t, m.log(), replace("b", n))
+	}
+	l := New(m, "T", Options{DeletionVectors: true})
+	commit(t, l, mark(1, 2))
+	version := string(m.files[l.path(11, commitSuffix)].data)
+	if l.state.checkpointed != 10 || !strings.Contains(version, `"partitionColumns":[]`) || strings.Contains(version, ":null") {
+		t.Errorf("after checkpoint %d comes %s", l.state.checkpointed, version)
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"hash/crc32"
 	"maps"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -23,6 +24,8 @@ type DeltaFile struct {
 	Deleted *roaring64.Bitmap
 }
 
+var forbiddenNull = regexp.MustCompile(`"(partitionValues|partitionColumns|configuration|options)":null`)
+
 // DeltaFiles replays the logs among a destination's files, which are keyed by path. It
 // returns the data files of the newest versions, and fails if one is missing. It reads no checkpoints.
 func DeltaFiles(t testing.TB, files map[string][]byte) map[string]DeltaFile {
@@ -37,6 +40,9 @@ func DeltaFiles(t testing.TB, files map[string][]byte) map[string]DeltaFile {
 		table, name, _ := strings.Cut(path, "/_delta_log/")
 		if !strings.HasSuffix(name, ".json") {
 			continue
+		}
+		if null := forbiddenNull.Find(files[path]); null != nil {
+			t.Fatalf("%s has %s, which readers refuse", path, null)
 		}
 		for line := range bytes.Lines(files[path]) {
 			var action struct{ Add, Remove fileAction }

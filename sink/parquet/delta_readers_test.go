@@ -34,11 +34,19 @@ for total, expression in [("count(*)", polars.len()), ("min(v)", polars.min("v")
 // With one file, deltalake's count(*) is right for Spark's table, so it must be for ours.
 func TestBareCountOfOneFileWithAVector(t *testing.T) {
 	r, table := rigOnDisk(t, parquet.Config{Delta: true, DeletionVectors: true})
-	r.commit(manyItems("a", "a")...)
-	r.commit(del("a1"))
+	// The table has no partitions, and its last version is written from what a checkpoint says.
+	results := manyItems("a", "a")
+	for i := range results {
+		results[i].Rows = []etl.Row{row("T", nil, etl.F("v", etl.Int(1)))}
+	}
+	r.commit(results...)
+	for i := range 11 {
+		r.stop()
+		r.commit(del(fmt.Sprint("a", i)))
+	}
 	wantLines(t, parquettest.Python(t, `import deltalake, glob, pyarrow
 query = deltalake.QueryBuilder().register("t", deltalake.DeltaTable(args[0])).execute("select count(*) from t")
-print(pyarrow.table(query.read_all())[0][0], len(glob.glob(args[0] + "/deletion_vector_*")))`, table), []string{"1999 1"})
+print(pyarrow.table(query.read_all())[0][0], len(glob.glob(args[0] + "/deletion_vector_*")))`, table), []string{"1989 11"})
 }
 
 func TestSparkMaintainsATableWithVectors(t *testing.T) {
