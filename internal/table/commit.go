@@ -16,7 +16,6 @@ import (
 // Prepare implements [etl.Writer].
 func (w *Writer) Prepare(ctx context.Context, at etl.Checkpoint) error {
 	start := w.retention.now()
-	w.pacer.explain()
 	large := w.mode.results() > 4096 || w.buffer.size() > 1<<20
 	if large {
 		w.buffer.dropSpareSlabs()

@@ -55,7 +55,8 @@ func newCompactor(ctx context.Context, s *state, p *pacer, a assembler, newEncod
 type compaction struct {
 	*filePlan
 	schema *schema.Schema
-	cancel context.CancelFunc
+	// overtaken says that its file will not be needed.
+	overtaken bool
 
 	// The rest is set when done is closed.
 	done   chan struct{}
@@ -152,14 +153,13 @@ func (c *compactor) underWay() (size int64) {
 // start queues a complete plan for the background.
 func (c *compactor) start(plan *filePlan, unlistedCommit uint64) {
 	p, before := plan.partition, c.last
-	ctx, cancel := context.WithCancel(c.ctx)
-	job := &compaction{filePlan: plan, schema: p.table.Schema, cancel: cancel, done: make(chan struct{}), stager: newStager(c.assembler.files.stores, unlistedCommit)}
+	ctx := c.ctx
+	job := &compaction{filePlan: plan, schema: p.table.Schema, done: make(chan struct{}), stager: newStager(c.assembler.files.stores, unlistedCommit)}
 	c.jobs[p.id], c.last = job, job
 	// A partition lasts for one commit.
 	plan.partition = nil
 	c.running.Go(func() {
 		defer close(job.done)
-		defer cancel()
 		if before != nil {
 			<-before.done
 		}
@@ -172,13 +172,13 @@ func (c *compactor) start(plan *filePlan, unlistedCommit uint64) {
 // isReading reports whether a step in the background has the file among its inputs.
 func (c *compactor) isReading(p *partition, f *storedFile) bool {
 	job := c.jobs[p.id]
-	return job != nil && slices.ContainsFunc(job.stored, func(s *storedFile) bool { return s.Number == f.Number })
+	return job != nil && !job.overtaken && slices.ContainsFunc(job.stored, func(s *storedFile) bool { return s.Number == f.Number })
 }
 
 // collect takes a partition's files. If a step has finished there, it returns them with its file in place of its inputs.
 func (c *compactor) collect(ctx context.Context, p *partition, files []*storedFile) (_ []*storedFile, compacted *storedFile, _ error) {
 	job := c.jobs[p.id]
-	if job == nil {
+	if job == nil || job.overtaken {
 		return files, nil, nil
 	}
 	var inputs []*storedFile
@@ -189,8 +189,8 @@ func (c *compactor) collect(ctx context.Context, p *partition, files []*storedFi
 	}
 	// Another program may have taken an input away, or the table may have new columns.
 	if len(inputs) < len(job.stored) || p.table.rewrite || !job.schema.SameColumns(p.table.Schema) {
-		job.cancel()
-		delete(c.jobs, p.id)
+		// It runs to its end, since only then does it know what it has staged.
+		job.overtaken = true
 		return files, nil, nil
 	}
 	if !job.finished() {
@@ -222,6 +222,17 @@ func (c *compactor) collect(ctx context.Context, p *partition, files []*storedFi
 	}
 	files = slices.DeleteFunc(files, func(f *storedFile) bool { return slices.Contains(inputs, f) })
 	return append(files, compacted), compacted, nil
+}
+
+// takeOvertaken returns a table's finished steps whose files are not needed.
+func (c *compactor) takeOvertaken(table string) (jobs []*compaction) {
+	for id, job := range c.jobs {
+		if job.overtaken && job.schema.Name == table && job.finished() {
+			jobs = append(jobs, job)
+			delete(c.jobs, id)
+		}
+	}
+	return jobs
 }
 
 // wait returns how long a quiet table should wait for a commit that sees to the steps, or 0 if none is due.

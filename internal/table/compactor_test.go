@@ -118,6 +118,11 @@ func TestACompactionThatIsOvertakenIsDropped(t *testing.T) {
 			t.Fatalf("%s lacks the new column", row.File)
 		}
 	}
+	r.clock.Advance(DefaultRetention)
+	r.commit()
+	if replaced, _ := r.replaced(); len(r.store.staged)+len(replaced) > 0 {
+		t.Errorf("%d files are staged, and the folder also has %v", len(r.store.staged), replaced)
+	}
 }
 
 func TestAKillDuringCompactionLosesOnlyThatWork(t *testing.T) {

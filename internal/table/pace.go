@@ -22,9 +22,8 @@ type pacer struct {
 
 	// hold is the wait that the last commit asked for.
 	hold hold
-	// firstResult is when the first result came after that commit.
-	firstResult time.Time
-	explained   map[string]bool // by table
+	// explained has the tables and reasons that the log has told of.
+	explained map[hold]bool
 }
 
 // hold is a reason to wait.
@@ -43,6 +42,8 @@ const (
 	restFactor = 4
 	// A commit that rewrites less than cheapRewrite bytes, in less than cheapTime, causes no wait.
 	cheapRewrite, cheapTime = 1 << 20, 250 * time.Millisecond
+	// A commit that rewrites less than slowestRewrite bytes a second has spent the rest of its time waiting, as for a store that hangs.
+	slowestRewrite = 512 << 10
 	// minAllowance lets a table of a few rows commit every second.
 	minAllowance = 16 << 20
 	// noticeable is the least delay that is worth an explanation.
@@ -62,7 +63,7 @@ type commitCost struct {
 // after returns until when the commit should wait that follows one which took some time, and retired some files.
 func (p *pacer) after(took time.Duration, cost commitCost, gone []retired) time.Time {
 	now := p.retention.now()
-	p.hold, p.firstResult = hold{}, time.Time{}
+	p.hold = hold{}
 	var all int64
 	for table, size := range cost.rewritten {
 		all += size
@@ -71,6 +72,7 @@ func (p *pacer) after(took time.Duration, cost commitCost, gone []retired) time.
 		}
 	}
 	rewriting := time.Duration(float64(took) * float64(all) / float64(max(cost.written, all, 1)))
+	rewriting = min(rewriting, time.Duration(float64(all)/slowestRewrite*float64(time.Second)))
 	if all >= cheapRewrite || rewriting >= cheapTime {
 		p.hold.until = now.Add(restFactor * rewriting)
 	}
@@ -133,22 +135,16 @@ func (p *pacer) isShortOfSpace(table string) bool {
 	return p.retention.period == 0 && used > allowance/2
 }
 
-// noteResult is called when results arrive.
-func (p *pacer) noteResult() {
-	if p.firstResult.IsZero() && !p.hold.until.IsZero() {
-		p.firstResult = p.retention.now()
-	}
-}
-
-// explain is called as a commit begins. It says once for each table that its changes had to wait.
+// explain is called when results arrive in a task that follows its feed. If they
+// have to wait, it says so, once for each table and reason.
 func (p *pacer) explain() {
 	h := p.hold
 	p.hold = hold{}
-	delay := h.until.Sub(p.firstResult)
-	if p.firstResult.IsZero() || delay < noticeable || p.retention.now().Before(h.until) || p.explained[h.table] {
+	delay, topic := h.until.Sub(p.retention.now()), hold{table: h.table, forSpace: h.forSpace}
+	if delay < noticeable || p.explained[topic] {
 		return
 	}
-	p.explained[h.table] = true
+	p.explained[topic] = true
 	reason := "rewriting files may take only a fifth of the time"
 	if h.forSpace {
 		reason = fmt.Sprintf("the files replaced within %.0f minutes may take only %d times the table's size, unless Retention is set", MinRetention.Minutes(), retainedTables)

@@ -99,6 +99,7 @@ func TestAFilesTimeCountsFromWhenItLeftTheLog(t *testing.T) {
 
 func TestPacingKeepsReplacedFilesWithinTenTimesTheTable(t *testing.T) {
 	r := newRig(t, "rewriting", false)
+	r.follows = true
 	r.commit(fill(0, 20, 100_000)...)
 	start, left := r.clock.Now(), map[string]time.Time{}
 	const commits = 32
@@ -142,7 +143,7 @@ func TestPacingKeepsReplacedFilesWithinTenTimesTheTable(t *testing.T) {
 func TestRewritingTakesAFifthOfTheTime(t *testing.T) {
 	for _, format := range allFormats {
 		r := newRig(t, format, false)
-		r.cfg.Retention = time.Hour
+		r.cfg.Retention, r.follows = time.Hour, format == "plain" || format == "rewriting"
 		r.commit(fill(0, 10, 150_000)...)
 		r.store.setOnRead(func(_ context.Context, path string) error {
 			if len(r.store.below("T")[path]) > cheapMerge {
@@ -168,5 +169,18 @@ func TestRewritingTakesAFifthOfTheTime(t *testing.T) {
 		if rewrites && !explained || !rewrites && log != "" {
 			t.Errorf("%s: the log has %q", format, log)
 		}
+	}
+}
+
+func TestAStoreThatHangsCausesNoPause(t *testing.T) {
+	r := newRig(t, "plain", false)
+	r.commit(fill(0, 20, 10)...)
+	r.store.setOnRead(func(context.Context, string) error {
+		r.clock.Advance(time.Minute)
+		return nil
+	})
+	r.commit(put(1))
+	if !r.paced.IsZero() {
+		t.Errorf("the next commit waits for %v", r.paced.Sub(r.clock.Now()))
 	}
 }

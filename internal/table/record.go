@@ -3,6 +3,7 @@ package table
 import (
 	"context"
 	"slices"
+	"strings"
 
 	"github.com/etl/etl/internal/kv"
 	"github.com/etl/etl/internal/schema"
@@ -31,6 +32,9 @@ func (r *recorder) record(ctx context.Context, tables []*table, plans []partitio
 	// With a plan, the marker is staged, and has to be used even if the plan has come to nothing.
 	changed := len(plans) > 0
 	for _, t := range tables {
+		if err := r.abandonOvertaken(ctx, t); err != nil {
+			return nil, err
+		}
 		tableChanged, err := r.recordTable(ctx, t)
 		if err != nil {
 			return nil, err
@@ -47,6 +51,23 @@ func (r *recorder) record(ctx context.Context, tables []*table, plans []partitio
 	}
 	r.in.Staged = r.stager.staged
 	return r.in, nil
+}
+
+// abandonOvertaken sees to the files that the compactor has written for nothing. Each is published, where
+// no log names it, and then retired. Removing it in the same commit would make that commit unrepeatable.
+func (r *recorder) abandonOvertaken(ctx context.Context, t *table) error {
+	for _, job := range r.planner.compactor.takeOvertaken(t.Name) {
+		if job.err == nil {
+			for i, staged := range job.stager.staged {
+				r.stager.staged[i] = append(r.stager.staged[i], staged...)
+			}
+		}
+		t.abandoned = append(t.abandoned, File{Path: strings.TrimPrefix(job.path, t.Name+"/"), Size: job.file.Size})
+		if err := kv.Put(ctx, r.state, unfinishedKey(job.filePlan), nil); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (r *recorder) recordPartition(ctx context.Context, plan partitionPlan) error {
@@ -104,7 +125,8 @@ func (r *recorder) recordFile(ctx context.Context, plan *filePlan) error {
 	}
 	r.in.rewritten += int64(len(plan.stored))
 	switch {
-	case p.table.rewrite || deletes && r.planner.marker == nil:
+	// Where files are only appended, the commits after a change of type are cheap again.
+	case !r.planner.appends && (p.table.rewrite || deletes):
 		r.in.cost.rewritten[p.Table] += replaced
 	case r.planner.appends && plan.size > cheapMerge:
 		r.in.cost.compacted[p.Table] += replaced

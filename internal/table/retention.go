@@ -19,6 +19,8 @@ const (
 	MinRetention = 15 * time.Minute
 	// retainedTables is how many times a table's size its replaced files may take.
 	retainedTables = 10
+	// maxRetained bounds their number, since delete files are tiny and each has a place in the state.
+	maxRetained = 100_000
 	// maxExpired bounds the files that one commit deletes.
 	maxExpired = 10_000
 )
@@ -42,6 +44,8 @@ type retention struct {
 type ledger struct {
 	// Bytes is the size of the task's data files in the table, and Retired that of the queue's.
 	Bytes, Retired int64
+	// Files is the number of the queue's.
+	Files int `json:",omitempty"`
 	// Expired is for [Change.Expired].
 	Expired time.Time `json:",omitzero"`
 	// EmptyFile is the path in the store of the file that stands in for a plain table's rows, if there is one.
@@ -155,6 +159,7 @@ func (r *retention) retire(ctx context.Context, commit uint64, entry retired) er
 	if l.oldest.IsZero() {
 		l.oldest = entry.At
 	}
+	l.Files += len(entry.Files)
 	entry.Files = nil
 	l.young = append(r.young(l), entry)
 	l.Retired += entry.Bytes
@@ -171,7 +176,7 @@ func (r *retention) young(l *ledger) []retired {
 
 // due returns when the head of a queue that is not empty may be deleted.
 func (r *retention) due(l *ledger) time.Time {
-	if r.period == 0 && l.Retired > retainedTables*l.Bytes {
+	if r.period == 0 && (l.Retired > retainedTables*l.Bytes || l.Files > maxRetained) {
 		return l.oldest.Add(MinRetention)
 	}
 	return l.oldest.Add(cmp.Or(r.period, DefaultRetention))
@@ -194,6 +199,7 @@ func (r *retention) expire(ctx context.Context, table string, incoming int64, fi
 			files = append(files, head.Files...)
 			writes[key] = nil
 			l.Retired -= head.Bytes
+			l.Files -= len(head.Files)
 			l.Expired, l.oldest = head.At, time.Time{}
 			return true
 		})

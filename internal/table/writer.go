@@ -30,6 +30,7 @@ import (
 	"time"
 
 	"github.com/etl/etl"
+	"github.com/etl/etl/internal/hook"
 	"github.com/etl/etl/internal/lake"
 	"github.com/etl/etl/internal/pqfile"
 	"github.com/etl/etl/internal/schema"
@@ -146,7 +147,7 @@ func Open(ctx context.Context, env etl.Env, cfg Config) (*Writer, error) {
 	if env.Clock != nil {
 		w.retention.now = env.Clock.Now
 	}
-	w.pacer = &pacer{retention: w.retention, logger: env.Logger, marks: cfg.appends(), explained: map[string]bool{}}
+	w.pacer = &pacer{retention: w.retention, logger: env.Logger, marks: cfg.appends(), explained: map[hold]bool{}}
 	w.assembler = &assembler{files: files, format: cfg.Format, limits: w.limits, spool: &w.buffer.spool, borrow: w.buffer.borrow}
 	w.compactor = newCompactor(ctx, state, w.pacer, *w.assembler, w.buffer.newEncoder)
 	w.planner = &planner{
@@ -168,7 +169,9 @@ func Open(ctx context.Context, env etl.Env, cfg Config) (*Writer, error) {
 // Write implements [etl.Writer].
 func (w *Writer) Write(ctx context.Context, results []etl.Result) error {
 	w.packer.call++
-	w.pacer.noteResult()
+	if hook.From(ctx).Follows {
+		w.pacer.explain()
+	}
 	for i := range results {
 		r, m := &results[i], w.buffer.filling
 		doc, err := w.packer.pack(ctx, m, r)
