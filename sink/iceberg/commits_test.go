@@ -169,6 +169,24 @@ func TestMetadataStaysBounded(t *testing.T) {
 	}
 }
 
+func TestShortRunsSweepEverything(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, t.TempDir(), iceberg.Config{})
+	r.commit(put("1", "a", v(0)))
+	orphans := filepath.Join(r.dir, "T", "metadata", "etl-orphan-")
+	for i := range 200 {
+		must(t, os.WriteFile(fmt.Sprint(orphans, i), nil, 0o600))
+	}
+	for i := range 2 {
+		r.stop()
+		r.clock.Advance(time.Hour)
+		r.commit(put("1", "a", v(1+i)))
+	}
+	if left, _ := filepath.Glob(orphans + "*"); len(left) > 0 {
+		t.Errorf("%d orphans are left", len(left))
+	}
+}
+
 func TestLostMetadataIsNotStartedAgain(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, t.TempDir(), iceberg.Config{})

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"math"
 	"slices"
 	"strings"
 	"sync"
@@ -50,6 +51,11 @@ const (
 // tidy does a commit's share of the sweeping.
 func (l *log) tidy(ctx context.Context) error {
 	s := &l.sweeper
+	limit := removalsPerCommit
+	if s.next.IsZero() {
+		// This is the writer's first commit to the table, and in a scheduled run it may be the last.
+		limit = math.MaxInt
+	}
 	if now := l.format.now(); len(s.doomed) == 0 && !now.Before(s.next) {
 		// After a failure, the next try waits too.
 		s.next = now.Add(s.grace)
@@ -57,7 +63,7 @@ func (l *log) tidy(ctx context.Context) error {
 			return err
 		}
 	}
-	some := s.doomed[:min(len(s.doomed), removalsPerCommit)]
+	some := s.doomed[:min(len(s.doomed), limit)]
 	if len(some) == 0 {
 		return nil
 	}
