@@ -23,7 +23,7 @@ import (
 )
 
 // Format is the version of the layout below.
-const Format = 2
+const Format = 3
 
 // The layout. Numbers in keys are big-endian. Stored names never change, which is
 // why some differ from the names in the code.

@@ -20,7 +20,7 @@ func check(t *testing.T, err error) {
 func TestLoadRefusesWhatItCannotUse(t *testing.T) {
 	for record, want := range map[string]error{
 		`{"Format":1,"Transforms":{}}`: nil,
-		`{"Format":3}`:                 state.ErrUnusable,
+		`{"Format":4}`:                 state.ErrUnusable,
 		`{"Format":-1}`:                state.ErrUnusable,
 		`{"Format":2}`:                 kv.ErrDamaged,
 		`{"Format":`:                   kv.ErrDamaged,

@@ -5,6 +5,9 @@
 // first save adds the outcomes and raises the format, so that the earlier release
 // refuses the state from then on. Each later save moves some letters. A kill
 // between two saves loses nothing, and the next run goes on from there.
+//
+// Format 3 only adds to format 2, so a state gets there by taking the number. The
+// source and the sink upgrade their own keys as they go.
 package migrate
 
 import (
@@ -56,9 +59,12 @@ func Load(ctx context.Context, store kv.Store) (*state.Task, error) {
 		if st.Format == 1 {
 			step = addOutcomes
 		}
-		if err := step(ctx, pending, st); err != nil {
-			return nil, err
+		if st.Format == 1 || st.Migrating {
+			if err := step(ctx, pending, st); err != nil {
+				return nil, err
+			}
 		}
+		st.Format = state.Format
 		if err := st.Save(ctx, pending); err != nil {
 			return nil, err
 		}
@@ -86,7 +92,7 @@ func addOutcomes(ctx context.Context, pending *kv.Buffer, st *state.Task) error 
 			return err
 		}
 	}
-	st.Format, st.Migrating = state.Format, len(failed) > 0
+	st.Migrating = len(failed) > 0
 	return nil
 }
 
