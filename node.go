@@ -189,10 +189,12 @@ func typeOf(c *Column) *tape.Type {
 			continue
 		}
 		t.Sum = xxh3.HashStringSeed(c.Fields[i].Name, 3*t.Sum+field.Sum)
-		if c.Kind == KindStruct {
+		switch c.Kind {
+		case KindStruct:
 			t.Members[c.Fields[i].Name] = field
-		} else if c.Kind == KindList {
+		case KindList:
 			t.Item = field
+		default:
 		}
 	}
 	return t
