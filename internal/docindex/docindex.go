@@ -21,6 +21,7 @@
 package docindex
 
 import (
+	"slices"
 	"context"
 	"math/rand/v2"
 
@@ -129,8 +130,8 @@ func (x *Index) flushDocuments(ctx context.Context) error {
 	if err := x.live.setRange(ctx, x.flushed, x.head.Next); err != nil {
 		return err
 	}
-	dead := x.deleted
-	var remove []multimap.Pair
+	dead := slices.Grow(x.deleted, len(stored))
+	remove := stored[:0] // It never overtakes the loop.
 	for old := range multimap.Matches(stored, x.added) {
 		dead = append(dead, old.Number())
 		remove = append(remove, old)

@@ -125,7 +125,10 @@ func (b *Bolt) start(file *os.File) error {
 	if err != nil || meta != pages.meta {
 		return cmp.Or(err, ErrInUse) // Somebody wrote between the two locks.
 	}
-	return b.migrate()
+	if err := b.migrate(); err != nil {
+		return err
+	}
+	return b.removeLoose(b.manifest.Load().Loose)
 }
 
 // Close releases the file.
@@ -184,18 +187,29 @@ func (b *Bolt) Apply(_ context.Context, writes map[string][]byte) error {
 	if len(writes) == 0 {
 		return nil
 	}
-	return b.write(func(*tx) (map[string][]byte, error) { return writes, nil })
+	written, err := b.writeAhead(writes)
+	if err == nil {
+		err = b.write(written.blobs, func(t *tx) (map[string][]byte, error) {
+			t.unlist(written.ranges)
+			return writes, nil
+		})
+	}
+	if err != nil {
+		_ = b.removeLoose(written.ranges) // If this fails too, the next open does it.
+	}
+	return err
 }
 
 // write commits a batch as a new run, and then merges runs for as long as the batch pays for.
-func (b *Bolt) write(batch func(*tx) (map[string][]byte, error)) error {
+// blobs names, by key, the values that are stored already.
+func (b *Bolt) write(blobs map[string]string, batch func(*tx) (map[string][]byte, error)) error {
 	var budget int64
 	err := b.update(func(t *tx) error {
 		writes, err := batch(t)
 		if err != nil {
 			return err
 		}
-		if budget, err = t.addRun(writes); err != nil {
+		if budget, err = t.addRun(writes, blobs); err != nil {
 			return err
 		}
 		return t.merge(&budget)

@@ -92,7 +92,7 @@ func TestBoltEqualsAMap(t *testing.T) {
 			must(t, b.Apply(t.Context(), writes))
 		} else { // With a small budget, merges are under way for many rounds, as in a large store.
 			must(t, b.update(func(t *tx) error {
-				_, err := t.addRun(writes)
+				_, err := t.addRun(writes, nil)
 				return errors.Join(err, t.merge(new(int64(10_000))))
 			}))
 		}

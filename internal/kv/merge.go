@@ -35,7 +35,7 @@ func (t *tx) nextNumber() uint64 {
 }
 
 // addRun writes a batch as the newest run, and returns the bytes that are now to be merged.
-func (t *tx) addRun(writes map[string][]byte) (budget int64, err error) {
+func (t *tx) addRun(writes map[string][]byte, blobs map[string]string) (budget int64, err error) {
 	w := runWriter{tx: t, run: &run{Number: t.nextNumber()}}
 	for _, key := range slices.Sorted(maps.Keys(writes)) {
 		if key == "" {
@@ -53,9 +53,12 @@ func (t *tx) addRun(writes map[string][]byte) (budget int64, err error) {
 			}
 		}
 		if len(e.value) >= blobBytes {
-			blob := Key(blobPrefix, t.nextNumber())
-			if err := t.put(blob, e.value); err != nil {
-				return 0, err
+			blob, stored := blobs[key]
+			if !stored {
+				blob = Key(blobPrefix, t.nextNumber())
+				if err := t.put(blob, e.value); err != nil {
+					return 0, err
+				}
 			}
 			e.value, e.isBlob = []byte(blob), true
 		}

@@ -23,7 +23,7 @@ func (b *Bolt) migrate() error {
 		if err != nil || done {
 			return err
 		}
-		if err := b.write((*tx).migrateSome); err != nil {
+		if err := b.write(nil, (*tx).migrateSome); err != nil {
 			return err
 		}
 	}

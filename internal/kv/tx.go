@@ -37,6 +37,8 @@ type manifest struct {
 	// LastNumber is the last number given to a run or a blob.
 	LastNumber uint64
 	Runs       []run // oldest first
+	// Loose lists the blobs that were written ahead of a batch that has not been committed.
+	Loose []blobRange `json:",omitempty"`
 	// Migrated is set once the legacy bucket has no more keys to hand over.
 	Migrated bool
 }

@@ -8,7 +8,8 @@ import (
 
 const (
 	fanIn = 8
-	// A merge advances by a multiple of what was just added, within these bounds.
+	// A merge advances by a little more than was just added, so that it keeps up, and within these
+	// bounds. All that it moves stays in memory until the commit.
 	minStep, maxStep = 1 << 16, 1 << 20
 )
 
@@ -32,7 +33,7 @@ func (m *Map) compact(ctx context.Context, added int) error {
 		if inputs == 0 {
 			continue
 		}
-		if err := m.advance(ctx, i, min(max(2*added, minStep), maxStep)); err != nil {
+		if err := m.advance(ctx, i, min(max(added+added/8, minStep), maxStep)); err != nil {
 			return err
 		}
 		i -= inputs

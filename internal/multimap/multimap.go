@@ -124,9 +124,53 @@ func (m *Map) Find(ctx context.Context, keys []uint64) ([]Pair, error) {
 	} else if whole != nil {
 		return whole.find(keys), nil
 	}
-	var found []item
-	err := m.probe(ctx, keys, func(it item, _ []byte) { found = append(found, it) })
-	return living(found), err
+	var found []Pair
+	err := m.each(ctx, keys, func(p Pair, _ []byte) error {
+		if found == nil {
+			found = make([]Pair, 0, len(keys)) // Most keys have one pair, if any has.
+		}
+		found = append(found, p)
+		return nil
+	})
+	return found, err
+}
+
+// keysAtOnce is how many keys each resolves together. It bounds the memory for their replaced and removed pairs.
+const keysAtOnce = 4096
+
+// each visits, in order, the living pairs under some keys. visit may use the store, and must not keep the note.
+func (m *Map) each(ctx context.Context, keys []uint64, visit func(p Pair, note []byte) error) error {
+	type hit struct {
+		item
+		age, from, to int // The last two are the note's place in notes.
+	}
+	var hits []hit
+	var notes []byte
+	for len(keys) > 0 {
+		n := min(len(keys), keysAtOnce)
+		for n < len(keys) && keys[n] == keys[n-1] {
+			n++
+		}
+		hits, notes = hits[:0], notes[:0]
+		err := m.probe(ctx, keys[:n], func(it item, note []byte) {
+			hits = append(hits, hit{it, len(hits), len(notes), len(notes) + len(note)})
+			notes = append(notes, note...)
+		})
+		if err != nil {
+			return err
+		}
+		slices.SortFunc(hits, func(a, b hit) int { return cmp.Or(compare(a.Pair, b.Pair), a.age-b.age) })
+		for i, h := range hits {
+			if h.dead || i > 0 && hits[i-1].Pair == h.Pair {
+				continue
+			}
+			if err := visit(h.Pair, notes[h.from:h.to]); err != nil {
+				return err
+			}
+		}
+		keys = keys[n:]
+	}
+	return nil
 }
 
 // probe visits the items under some keys, from the newest run to the oldest. visit must not keep the note.

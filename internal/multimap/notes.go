@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"iter"
-	"slices"
 
 	"github.com/etl/etl/internal/kv"
 )
@@ -37,12 +36,16 @@ func (n Notes) Put(ctx context.Context, notes iter.Seq2[Pair, []byte]) error {
 	return n.m.finish(ctx, w)
 }
 
-// Find returns every pair whose key is in keys, in order. keys must be sorted and may repeat.
-func (n Notes) Find(ctx context.Context, keys []uint64) ([]Noted, error) {
-	var found []Noted
-	err := n.m.probe(ctx, keys, func(it item, note []byte) { found = append(found, Noted{it.Pair, bytes.Clone(note)}) })
-	// Of equal pairs, the one from the newest run comes first and stays.
-	slices.SortStableFunc(found, func(a, b Noted) int { return compare(a.Pair, b.Pair) })
-	found = slices.CompactFunc(found, func(a, b Noted) bool { return a.Pair == b.Pair })
-	return slices.DeleteFunc(found, func(f Noted) bool { return len(f.Note) == 0 }), err
+// Each visits every pair whose key is in keys, in order. keys must be sorted and may repeat. visit must not keep the note.
+func (n Notes) Each(ctx context.Context, keys []uint64, visit func(p Pair, note []byte) error) error {
+	return n.m.each(ctx, keys, visit)
+}
+
+// Find returns what Each would visit.
+func (n Notes) Find(ctx context.Context, keys []uint64) (found []Noted, _ error) {
+	err := n.Each(ctx, keys, func(p Pair, note []byte) error {
+		found = append(found, Noted{p, bytes.Clone(note)})
+		return nil
+	})
+	return found, err
 }

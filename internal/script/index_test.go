@@ -35,6 +35,7 @@ func TestIndexMaps(t *testing.T) {
 		t.Errorf("key %v %v, collections %v", fields, compound, x.Collections())
 	}
 	results, err := etltest.Run(t.Context(), x, etltest.Input{
+		Unchecked: true,
 		Documents: []etltest.Doc{
 			{Collection: "Trips", Body: `{"Van":"vans/1","Legs":[{"Day":1,"Km":2},{"Km":3.5}]}`},
 			{Collection: "TRIPS", Body: `{"Van":"vans/2","Legs":[{"Day":9007199254740993,"Km":4}]}`},

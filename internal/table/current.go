@@ -117,7 +117,7 @@ func (c *current) admit(g *rowGroup) {
 	var position uint64
 	for i, d := range g.docs {
 		if c.docs.superseded.has(d.doc) || c.unchanged.has(d.doc) {
-			g.drop.AddRange(position, position+uint64(d.rows))
+			addPositions(&g.drop, position, position+uint64(d.rows))
 		} else {
 			c.written.add(c.docs.hash(d.doc), p.takeIDs(d.rows), g.digests[i]*factor)
 		}

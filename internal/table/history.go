@@ -190,7 +190,7 @@ func (h *history) settle(ctx context.Context) error {
 		var position uint64
 		for i, d := range g.docs {
 			if unchanged.has(d.doc) {
-				g.drop.AddRange(position, position+uint64(d.rows))
+				addPositions(&g.drop, position, position+uint64(d.rows))
 			}
 			position += uint64(d.rows)
 			if v := &h.flushed[d.doc]; v.last && g.digests[i] != 0 && v.digest() != v.stored {

@@ -99,24 +99,17 @@ func (x docIndex) find(ctx context.Context, docs *docSet, visit func(doc uint32,
 	if x.Empty() {
 		return nil
 	}
-	found, err := x.Find(ctx, docs.keys())
-	if err != nil {
-		return err
-	}
 	var e entry
-	for _, f := range found {
-		doc := docs.last(xxh3.Uint128{Hi: f.Key, Lo: f.Value})
+	return x.Each(ctx, docs.keys(), func(p multimap.Pair, note []byte) error {
+		doc := docs.last(xxh3.Uint128{Hi: p.Key, Lo: p.Value})
 		if doc == noDoc {
-			continue
+			return nil
 		}
-		if err := e.decode(f.Note); err != nil {
+		if err := e.decode(note); err != nil {
 			return err
 		}
-		if err := visit(doc, &e); err != nil {
-			return err
-		}
-	}
-	return nil
+		return visit(doc, &e)
+	})
 }
 
 // indexUpdate gathers the extents of documents, in any order.

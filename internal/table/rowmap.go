@@ -70,6 +70,18 @@ func (m rowMap) positions(x extent, visit func(from, to uint64)) {
 	}
 }
 
+// addPositions is AddRange, which copies a whole part of the bitmap each time, unless the range is short.
+func addPositions(b *roaring.Bitmap, from, to uint64) {
+	const short = 64
+	if to-from > short {
+		b.AddRange(from, to)
+		return
+	}
+	for position := from; position < to; position++ {
+		b.Add(uint32(position))
+	}
+}
+
 const rowPageBytes = 1000
 
 // A run is stored as the step from the end of the one before to its id, and its length doubled.
@@ -161,7 +173,7 @@ func (s *state) locate(ctx context.Context, partition uint64, f fileRecord, exte
 			if x.first >= page[len(page)-1].end() {
 				break
 			}
-			page.positions(x, found.AddRange)
+			page.positions(x, func(from, to uint64) { addPositions(found, from, to) })
 		}
 	}
 	return nil
