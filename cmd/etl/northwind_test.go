@@ -62,8 +62,9 @@ print(len(t["Net"]), len(set(zip(t["year"], t["month"]))), "%.2f" % sum(t["Net"]
 func checkDatabase(t *testing.T, url string, afterTest, rename func()) {
 	p := northwind(t)
 	p.source, p.collection = url, "orders"
-	if o := invoke(t, exitDone, p.args("test")...).prints(`"Item":"Chai"`); strings.Count(o.stdout, "\n") != 2155 {
-		t.Errorf("etl test printed %d lines", strings.Count(o.stdout, "\n"))
+	o := invoke(t, exitDone, p.args("test")...).prints(`"Item":"Chai"`, "\nTable Sales\n")
+	if rows := strings.Count(o.stdout, " Sales/"); rows != 2155 {
+		t.Errorf("etl test printed %d rows", rows)
 	}
 	afterTest()
 	p.run(exitDone).prints("Sales: 2155 rows")

@@ -21,9 +21,9 @@
 package docindex
 
 import (
-	"slices"
 	"context"
 	"math/rand/v2"
+	"slices"
 
 	"github.com/etl/etl/internal/kv"
 	"github.com/etl/etl/internal/multimap"
