@@ -15,6 +15,9 @@ type stager struct {
 	// unlistedCommit comes from the planner's method of that name.
 	unlistedCommit uint64
 
+	// flushing lets one batch be staged while the next gathers, so that a slow store makes no more pile up.
+	flushing sync.Mutex
+
 	mu      sync.Mutex
 	waiting [][]lake.Upload // by store
 	held    int64
@@ -72,6 +75,8 @@ func (s *stager) add(ctx context.Context, byStore []lake.Upload) error {
 
 // flush stages the files that wait.
 func (s *stager) flush(ctx context.Context) error {
+	s.flushing.Lock()
+	defer s.flushing.Unlock()
 	s.mu.Lock()
 	files := s.waiting
 	s.waiting, s.held = make([][]lake.Upload, len(s.stores)), 0

@@ -15,6 +15,7 @@ import (
 	"testing"
 
 	"github.com/etl/etl"
+	"github.com/etl/etl/internal/testenv"
 	"github.com/etl/etl/sink/parquet"
 )
 
@@ -90,7 +91,10 @@ func TestLongStringsKeepTheHeapFlat(t *testing.T) {
 }
 
 // A limit on the size of files fails a write halfway, as a full disk does.
-func TestFullDisk(t *testing.T) {
+// It gets a process of its own, since the limit would also hit the log that go test keeps.
+func TestFullDisk(t *testing.T) { testenv.PeakMemory(t, 256, fillDisk) }
+
+func fillDisk(t *testing.T) {
 	r, table := rigOnDisk(t, parquet.Config{})
 	r.commit(put("1", item("a", 1)))
 	large := put("2", row("T", keys("b"), etl.F("v", etl.Int(2)), etl.F("text", noise(rand.New(rand.NewPCG(1, 1)), 1<<20))))

@@ -95,7 +95,8 @@ func TestLatestViewEqualsTheSource(t *testing.T) {
 
 func TestLatestViewAfterOptimize(t *testing.T) {
 	dir := t.TempDir()
-	l := newViewLake(t, dir, parquet.Config{History: true, Delta: true}, salesOf("Sales", "a"))
+	// Each file counts as full, so that the task leaves the merging to the other program.
+	l := newViewLake(t, dir, parquet.Config{History: true, Delta: true, FileBytes: 1000}, salesOf("Sales", "a"))
 	for _, id := range []string{"kept", "updated", "deleted"} {
 		l.Put("Docs", id, `{"a":[{"Zone":"z","Net":1}]}`)
 		l.run()
