@@ -252,7 +252,8 @@ func (s *session) openTracker(ctx context.Context) (err error) {
 	}
 	cfg.LoadedCollections = func() []string { return s.cache.TakeCollections() }
 	s.committer.Position = s.state.Position
-	if s.tracker, err = tracker.Open(ctx, cfg); err != nil || !excludeChanged {
+	s.tracker, err = tracker.Open(ctx, cfg)
+	if err != nil || !excludeChanged {
 		return err
 	}
 	return s.tracker.ExcludeChanged(ctx)

@@ -163,7 +163,8 @@ func (c *compactor) start(plan *filePlan, unlistedCommit uint64) {
 		if before != nil {
 			<-before.done
 		}
-		if job.err = c.assembler.assemble(ctx, plan, job.stager); job.err == nil {
+		job.err = c.assembler.assemble(ctx, plan, job.stager)
+		if job.err == nil {
 			job.err = job.stager.flush(ctx)
 		}
 	})

@@ -43,7 +43,8 @@ func (r *recorder) record(ctx context.Context, tables []*table, plans []partitio
 		t.Written, t.tableCommit = t.Schema, tableCommit{}
 	}
 	var err error
-	if r.in.Remove, err = r.retention.expireUnsized(ctx, r.in.Remove); err != nil || !changed && len(r.in.Remove) == 0 {
+	r.in.Remove, err = r.retention.expireUnsized(ctx, r.in.Remove)
+	if err != nil || !changed && len(r.in.Remove) == 0 {
 		return nil, err
 	}
 	if err := r.stager.flush(ctx); err != nil {

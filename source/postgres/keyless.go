@@ -134,7 +134,8 @@ func newRowCounts(ledger *cdc.Ledger) *rowCounts {
 }
 
 func (c *rowCounts) restore(ctx context.Context) (err error) {
-	if c.saved, err = c.ledger.Get(ctx, scansKey); err != nil || c.saved == nil {
+	c.saved, err = c.ledger.Get(ctx, scansKey)
+	if err != nil || c.saved == nil {
 		return err
 	}
 	if err := json.Unmarshal(c.saved, &c.scans); err != nil {
